@@ -1,0 +1,446 @@
+//! The broker: a plain state machine that owns every pending request.
+//!
+//! A request leaves `pending` only through [`Broker::settle`], which also ends its hook. That is
+//! what makes the first answer the only one.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::grants::Grant;
+use super::ledger::{Content, Ledger, Stage};
+use super::request::{self, MAX_STORED, Pending};
+use crate::claude::hook::Ruling;
+use crate::claude::transcript::{Item, Verdict};
+use crate::config::{Approvals, Fallback};
+use crate::intake::{Ask, HookId, Now, Owner, Screen, SessionKey, Transcribed};
+use crate::protocol::{
+    Answer, Answered, By, Code, Delivery, Detail, HistoryRow, Kind, Outcome, Refusal, Request,
+    RequestId, Via,
+};
+use crate::text;
+
+pub const MAX_PENDING: usize = 2000;
+/// Of the payloads of all pending requests together.
+const MAX_HELD_BYTES: usize = 256 << 20;
+/// The registry says `waiting` a moment before the hook starts, and a moment after an answer.
+const DIALOG_GRACE_MS: u64 = 1000;
+/// Before this, an answer that names no id may have been meant for the request before.
+const SHOWN_FOR_MS: u64 = 500;
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    Asked(Owner, Box<Ask>),
+    HookGone(HookId),
+    /// The user closed its notification without answering.
+    Dismissed(RequestId),
+    /// Whether any surface could bring an answer.
+    Reachable(bool),
+    Screen(Owner, Screen),
+    Transcript(Owner, Transcribed),
+    /// The times are when it happened, in epoch milliseconds.
+    TurnEnded(SessionKey, i64),
+    Prompted(SessionKey, i64),
+    AgentStopped(SessionKey, String),
+    SessionEnded(SessionKey),
+    Tick,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    Hold(HookId, RequestId),
+    /// End the hook, with no opinion if there is no ruling.
+    Finish(HookId, Option<Ruling>),
+    Record(Box<HistoryRow>),
+    /// Find where Claude Code writes the rule, and log it for undo.
+    Log(Grant),
+}
+
+/// Where an answer came from.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub via: Via,
+    pub client: String,
+}
+
+/// Why a request ends.
+enum End {
+    Answered(Ruling, Source),
+    TimedOut(Ruling),
+    Passed(Option<Source>, &'static str),
+    /// Passed on with nobody watching, so its dialog is worth a `terminal` request.
+    Unseen(Option<By>, &'static str),
+    Withdrawn,
+}
+
+/// What the broker knows of one session.
+struct Track {
+    owner: Owner,
+    screen: Option<Screen>,
+    ledger: Ledger,
+    /// Settled requests, until the transcript says how their calls ended.
+    unconfirmed: HashMap<RequestId, HistoryRow>,
+    /// Requests that the user sent to the terminal, and when. Their dialogs are no news.
+    passed: Vec<(RequestId, i64)>,
+    /// When to raise a `terminal` request for the dialog on screen.
+    dialog_due: Option<u64>,
+}
+
+pub struct Broker {
+    config: Approvals,
+    last_id: RequestId,
+    reachable: bool,
+    pending: BTreeMap<RequestId, Pending>,
+    tracks: BTreeMap<SessionKey, Track>,
+    effects: Vec<Effect>,
+}
+
+impl Broker {
+    pub fn new(config: Approvals, last_id: RequestId) -> Self {
+        let (pending, tracks, effects) = Default::default();
+        Self { config, last_id, reachable: true, pending, tracks, effects }
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// Oldest first.
+    pub fn requests(&self) -> impl Iterator<Item = (SessionKey, &Arc<Request>)> {
+        self.pending.values().map(|pending| (pending.session, &pending.view))
+    }
+
+    pub fn detail(&self, id: RequestId) -> Option<Detail> {
+        self.pending.get(&id).map(Pending::detail)
+    }
+
+    pub fn next_tick(&self) -> Option<u64> {
+        let deadlines = self.pending.values().filter_map(|pending| pending.deadline);
+        deadlines.chain(self.tracks.values().filter_map(|track| track.dialog_due)).min()
+    }
+
+    pub fn step(&mut self, input: Input, now: Now) {
+        match input {
+            Input::Asked(owner, ask) => self.on_ask(&owner, *ask, now),
+            Input::HookGone(hook) => {
+                self.withdraw(now, |p| p.ask.as_ref().is_some_and(|ask| ask.hook == hook));
+            }
+            Input::Dismissed(id) => {
+                if self.pending.get(&id).is_some_and(|pending| pending.view.background) {
+                    self.settle(id, End::Passed(None, "its notification was dismissed"), now);
+                }
+            }
+            Input::Reachable(reachable) => self.reachable = reachable,
+            Input::Screen(owner, screen) => self.on_screen(&owner, screen, now),
+            Input::Transcript(owner, read) => self.on_transcript(&owner, read, now),
+            Input::TurnEnded(session, at) => {
+                self.withdraw(now, |p| p.session == session && p.is_in_turn() && p.asked_at <= at);
+            }
+            Input::Prompted(session, at) => {
+                for id in
+                    self.ids(|p| p.session == session && p.view.background && p.asked_at <= at)
+                {
+                    self.settle(
+                        id,
+                        End::Passed(None, "a prompt was submitted in its session"),
+                        now,
+                    );
+                }
+            }
+            Input::AgentStopped(session, agent) => self.withdraw(now, |p| {
+                let asker = p.ask.as_ref().and_then(|ask| ask.agent_id.as_ref());
+                p.session == session && asker == Some(&agent)
+            }),
+            Input::SessionEnded(session) => {
+                self.withdraw(now, |pending| pending.session == session);
+                self.tracks.remove(&session);
+            }
+            Input::Tick => {}
+        }
+        self.review(now);
+    }
+
+    /// `by_id` says that the answer named the request, and not its session or nothing.
+    pub fn answer(
+        &mut self,
+        id: RequestId,
+        by_id: bool,
+        answer: Answer,
+        source: Source,
+        now: Now,
+    ) -> Result<Answered, Refusal> {
+        let refuse = |code, message: String| Err(Refusal::new(code, message));
+        let Some(pending) = self.pending.get(&id) else {
+            return refuse(Code::UnknownId, format!("no request '{id}' is pending"));
+        };
+        if !by_id && now.steady < pending.shown_at + SHOWN_FOR_MS {
+            return refuse(
+                Code::TooSoon,
+                format!("request {id} has only just appeared; look at it first"),
+            );
+        }
+        let name = &pending.row.session_name;
+        let rule = pending.ask.as_ref().map(|ask| &ask.rule);
+        let end = match (answer, pending.view.kind, rule) {
+            (Answer::Pass, ..) => End::Passed(Some(source), ""),
+            (_, _, None) => {
+                let message = format!("{name} waits at a dialog that only its terminal can answer");
+                return refuse(Code::NeedsTerminal, message);
+            }
+            (Answer::Deny(reason), ..) => {
+                let reason = reason.unwrap_or_else(|| "The user denied this call.".into());
+                End::Answered(Ruling::Deny(reason), source)
+            }
+            (_, Kind::Question | Kind::Plan, _) => {
+                let message = format!("this takes more than a yes; answer it in {name}'s terminal");
+                return refuse(Code::NeedsTerminal, message);
+            }
+            (Answer::Once, ..) => End::Answered(Ruling::Allow, source),
+            (Answer::Always, _, Some(Ok(rule))) => {
+                End::Answered(Ruling::AllowAndAdd(rule.clone()), source)
+            }
+            (Answer::Always, _, Some(Err(why))) => {
+                let message =
+                    format!("Always is not offered: {why}. Request {id} is still pending");
+                return refuse(Code::AlwaysNotOffered, message);
+            }
+        };
+        let always = matches!(end, End::Answered(Ruling::AllowAndAdd(_), _));
+        let answered = Answered {
+            id,
+            session_name: name.clone(),
+            tool: pending.row.tool.clone(),
+            subject: pending.row.subject.clone(),
+            rule: pending.view.always.clone().filter(|_| always),
+        };
+        self.settle(id, end, now);
+        self.review(now);
+        Ok(answered)
+    }
+
+    fn on_ask(&mut self, owner: &Owner, ask: Ask, now: Now) {
+        let held: usize = self.pending.values().flat_map(|p| &p.ask).map(|ask| ask.bytes).sum();
+        let full = self.pending.len() >= MAX_PENDING || held + ask.bytes > MAX_HELD_BYTES;
+        if full
+            || ask.unattended && !self.config.unattended
+            || self.track(owner).ledger.is_twin(&ask)
+        {
+            return self.effects.push(Effect::Finish(ask.hook, None));
+        }
+        let id = ask.resume.filter(|id| !self.pending.contains_key(id));
+        let id = id.unwrap_or_else(|| self.last_id.next(now.wall));
+        self.last_id = self.last_id.max(id);
+
+        let track = self.track(owner);
+        let early_result = track.ledger.take_early_result(&ask);
+        let screen = track.screen.clone();
+        if early_result.is_none() {
+            track.ledger.claim(id, &ask);
+        }
+        // No daemon was there to see `waiting` come and go.
+        let came_back = ask.resume.is_some();
+        let age = if came_back { u64::try_from(now.wall - ask.at).unwrap_or(0) } else { 0 };
+        self.effects.push(Effect::Hold(ask.hook, id));
+        let mut pending = Pending::from_hook(id, owner, ask, now);
+        pending.deadline =
+            Some(now.steady.saturating_add(self.config.timeout_ms.saturating_sub(age)));
+        pending.seen_waiting = came_back;
+        self.raise(pending);
+
+        if let Some(verdict) = early_result {
+            self.on_verdict(owner, id, verdict, now);
+        } else if let Some(screen) = screen {
+            self.on_screen(owner, screen, now);
+        }
+        self.show_calls(owner.key);
+    }
+
+    fn on_screen(&mut self, owner: &Owner, screen: Screen, now: Now) {
+        let Screen { waiting, since, dialog } = screen;
+        let track = self.track(owner);
+        let replaced = track.screen.replace(screen).is_some_and(|before| before.dialog != dialog);
+        track.passed.retain(|&(_, at)| waiting || at > since);
+        for pending in self.pending.values_mut().filter(|pending| pending.session == owner.key) {
+            pending.seen_waiting |= waiting;
+        }
+        self.withdraw(now, |p| {
+            // A status from before the hook started is about the prompt before this one.
+            let answered = p.is_in_turn() && p.seen_waiting && !waiting && p.asked_at <= since;
+            p.session == owner.key && (answered || p.ask.is_none() && replaced)
+        });
+    }
+
+    fn on_transcript(&mut self, owner: &Owner, read: Transcribed, now: Now) {
+        let at = read.line.at.unwrap_or(if read.old { 0 } else { now.wall });
+        for item in read.line.items {
+            let ledger = &mut self.track(owner).ledger;
+            match item {
+                Item::ToolUse { id, print, .. } => {
+                    ledger.on_use(id, Content { print, agent: read.agent_id.clone() });
+                }
+                Item::ToolStarted { id } => {
+                    if let Some(request) = ledger.on_started(&id, at) {
+                        self.settle(request, End::Withdrawn, now);
+                    }
+                }
+                Item::ToolResult { id, verdict } => {
+                    if let Some(request) = ledger.on_result(&id, verdict, at) {
+                        self.on_verdict(owner, request, verdict, now);
+                    }
+                }
+                Item::Said { .. } | Item::Interrupted => {}
+            }
+            self.show_calls(owner.key);
+        }
+    }
+
+    fn on_verdict(&mut self, owner: &Owner, id: RequestId, verdict: Verdict, now: Now) {
+        self.settle(id, End::Withdrawn, now);
+        let track = self.track(owner);
+        track.passed.retain(|&(passed, _)| passed != id);
+        if let Some(mut row) = track.unconfirmed.remove(&id) {
+            request::confirm(&mut row, verdict);
+            self.effects.push(Effect::Record(Box::new(row)));
+        }
+    }
+
+    /// Applies what follows from the state alone, so that no input has to remember to.
+    fn review(&mut self, now: Now) {
+        for id in
+            self.ids(|p| p.view.background && (!self.reachable || p.view.kind != Kind::Permission))
+        {
+            self.settle(id, End::Unseen(None, "nothing but the terminal could answer it"), now);
+        }
+        for id in self.ids(|p| p.deadline.is_some_and(|deadline| deadline <= now.steady)) {
+            self.time_out(id, now);
+        }
+        let at_dialog = |track: &&Track| track.screen.as_ref().is_some_and(|s| s.dialog.is_some());
+        let mut unexplained: BTreeMap<_, _> = (self.tracks.values().filter(at_dialog))
+            .filter(|track| track.passed.is_empty())
+            .map(|track| (track.owner.key, false))
+            .collect();
+        for pending in self.pending.values() {
+            if pending.is_in_turn() {
+                unexplained.remove(&pending.session);
+            } else if let (None, Some(raised)) =
+                (&pending.ask, unexplained.get_mut(&pending.session))
+            {
+                *raised = true;
+            }
+        }
+        self.withdraw(now, |p| p.ask.is_none() && !unexplained.contains_key(&p.session));
+        let mut due = Vec::new();
+        for track in self.tracks.values_mut() {
+            let counting = unexplained.get(&track.owner.key) == Some(&false);
+            track.dialog_due =
+                counting.then(|| track.dialog_due.unwrap_or(now.steady + DIALOG_GRACE_MS));
+            if track.dialog_due.take_if(|due| *due <= now.steady).is_some() {
+                due.extend(
+                    track.screen.as_ref().and_then(|s| s.dialog).map(|d| (track.owner.clone(), d)),
+                );
+            }
+        }
+        for (owner, dialog) in due {
+            self.last_id = self.last_id.next(now.wall);
+            self.raise(Pending::from_dialog(self.last_id, &owner, dialog, now));
+        }
+    }
+
+    fn time_out(&mut self, id: RequestId, now: Now) {
+        let Some(pending) = self.pending.get_mut(&id) else { return };
+        let permission = pending.view.kind == Kind::Permission;
+        let insisted = pending.ask.as_ref().is_none_or(|ask| ask.insisted);
+        let end = match self.config.fallback {
+            Fallback::Deny if permission => End::TimedOut(Ruling::Deny(
+                "Nobody answered this permission request in time, so ccbridge denied it.".into(),
+            )),
+            Fallback::Allow if permission && !insisted => End::TimedOut(Ruling::Allow),
+            _ if pending.view.background => End::Unseen(Some(By::Timeout), ""),
+            // The terminal is already showing its prompt.
+            _ => return pending.deadline = None,
+        };
+        self.settle(id, end, now);
+    }
+
+    fn raise(&mut self, pending: Pending) {
+        self.effects.push(Effect::Record(Box::new(pending.row.clone())));
+        self.pending.insert(pending.view.id(), pending);
+    }
+
+    fn withdraw(&mut self, now: Now, which: impl Fn(&Pending) -> bool) {
+        for id in self.ids(which) {
+            self.settle(id, End::Withdrawn, now);
+        }
+    }
+
+    fn settle(&mut self, id: RequestId, end: End, now: Now) {
+        let Some(Pending { mut row, ask, session, asked_at, .. }) = self.pending.remove(&id) else {
+            return;
+        };
+        let seen_to_terminal = matches!(end, End::Passed(..));
+        let (ruling, by, source, note) = match end {
+            End::Answered(ruling, source) => (Some(ruling), Some(By::User), Some(source), ""),
+            End::TimedOut(ruling) => (Some(ruling), Some(By::Timeout), None, ""),
+            End::Passed(source, why) => (None, Some(By::User), source, why),
+            End::Unseen(by, why) => (None, by, None, why),
+            End::Withdrawn => (None, None, None, ""),
+        };
+        let (outcome, note) = match &ruling {
+            Some(Ruling::Allow) => (Outcome::Allowed, String::new()),
+            Some(Ruling::AllowAndAdd(rule)) => (Outcome::Always, rule.to_string()),
+            Some(Ruling::Deny(reason)) => (Outcome::Denied, reason.clone()),
+            None if by.is_none() && note.is_empty() => (Outcome::Withdrawn, String::new()),
+            None => (Outcome::Passed, note.into()),
+        };
+        (row.outcome, row.by) = (outcome, by);
+        (row.via, row.client) = source.map(|source| (source.via, source.client)).unzip();
+        row.note = (!note.is_empty()).then(|| text::excerpt(&note, MAX_STORED));
+        row.delivery = ruling.as_ref().map(|_| Delivery::Sent);
+        row.waited_ms = Some((now.wall - asked_at).max(0));
+
+        if let Some(track) = self.tracks.get_mut(&session) {
+            track.passed.extend(seen_to_terminal.then_some((id, now.wall)));
+            if ask.is_some() {
+                let stage = if ruling.is_some() { Stage::Sent } else { Stage::LetGo };
+                track.unconfirmed.insert(id, row.clone());
+                track
+                    .ledger
+                    .settle(id, stage)
+                    .and_then(|dropped| track.unconfirmed.remove(&dropped));
+            }
+        }
+        if let Some(ask) = ask {
+            self.effects.push(Effect::Finish(ask.hook, ruling));
+            if outcome == Outcome::Always {
+                self.effects.push(Effect::Log(Grant::new(note, ask.project_dir, &row)));
+            }
+        }
+        self.effects.push(Effect::Record(Box::new(row)));
+    }
+
+    /// Copies the ledger's pairing into the requests that surfaces see.
+    fn show_calls(&mut self, session: SessionKey) {
+        for (id, call) in self.tracks.get(&session).iter().flat_map(|track| track.ledger.pending())
+        {
+            if let Some(pending) = self.pending.get_mut(&id) {
+                pending.set_call(call);
+            }
+        }
+    }
+
+    fn ids(&self, which: impl Fn(&Pending) -> bool) -> Vec<RequestId> {
+        self.pending.iter().filter(|(_, pending)| which(pending)).map(|(&id, _)| id).collect()
+    }
+
+    fn track(&mut self, owner: &Owner) -> &mut Track {
+        let track = self.tracks.entry(owner.key).or_insert_with(|| Track {
+            owner: owner.clone(),
+            screen: None,
+            ledger: Ledger::default(),
+            unconfirmed: HashMap::new(),
+            passed: Vec::new(),
+            dialog_due: None,
+        });
+        track.owner.clone_from(owner);
+        track
+    }
+}

@@ -1,0 +1,57 @@
+//! Records where Claude Code wrote the rule of an Always, so that it can be undone.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio::task::spawn_blocking;
+
+use crate::claude::project;
+use crate::protocol::HistoryRow;
+use crate::store::allow_log::{self, Addition, Target};
+
+/// Claude Code writes within some tens of milliseconds; the rest is for a machine under load.
+const PAUSES_MS: [u64; 12] = [10, 10, 20, 40, 80, 160, 320, 640, 1280, 2560, 5120, 10_240];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Grant {
+    rule: String,
+    project_dir: PathBuf,
+    tool_use_id: String,
+    session_id: String,
+    agent: Option<String>,
+}
+
+impl Grant {
+    pub fn new(rule: String, project_dir: PathBuf, row: &HistoryRow) -> Self {
+        Self {
+            rule,
+            project_dir,
+            tool_use_id: row.tool_use_id.clone().unwrap_or_else(|| row.id.to_string()),
+            session_id: row.session_id.chars().take(6).collect(),
+            agent: row.agent_type.clone(),
+        }
+    }
+
+    /// Waits for the rule to appear, and logs it. It never does if the terminal answered first.
+    pub async fn log(self, log: PathBuf) {
+        for pause in PAUSES_MS {
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+            let (grant, log) = (self.clone(), log.clone());
+            let logged = spawn_blocking(move || {
+                let root = project::root_allowing(&grant.project_dir, &grant.rule)?;
+                let Self { rule: pattern, tool_use_id, session_id, agent, .. } = grant;
+                let target = Target::ProjectLocal { root };
+                let addition = Addition { pattern, tool_use_id, session_id, agent, target };
+                Some(allow_log::Log::open(&log).and_then(|mut log| log.add(addition)))
+            });
+            match logged.await {
+                Ok(Some(Ok(()))) => return,
+                Ok(Some(Err(error))) => {
+                    return tracing::warn!(%error, "cannot log a rule, so undo will not find it");
+                }
+                _ => {}
+            }
+        }
+        tracing::info!("Claude Code wrote no rule for an Always");
+    }
+}

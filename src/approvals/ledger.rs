@@ -1,0 +1,169 @@
+//! Pairs one session's requests with the calls in its transcript.
+//!
+//! A hook's payload has no `tool_use_id`, so the pairing goes by the call's content. Identical calls
+//! are interchangeable: a result goes to whichever of their requests it can best be about.
+
+use std::collections::VecDeque;
+
+use crate::claude::tool::Fingerprint;
+use crate::claude::transcript::Verdict;
+use crate::intake::Ask;
+use crate::protocol::RequestId;
+
+/// Bounds what a session whose transcript never matches can pile up.
+const MAX_KEPT: usize = 256;
+/// Hooks for one prompt start together.
+const TWIN_MS: i64 = 1000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Content {
+    pub print: Fingerprint,
+    pub agent: Option<String>,
+}
+
+impl Content {
+    fn of(ask: &Ask) -> Self {
+        Self { print: ask.print, agent: ask.agent_id.clone() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Pending,
+    /// Its hook was given a decision.
+    Sent,
+    /// Its hook left with none.
+    LetGo,
+}
+
+struct Claim {
+    request: RequestId,
+    content: Content,
+    asked_at: i64,
+    hook_pid: u32,
+    program: String,
+    stage: Stage,
+    call: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    claims: Vec<Claim>,
+    /// Calls with no result yet, oldest first.
+    open: VecDeque<(String, Content)>,
+    /// Results that no request has accounted for, with their times.
+    unclaimed: VecDeque<(Content, i64, Verdict)>,
+}
+
+impl Ledger {
+    /// Whether a second entry in the settings has already brought this prompt. Identical parallel
+    /// calls come from the same entry.
+    pub fn is_twin(&self, ask: &Ask) -> bool {
+        self.claims.iter().any(|claim| {
+            claim.program != ask.program
+                && claim.content == Content::of(ask)
+                && (claim.asked_at - ask.at).abs() < TWIN_MS
+        })
+    }
+
+    /// How the call ended, if it did so before its request got here.
+    pub fn take_early_result(&mut self, ask: &Ask) -> Option<Verdict> {
+        let content = Content::of(ask);
+        let found =
+            self.unclaimed.iter().position(|(of, at, _)| *of == content && *at >= ask.at)?;
+        self.unclaimed.remove(found).map(|(_, _, verdict)| verdict)
+    }
+
+    pub fn claim(&mut self, request: RequestId, ask: &Ask) {
+        self.claims.push(Claim {
+            request,
+            content: Content::of(ask),
+            asked_at: ask.at,
+            hook_pid: ask.hook_pid,
+            program: ask.program.clone(),
+            stage: Stage::Pending,
+            call: None,
+        });
+        self.pair();
+    }
+
+    /// Returns a settled request that was dropped to make room.
+    pub fn settle(&mut self, request: RequestId, stage: Stage) -> Option<RequestId> {
+        self.claims.iter_mut().find(|claim| claim.request == request)?.stage = stage;
+        let settled = |claim: &Claim| claim.stage != Stage::Pending;
+        let full = self.claims.iter().filter(|claim| settled(claim)).count() > MAX_KEPT;
+        let oldest = self.claims.iter().position(settled).filter(|_| full)?;
+        Some(self.claims.remove(oldest).request)
+    }
+
+    /// Each pending request, and its call if that is known.
+    pub fn pending(&self) -> impl Iterator<Item = (RequestId, Option<&String>)> {
+        let pending = self.claims.iter().filter(|claim| claim.stage == Stage::Pending);
+        pending.map(|claim| (claim.request, claim.call.as_ref()))
+    }
+
+    pub fn on_use(&mut self, call: String, content: Content) {
+        if self.open.iter().all(|(id, _)| *id != call) {
+            push_bounded(&mut self.open, (call, content));
+            self.pair();
+        }
+    }
+
+    /// The pending request whose call has begun to run, where only one can be meant.
+    pub fn on_started(&self, call: &str, at: i64) -> Option<RequestId> {
+        let claim = self.claims.iter().find(|claim| claim.call.as_deref() == Some(call))?;
+        let alone = self.claims.iter().filter(|other| other.content == claim.content).count() == 1;
+        (alone && claim.stage == Stage::Pending && claim.asked_at <= at).then_some(claim.request)
+    }
+
+    /// The request that this result is about, which the ledger then forgets.
+    pub fn on_result(&mut self, call: &str, verdict: Verdict, at: i64) -> Option<RequestId> {
+        let index = self.open.iter().position(|(id, _)| id == call)?;
+        let (_, content) = self.open.remove(index)?;
+        let holds_call = |claim: &Claim| claim.call.as_deref() == Some(call);
+        // A result from before the hook started is an earlier call's, read late.
+        let candidates = self.claims.iter().enumerate();
+        let best = candidates
+            .filter(|(_, claim)| claim.content == content && claim.asked_at <= at)
+            .min_by_key(|(_, claim)| (unlikeliness(verdict, claim.stage), claim.hook_pid))
+            .map(|(index, _)| index);
+        let chosen = best.map(|index| self.claims.remove(index));
+        if let Some(holder) = self.claims.iter_mut().find(|claim| holds_call(claim)) {
+            holder.call = chosen.as_ref().and_then(|chosen| chosen.call.clone());
+        }
+        if chosen.is_none() && !matches!(verdict, Verdict::Hook { .. }) {
+            push_bounded(&mut self.unclaimed, (content, at, verdict));
+        }
+        self.pair();
+        chosen.map(|claim| claim.request)
+    }
+
+    fn pair(&mut self) {
+        for index in 0..self.claims.len() {
+            if self.claims[index].call.is_none() {
+                let free = self.open.iter().find(|(id, content)| {
+                    *content == self.claims[index].content
+                        && self.claims.iter().all(|claim| claim.call.as_ref() != Some(id))
+                });
+                self.claims[index].call = free.map(|(id, _)| id.clone());
+            }
+        }
+    }
+}
+
+/// Lowest for the stage that a request with this result is most likely to be in.
+fn unlikeliness(verdict: Verdict, stage: Stage) -> u8 {
+    match (verdict, stage) {
+        (Verdict::Hook { .. } | Verdict::Unknown { .. }, Stage::Sent) => 0,
+        (_, Stage::LetGo) => 1,
+        (_, Stage::Pending) => 2,
+        (_, Stage::Sent) => 3,
+    }
+}
+
+fn push_bounded<T>(queue: &mut VecDeque<T>, item: T) {
+    if queue.len() == MAX_KEPT {
+        queue.pop_front();
+    }
+    queue.push_back(item);
+}

@@ -1,0 +1,11 @@
+//! Requests, from the hook that raises one to the answer that settles it.
+
+mod broker;
+pub mod grants;
+pub mod history;
+mod ledger;
+mod request;
+#[cfg(test)]
+mod tests;
+
+pub use broker::{Broker, Effect, Input, Source};

@@ -1,0 +1,66 @@
+//! `sessions/<pid>.json`, which each running CLI keeps up to date. Not documented by Anthropic.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub pid: u32,
+    pub session_id: String,
+    pub cwd: String,
+    pub name: Option<String>,
+    /// The process's start time in clock ticks, which tells it from a later one with its pid.
+    pub proc_start: Option<String>,
+    pub started_at: Option<i64>,
+    pub entrypoint: Option<String>,
+    pub status: Option<String>,
+    pub waiting_for: Option<String>,
+    pub status_updated_at: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Idle,
+    Busy,
+    Waiting(Dialog),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialog {
+    Permission,
+    Input,
+    /// Anything else, from auto mode's notice to `/config`.
+    Other,
+}
+
+impl Entry {
+    pub fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_str(&super::json::mend(bytes))
+    }
+
+    /// `None` in a session's first moments, and for a status that a later CLI has added.
+    pub fn activity(&self) -> Option<Activity> {
+        Some(match self.status.as_deref()? {
+            // `shell`: at the prompt, while a command runs in the background.
+            "idle" | "shell" => Activity::Idle,
+            "busy" => Activity::Busy,
+            "waiting" => Activity::Waiting(match self.waiting_for.as_deref() {
+                Some("permission prompt") => Dialog::Permission,
+                Some("input needed") => Dialog::Input,
+                _ => Dialog::Other,
+            }),
+            _ => return None,
+        })
+    }
+}
+
+pub fn folder(claude_dir: &Path) -> PathBuf {
+    claude_dir.join("sessions")
+}
+
+/// The pid that a file in the registry is about, if it is an entry.
+pub fn pid_of(file: &Path) -> Option<u32> {
+    file.file_name()?.to_str()?.strip_suffix(".json")?.parse().ok()
+}

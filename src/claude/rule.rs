@@ -1,0 +1,267 @@
+//! The one exact rule that Always adds.
+//!
+//! This never decides whether a call is allowed. It only predicts whether a rule could cover this
+//! call and no other, and whether Claude Code would honour it.
+
+use std::fmt;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::hook::Call;
+use super::tool;
+
+/// A longer rule could not be shown whole.
+const MAX_CHARS: usize = 400;
+
+/// Claude Code asks about files with these names, or under them, whatever the rules say.
+const PROTECTED: [&str; 19] = [
+    ".bash_profile",
+    ".bashrc",
+    ".cargo",
+    ".claude",
+    ".claude.json",
+    ".devcontainer",
+    ".git",
+    ".gitconfig",
+    ".gitmodules",
+    ".husky",
+    ".idea",
+    ".mcp.json",
+    ".npmrc",
+    ".profile",
+    ".ripgreprc",
+    ".vscode",
+    ".yarnrc",
+    ".zprofile",
+    ".zshrc",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rule {
+    tool_name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule_content: Option<String>,
+}
+
+/// As Claude Code writes it into the settings.
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.tool_name)?;
+        let Some(content) = &self.rule_content else { return Ok(()) };
+        write!(f, "({})", escaped(content, &['\\', '(', ')']))
+    }
+}
+
+/// Why Always is not offered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NoRule {
+    #[error("an `ask` rule or a safety check raised this prompt, and would raise it again")]
+    AskRule,
+    #[error("a rule would read its `*` or `?` as a wildcard and allow more than this")]
+    Wildcard,
+    #[error("Claude Code ignores rules for a command with a pipe, a redirect to a file or a `&`")]
+    Plumbing,
+    #[error("Claude Code ignores rules that start or end with white space")]
+    Padding,
+    #[error("Claude Code asks about files outside the project whatever rule the command has")]
+    OutsideProject,
+    #[error("Claude Code always asks about this file")]
+    Protected,
+    #[error("Claude Code ignores rules for a path through a symlink")]
+    Symlink,
+    #[error("the rule would be too long to show whole")]
+    TooLong,
+    #[error("no rule covers exactly this call")]
+    Inexact,
+    #[error("its rule is already in the settings, and Claude Code asked all the same")]
+    AskedAgain,
+    #[error("the project's files could not be read in time")]
+    Unchecked,
+}
+
+/// Looks at the disk, for symlinks.
+pub fn exact(call: &Call, cwd: &Path, home: &Path) -> Result<Rule, NoRule> {
+    if call.permission_suggestions.is_none() {
+        return Err(NoRule::AskRule);
+    }
+    let field = |key: &str| match call.tool_input[key].as_str() {
+        Some(text) if text.chars().nth(MAX_CHARS).is_some() => Err(NoRule::TooLong),
+        // U+FFFD may stand for half a surrogate pair, which a rule cannot spell.
+        Some(text) if !text.is_empty() && !text.contains('\u{fffd}') => Ok(text),
+        _ => Err(NoRule::Inexact),
+    };
+    let (tool, content) = match call.tool_name.as_str() {
+        "Bash" => ("Bash", Some(command(field("command")?, call, cwd, home)?)),
+        "Read" => ("Read", Some(file(field("file_path")?)?)),
+        "Write" | "Edit" => ("Edit", Some(edited_file(field("file_path")?)?)),
+        "NotebookEdit" => ("Edit", Some(edited_file(field("notebook_path")?)?)),
+        "WebFetch" => ("WebFetch", Some(domain(call.tool_input["url"].as_str())?)),
+        name if is_one_mcp_tool(name) => (name, None),
+        _ => return Err(NoRule::Inexact),
+    };
+    Ok(Rule { tool_name: tool.into(), rule_content: content })
+}
+
+/// `mcp__server` alone would allow every tool of the server.
+fn is_one_mcp_tool(name: &str) -> bool {
+    let parts = name.strip_prefix("mcp__").and_then(|rest| rest.split_once("__"));
+    parts.is_some_and(|(_, tool)| !tool.is_empty())
+        && name.len() <= MAX_CHARS
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+}
+
+fn command(text: &str, call: &Call, cwd: &Path, home: &Path) -> Result<String, NoRule> {
+    if text.contains('*') {
+        return Err(NoRule::Wildcard);
+    }
+    if text.trim() != text {
+        return Err(NoRule::Padding);
+    }
+    if has_plumbing(text) {
+        return Err(NoRule::Plumbing);
+    }
+    // What Claude Code suggests tells whether it objects to the command or to the files it names.
+    let suggestions = || call.permission_suggestions.iter().flatten();
+    if suggestions().any(|suggestion| suggestion["rules"][0]["toolName"] == "Read") {
+        return Err(NoRule::OutsideProject);
+    }
+    if suggestions().any(|suggestion| suggestion["type"] == "addDirectories") {
+        for word in shlex::split(text).unwrap_or_default() {
+            let path = tool::absolute(&word, cwd, home);
+            match path.strip_prefix(cwd) {
+                Ok(inside) if is_protected(inside) => return Err(NoRule::Protected),
+                Err(_) if word != "/dev/null" => return Err(NoRule::OutsideProject),
+                _ => {}
+            }
+        }
+    }
+    Ok(text.into())
+}
+
+/// Whether a pipe, a lone `&` or a redirect to a file stands outside quotes.
+fn has_plumbing(command: &str) -> bool {
+    let mut bare = String::new();
+    let mut quote = None;
+    let mut chars = command.chars();
+    while let Some(c) = chars.next() {
+        match (quote, c) {
+            (None | Some('"'), '\\') => _ = chars.next(),
+            (None, '\'' | '"') => quote = Some(c),
+            (None, c) if c != ' ' => bare.push(c),
+            (Some(open), c) if c == open => quote = None,
+            _ => {}
+        }
+    }
+    let harmless = ["&&", "||", ">&1", ">&2", "&>/dev/null", ">/dev/null"];
+    harmless.iter().fold(bare, |rest, text| rest.replace(text, " ")).contains(['|', '&', '>'])
+}
+
+fn edited_file(path: &str) -> Result<String, NoRule> {
+    if is_protected(path.as_ref()) { Err(NoRule::Protected) } else { file(path) }
+}
+
+fn is_protected(path: &Path) -> bool {
+    let names: Vec<_> = path.iter().map(|name| name.to_string_lossy().to_lowercase()).collect();
+    names.iter().enumerate().any(|(at, name)| {
+        // Claude Code keeps its own worktrees here, and treats them as projects.
+        let worktree =
+            name == ".claude" && names.get(at + 1).is_some_and(|next| next == "worktrees");
+        PROTECTED.contains(&name.as_str()) && !worktree
+    })
+}
+
+fn file(text: &str) -> Result<String, NoRule> {
+    let path = Path::new(text);
+    if text.contains(['*', '?']) {
+        return Err(NoRule::Wildcard);
+    }
+    if text.trim() != text {
+        return Err(NoRule::Padding);
+    }
+    // A folder's rule covers all that is under it.
+    if !path.is_absolute() || path.is_dir() || text.contains(char::is_control) {
+        return Err(NoRule::Inexact);
+    }
+    if path.ancestors().any(Path::is_symlink) {
+        return Err(NoRule::Symlink);
+    }
+    // Paths are globs, and one leading slash would mean the project's root.
+    Ok(format!("/{}", escaped(text, &['\\', '[', ']'])))
+}
+
+fn domain(url: Option<&str>) -> Result<String, NoRule> {
+    let url = url.and_then(|url| url::Url::parse(url).ok());
+    match url.as_ref().and_then(url::Url::host_str) {
+        Some(host) if host.contains('*') => Err(NoRule::Wildcard),
+        Some(host) if host.len() > MAX_CHARS => Err(NoRule::TooLong),
+        Some(host) => Ok(format!("domain:{host}")),
+        None => Err(NoRule::Inexact),
+    }
+}
+
+fn escaped(text: &str, special: &[char]) -> String {
+    text.chars().flat_map(|c| special.contains(&c).then_some('\\').into_iter().chain([c])).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn check(tool: &str, input: Value, suggestions: Option<Vec<Value>>) -> Result<String, NoRule> {
+        let call = Call {
+            tool_name: tool.into(),
+            tool_input: input,
+            tool_use_id: None,
+            permission_suggestions: suggestions,
+        };
+        exact(&call, "/h/p".as_ref(), "/h".as_ref()).map(|rule| rule.to_string())
+    }
+
+    #[test]
+    fn a_command_gets_its_own_text_or_a_reason() {
+        for (command, rule) in [
+            ("npm test", Ok("Bash(npm test)")),
+            ("make X=\"a (b)\" \\c", Ok("Bash(make X=\"a \\(b\\)\" \\\\c)")),
+            ("a && b || c 2>&1 > /dev/null", Ok("Bash(a && b || c 2>&1 > /dev/null)")),
+            ("grep 'a|b' \"c>d\" e\\&f", Ok("Bash(grep 'a|b' \"c>d\" e\\\\&f)")),
+            ("rm -f *.tmp", Err(NoRule::Wildcard)),
+            ("a | b", Err(NoRule::Plumbing)),
+            ("a > 'log'", Err(NoRule::Plumbing)),
+            ("a &", Err(NoRule::Plumbing)),
+            ("a ", Err(NoRule::Padding)),
+            ("a \u{fffd}", Err(NoRule::Inexact)),
+            (&"x".repeat(401), Err(NoRule::TooLong)),
+        ] {
+            let found = check("Bash", json!({"command": command}), Some(vec![]));
+            assert_eq!(found, rule.map(String::from), "{command}");
+        }
+    }
+
+    #[test]
+    fn other_tools_get_one_file_domain_or_tool() {
+        for (tool, input, rule) in [
+            ("Write", json!({"file_path": "/h/p/[id].ts"}), Ok("Edit(//h/p/\\\\[id\\\\].ts)")),
+            ("Write", json!({"file_path": "/h/p/.git/config"}), Err(NoRule::Protected)),
+            ("Edit", json!({"file_path": "/h/p/a?"}), Err(NoRule::Wildcard)),
+            ("Read", json!({"file_path": "/h/o/b.txt"}), Ok("Read(//h/o/b.txt)")),
+            ("Read", json!({"file_path": "/"}), Err(NoRule::Inexact)),
+            ("Read", json!({"file_path": "/proc/self/status"}), Err(NoRule::Symlink)),
+            ("WebFetch", json!({"url": "https://a.com@B.org:8/x"}), Ok("WebFetch(domain:b.org)")),
+            ("WebFetch", json!({"url": "https://*.b.org/"}), Err(NoRule::Wildcard)),
+            ("WebSearch", json!({"query": "rust"}), Err(NoRule::Inexact)),
+            ("mcp__db__query", json!({}), Ok("mcp__db__query")),
+            ("mcp__db", json!({}), Err(NoRule::Inexact)),
+        ] {
+            assert_eq!(check(tool, input, Some(vec![])), rule.map(String::from), "{tool}");
+        }
+    }
+
+    #[test]
+    fn an_ask_rule_gets_none() {
+        assert_eq!(check("Bash", json!({"command": "make"}), None), Err(NoRule::AskRule));
+    }
+}

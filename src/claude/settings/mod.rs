@@ -1,0 +1,227 @@
+//! Edits the text of a settings file: ccbridge's hooks, and allow rules.
+
+mod splice;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::hook::{ARGUMENT, EVENTS, PERMISSION_REQUEST};
+
+pub const HOOK_PROGRAM: &str = "ccbridge-hook";
+const BOM: &str = "\u{feff}";
+
+/// The empty containers that were in a file before ccbridge filled them: JSON pointers, each with
+/// the white space that it held. This is all that uninstalling needs to give back the same bytes,
+/// so no copy is kept of a file that may hold an API key.
+pub type Blanks = BTreeMap<String, String>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error("it is not valid JSON: {0}")]
+    Syntax(#[from] serde_json::Error),
+    #[error("{0} is not {1}")]
+    Shape(String, &'static str),
+    #[error("it could not be edited at `{0}`")]
+    Edit(String),
+}
+
+pub struct Settings {
+    bom: bool,
+    text: String,
+    value: Value,
+}
+
+/// The `hooks` setting that registers `program`.
+pub fn hooks_for(program: &str) -> Value {
+    EVENTS.iter().map(|&event| (event, json!([group(program, event)]))).collect()
+}
+
+fn group(program: &str, event: &str) -> Value {
+    let program = format!("'{}'", program.replace('\'', r"'\''"));
+    // The test keeps a removed binary silent; `exec` leaves Claude Code as the hook's parent.
+    let command = format!("[ ! -x {program} ] || exec {program} {ARGUMENT}");
+    let mut handler = json!({"type": "command", "command": command});
+    if event == PERMISSION_REQUEST {
+        // The default would end the hook after ten minutes.
+        handler["timeout"] = 86_400.into();
+    }
+    json!({"hooks": [handler]})
+}
+
+/// Whether this version or 0.1.3 wrote the handler. A script that merely runs the hook is the user's.
+fn is_ours(handler: &Value) -> bool {
+    let words = handler["command"].as_str().and_then(shlex::split).unwrap_or_default();
+    let words: Vec<&str> = words.iter().map(String::as_str).collect();
+    match words[..] {
+        [program] | [program, ARGUMENT] | ["[", "!", "-x", _, "]", "||", "exec", program, ..] => {
+            Path::new(program).ends_with(HOOK_PROGRAM)
+        }
+        _ => false,
+    }
+}
+
+impl Settings {
+    /// As strict as Claude Code, which skips a file that has a comment or a trailing comma.
+    pub fn parse(text: String) -> Result<Self, Unusable> {
+        let bom = text.starts_with(BOM);
+        let mut text = text.trim_start_matches(BOM).to_owned();
+        if text.trim().is_empty() {
+            text = "{}\n".into();
+        }
+        let settings = Self { bom, value: serde_json::from_str(&text)?, text };
+        settings.expect("", Value::is_object, "a JSON object")?;
+        Ok(settings)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.value == json!({})
+    }
+
+    pub fn allows(&self, rule: &str) -> bool {
+        self.position_of(rule).is_some()
+    }
+
+    pub fn disables_hooks(&self) -> bool {
+        self.value["disableAllHooks"] == true
+    }
+
+    /// Returns whether the rule was there.
+    pub fn remove_allow(&mut self, rule: &str) -> Result<bool, Unusable> {
+        let Some(index) = self.position_of(rule) else { return Ok(false) };
+        self.remove(&format!("/permissions/allow/{index}")).map(|()| true)
+    }
+
+    /// Registers `program` for each event, in place of any other entry of ours. Returns how many
+    /// of those went.
+    pub fn add_hooks(&mut self, program: &str, blanks: &mut Blanks) -> Result<usize, Unusable> {
+        self.expect("/hooks", Value::is_object, "an object")?;
+        for event in EVENTS {
+            self.expect(&format!("/hooks/{event}"), Value::is_array, "a list")?;
+        }
+        let wanted = |event: &str| EVENTS.contains(&event).then(|| group(program, event));
+        let replaced = self.remove_ours(wanted, blanks)?;
+        for event in EVENTS {
+            let (list, group) = (format!("/hooks/{event}"), group(program, event));
+            match (self.value.get("hooks"), self.value.pointer(&list)) {
+                (None, _) => self.append("", Some("hooks"), &hooks_for(program), blanks)?,
+                (_, None) => self.append("/hooks", Some(event), &json!([group]), blanks)?,
+                _ if self.ours(event).is_empty() => self.append(&list, None, &group, blanks)?,
+                _ => {}
+            }
+        }
+        Ok(replaced)
+    }
+
+    /// Returns how many entries went.
+    pub fn remove_hooks(&mut self, blanks: &Blanks) -> Result<usize, Unusable> {
+        self.remove_ours(|_| None, blanks)
+    }
+
+    /// Removes our handlers, except for one in each event that is as `wanted`.
+    fn remove_ours(
+        &mut self,
+        wanted: impl Fn(&str) -> Option<Value>,
+        blanks: &Blanks,
+    ) -> Result<usize, Unusable> {
+        let events = self.value["hooks"].as_object().into_iter().flatten();
+        let events: Vec<String> = events.map(|(event, _)| event.clone()).collect();
+        let mut removed = 0;
+        for event in events {
+            let mut ours = self.ours(&event);
+            let current = wanted(&event).and_then(|wanted| {
+                ours.iter().position(|&(group, handler)| {
+                    let group = &self.value["hooks"][&event][group];
+                    group.get("matcher").is_none() && group["hooks"][handler] == wanted["hooks"][0]
+                })
+            });
+            if let Some(current) = current {
+                ours.remove(current);
+            }
+            // Last first, so that the indexes of the rest hold.
+            for (group, handler) in ours.into_iter().rev() {
+                let group = format!("/hooks/{event}/{group}");
+                let alone = self.value.pointer(&format!("{group}/hooks/1")).is_none();
+                self.prune(
+                    &if alone { group } else { format!("{group}/hooks/{handler}") },
+                    blanks,
+                )?;
+                removed += 1;
+            }
+        }
+        Ok(removed)
+    }
+
+    /// The group and handler indexes of our entries for `event`.
+    fn ours(&self, event: &str) -> Vec<(usize, usize)> {
+        fn indexed(list: &Value) -> impl Iterator<Item = (usize, &Value)> {
+            list.as_array().into_iter().flatten().enumerate()
+        }
+        indexed(&self.value["hooks"][event])
+            .flat_map(|(g, group)| {
+                indexed(&group["hooks"]).map(move |(h, handler)| (g, h, handler))
+            })
+            .filter_map(|(g, h, handler)| is_ours(handler).then_some((g, h)))
+            .collect()
+    }
+
+    /// Removes a member, and the containers that were there only to hold it.
+    fn prune(&mut self, pointer: &str, blanks: &Blanks) -> Result<(), Unusable> {
+        self.remove(pointer)?;
+        let parent = pointer.rsplit_once('/').map_or("", |(parent, _)| parent);
+        let Some(inside) = splice::blank(&self.text, parent) else { return Ok(()) };
+        match blanks.get(parent) {
+            Some(original) => self.text.replace_range(inside, original),
+            None if !parent.is_empty() => self.prune(parent, blanks)?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn append(
+        &mut self,
+        pointer: &str,
+        key: Option<&str>,
+        value: &Value,
+        blanks: &mut Blanks,
+    ) -> Result<(), Unusable> {
+        if let Some(inside) = splice::blank(&self.text, pointer) {
+            blanks.insert(pointer.into(), self.text[inside].into());
+        }
+        let done = splice::append(&mut self.text, pointer, key, value);
+        self.reread(done, pointer)
+    }
+
+    fn remove(&mut self, pointer: &str) -> Result<(), Unusable> {
+        let done = splice::remove(&mut self.text, pointer);
+        self.reread(done, pointer)
+    }
+
+    fn reread(&mut self, done: Option<()>, pointer: &str) -> Result<(), Unusable> {
+        done.ok_or_else(|| Unusable::Edit(pointer.into()))?;
+        self.value = serde_json::from_str(&self.text)?;
+        Ok(())
+    }
+
+    fn position_of(&self, rule: &str) -> Option<usize> {
+        self.value["permissions"]["allow"].as_array()?.iter().rposition(|entry| entry == rule)
+    }
+
+    fn expect(&self, at: &str, is: fn(&Value) -> bool, kind: &'static str) -> Result<(), Unusable> {
+        if self.value.pointer(at).is_none_or(is) {
+            return Ok(());
+        }
+        let name = at.get(1..).map_or("it".into(), |path| format!("`{}`", path.replace('/', ".")));
+        Err(Unusable::Shape(name, kind))
+    }
+}
+
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.bom { BOM } else { "" }, self.text)
+    }
+}

@@ -1,0 +1,195 @@
+//! What a tool call means to a person, and how to recognise it in the transcript.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::protocol::{Action, Kind};
+use crate::text::{count, excerpt, size};
+
+const PATH_KEYS: [&str; 3] = ["file_path", "path", "notebook_path"];
+
+pub fn kind(tool: &str) -> Kind {
+    match tool {
+        "AskUserQuestion" => Kind::Question,
+        "ExitPlanMode" => Kind::Plan,
+        _ => Kind::Permission,
+    }
+}
+
+/// The input's most telling field. The first five, and their order, are those of 0.1.3.
+pub fn gist<'a>(tool: &str, input: &'a Value) -> &'a str {
+    let keys: &[&str] = match tool {
+        "AskUserQuestion" => return input["questions"][0]["question"].as_str().unwrap_or_default(),
+        "ExitPlanMode" => &["plan"],
+        "Agent" | "Task" => &["description"],
+        _ => &["command", "file_path", "path", "query", "url", "notebook_path", "pattern"],
+    };
+    keys.iter().find_map(|key| input[key].as_str()).unwrap_or_default()
+}
+
+/// What the call will do. The model's own `description` is left out: it need not be true.
+pub fn action(tool: &str, input: &Value) -> Action {
+    known_action(tool, input).unwrap_or_else(|| Action {
+        subject: match tool.strip_prefix("mcp__").and_then(|rest| rest.split_once("__")) {
+            Some((server, name)) => format!("{name} on MCP server {server}"),
+            None => tool.into(),
+        },
+        note: None,
+        body: Some(input.to_string()),
+    })
+}
+
+/// The call on one line of `width` columns, revealed, with none of a file's content.
+pub fn subject(tool: &str, input: &Value, width: usize) -> String {
+    let text = known_action(tool, input).map_or_else(|| input.to_string(), |action| action.subject);
+    excerpt(&text, width)
+}
+
+fn known_action(tool: &str, input: &Value) -> Option<Action> {
+    let field = |key: &str| input[key].as_str();
+    let lines = |text: &str| count(text.lines().count(), "line");
+    let (subject, note, body) = match tool {
+        "Bash" => {
+            let flags = [
+                ("dangerouslyDisableSandbox", "outside the sandbox"),
+                ("run_in_background", "in the background"),
+            ];
+            let set: Vec<_> = flags.iter().filter(|f| input[f.0] == true).map(|f| f.1).collect();
+            (field("command")?, (!set.is_empty()).then(|| format!("runs {}", set.join(", "))), None)
+        }
+        "Write" => {
+            let content = field("content")?;
+            let note = format!("writes {}, {}", lines(content), size(content.len()));
+            (field("file_path")?, Some(note), Some(content.to_owned()))
+        }
+        "Edit" => {
+            let (old, new) = (field("old_string")?, field("new_string")?);
+            let each = if input["replace_all"] == true { " at every match" } else { "" };
+            let (removed, added) = changed_lines(old, new);
+            let note = format!("−{} +{} lines{each}", removed.len(), added.len());
+            let marked = [("- ", removed), ("+ ", added)].map(|(mark, lines)| {
+                lines.iter().map(|line| format!("{mark}{line}")).collect::<Vec<_>>()
+            });
+            (field("file_path")?, Some(note), Some(marked.concat().join("\n")))
+        }
+        "NotebookEdit" => {
+            let source = field("new_source").unwrap_or_default();
+            let note = match field("edit_mode") {
+                Some("delete") => "deletes a cell".into(),
+                Some("insert") => format!("adds a cell of {}", lines(source)),
+                _ => format!("replaces a cell with {}", lines(source)),
+            };
+            (field("notebook_path")?, Some(note), Some(source.to_owned()))
+        }
+        "Read" => (field("file_path")?, None, None),
+        "WebFetch" => (field("url")?, None, None),
+        "WebSearch" => (field("query")?, None, None),
+        "ExitPlanMode" => {
+            let plan = field("plan").unwrap_or_default();
+            let title = plan.lines().find(|line| !line.trim().is_empty()).unwrap_or("A plan");
+            (title, Some(format!("a plan of {}", lines(plan))), Some(plan.to_owned()))
+        }
+        "AskUserQuestion" => {
+            let questions = input["questions"].as_array()?;
+            let note = (questions.len() > 1).then(|| count(questions.len(), "question"));
+            let options = questions.first()?["options"].as_array()?;
+            let labels: Vec<_> = options.iter().filter_map(|o| o["label"].as_str()).collect();
+            (gist(tool, input), note, Some(labels.join(" / ")))
+        }
+        _ => return None,
+    };
+    Some(Action { subject: subject.into(), note, body: body.filter(|body| !body.is_empty()) })
+}
+
+/// An edit without the lines at each end that only locate it, so that a preview shows the change.
+fn changed_lines<'a>(old: &'a str, new: &'a str) -> (Vec<&'a str>, Vec<&'a str>) {
+    let split = |text: &'a str| if text.is_empty() { vec![] } else { text.split('\n').collect() };
+    let (mut old, mut new) = (split(old), split(new));
+    while old.last().is_some() && old.last() == new.last() {
+        old.pop();
+        new.pop();
+    }
+    let same = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
+    (old.split_off(same), new.split_off(same))
+}
+
+/// The same for a call in a hook's payload, which has no id, and for its line in the transcript.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fingerprint(u64);
+
+impl Fingerprint {
+    pub fn of(tool: &str, input: &Value, cwd: &Path, home: &Path) -> Self {
+        let mut hasher = DefaultHasher::new();
+        tool.hash(&mut hasher);
+        // Claude Code fills in a plan's input after the model has spoken.
+        if kind(tool) != Kind::Plan {
+            let fields: BTreeMap<_, _> = input.as_object().into_iter().flatten().collect();
+            for (key, value) in fields {
+                key.hash(&mut hasher);
+                match value.as_str().filter(|_| PATH_KEYS.contains(&key.as_str())) {
+                    // The transcript keeps a path as the model wrote it.
+                    Some(path) => absolute(path, cwd, home).hash(&mut hasher),
+                    None => value.hash(&mut hasher),
+                }
+            }
+        }
+        Self(hasher.finish())
+    }
+}
+
+/// Resolves a path by its text alone, as Claude Code does.
+pub(super) fn absolute(path: &str, cwd: &Path, home: &Path) -> PathBuf {
+    let path = Path::new(path);
+    let joined = path.strip_prefix("~").map_or_else(|_| cwd.join(path), |rest| home.join(rest));
+    joined.components().fold(PathBuf::new(), |mut resolved, part| {
+        match part {
+            Component::ParentDir => _ = resolved.pop(),
+            part => resolved.push(part),
+        }
+        resolved
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_relative_path_matches_its_absolute_form() {
+        let of = |input| Fingerprint::of("Write", &input, "/h/p".as_ref(), "/h".as_ref());
+        let asked = of(json!({"file_path": "/h/p/a", "content": "x"}));
+        for path in ["a", "./a", "~/p/a", "../p/a"] {
+            assert_eq!(of(json!({"content": "x", "file_path": path})), asked, "{path}");
+        }
+        assert_ne!(of(json!({"file_path": "a", "content": "y"})), asked);
+    }
+
+    #[test]
+    fn each_tool_says_what_will_happen() {
+        let calls = [
+            (
+                "Bash",
+                json!({"command": "x", "description": "safe", "dangerouslyDisableSandbox": true}),
+            ),
+            ("Write", json!({"file_path": "/a", "content": "one\ntwo\n"})),
+            (
+                "Edit",
+                json!({"file_path": "/a", "old_string": "a\nb\nz", "new_string": "a\nc\nd\nz"}),
+            ),
+            (
+                "Edit",
+                json!({"file_path": "/a", "old_string": "a", "new_string": "", "replace_all": true}),
+            ),
+            ("WebFetch", json!({"url": "https://example.com/a", "prompt": "p"})),
+            ("mcp__db__query", json!({"command": "ls", "sql": "drop table t"})),
+            ("Bash", json!({"script": "a later shape"})),
+        ];
+        let shown = calls.map(|(tool, input)| json!(action(tool, &input)).to_string());
+        insta::assert_snapshot!(shown.join("\n"));
+    }
+}

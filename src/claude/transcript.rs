@@ -1,0 +1,228 @@
+//! The lines of a session's transcript, and where its files are. Not documented by Anthropic.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::tool::{self, Fingerprint};
+use crate::text;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Line {
+    /// Epoch milliseconds.
+    pub at: Option<i64>,
+    pub items: Vec<Item>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Item {
+    /// `label` is revealed and cut.
+    ToolUse {
+        id: String,
+        label: String,
+        print: Fingerprint,
+    },
+    /// The call has its permission and is running.
+    ToolStarted {
+        id: String,
+    },
+    ToolResult {
+        id: String,
+        verdict: Verdict,
+    },
+    /// The first line of the assistant's text, revealed and cut.
+    Said {
+        opening: String,
+        last: bool,
+    },
+    Interrupted,
+}
+
+/// Who let a call run, or did not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Hook {
+        allowed: bool,
+    },
+    Terminal {
+        allowed: bool,
+    },
+    /// A rule or the permission mode.
+    Settings,
+    /// Older CLIs do not say.
+    Unknown {
+        failed: bool,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Raw<'a> {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    timestamp: Option<Value>,
+    cwd: Option<PathBuf>,
+    #[serde(borrow)]
+    message: Option<&'a RawValue>,
+    tool_use_id: Option<String>,
+    permission_decision: Option<Value>,
+    tool_denial_kind: Option<String>,
+    tool_denial_before_run: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(borrow)]
+    content: &'a RawValue,
+    stop_reason: Option<String>,
+}
+
+/// A result's content, which can be huge, is skipped unread.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Block {
+    #[serde(rename = "type")]
+    kind: String,
+    id: String,
+    name: String,
+    input: Value,
+    text: String,
+    tool_use_id: String,
+    is_error: Option<bool>,
+}
+
+/// `Bash: make test`, as the heartbeat's entries have it.
+pub fn label(tool: &str, input: &Value) -> String {
+    let name = text::opening(tool, 60);
+    match tool::gist(tool, input) {
+        "" => name,
+        gist => format!("{name}: {}", text::hint(gist)),
+    }
+}
+
+/// A line of a type that does not matter here has no items.
+pub fn parse(bytes: &[u8], home: &Path) -> serde_json::Result<Line> {
+    let json = super::json::mend(bytes);
+    let raw: Raw = serde_json::from_str(&json)?;
+    let stamp = raw.timestamp.as_ref().and_then(|at| at.as_str()?.parse::<jiff::Timestamp>().ok());
+    let items = match (raw.kind.as_deref(), raw.message) {
+        (Some("call-started"), _) => {
+            raw.tool_use_id.into_iter().map(|id| Item::ToolStarted { id }).collect()
+        }
+        (Some("assistant" | "user"), Some(message)) => raw.items(message, home)?,
+        _ => Vec::new(),
+    };
+    Ok(Line { at: stamp.map(|at| at.as_millisecond()), items })
+}
+
+impl Raw<'_> {
+    fn items(&self, message: &RawValue, home: &Path) -> serde_json::Result<Vec<Item>> {
+        let message: Message = serde_json::from_str(message.get())?;
+        if !message.content.get().starts_with('[') {
+            return Ok(Vec::new());
+        }
+        let assistant = self.kind.as_deref() == Some("assistant");
+        let cwd = self.cwd.as_deref().unwrap_or(home);
+        let item = |block: Block| match block.kind.as_str() {
+            "tool_use" => Some(Item::ToolUse {
+                label: label(&block.name, &block.input),
+                print: Fingerprint::of(&block.name, &block.input, cwd, home),
+                id: block.id,
+            }),
+            "tool_result" => Some(Item::ToolResult {
+                verdict: self.verdict(block.is_error == Some(true)),
+                id: block.tool_use_id,
+            }),
+            "text" if assistant => block.text.trim().lines().next().map(|first| Item::Said {
+                opening: text::opening(first.trim_end(), 80),
+                last: message.stop_reason.as_deref() != Some("tool_use"),
+            }),
+            "text" if block.text.starts_with("[Request interrupted by user") => {
+                Some(Item::Interrupted)
+            }
+            _ => None,
+        };
+        let blocks: Vec<Block> = serde_json::from_str(message.content.get())?;
+        Ok(blocks.into_iter().filter_map(item).collect())
+    }
+
+    fn verdict(&self, failed: bool) -> Verdict {
+        let decision = self.permission_decision.as_ref().unwrap_or(&Value::Null);
+        let allowed = decision["decision"] == "accept";
+        let escaped = self.tool_denial_kind.as_deref() == Some("user-rejected")
+            && self.tool_denial_before_run == Some(true);
+        match decision["source"].as_str() {
+            Some("hook") => Verdict::Hook { allowed },
+            Some(source) if source.starts_with("user") => Verdict::Terminal { allowed },
+            Some(_) => Verdict::Settings,
+            None if escaped => Verdict::Terminal { allowed: false },
+            None => Verdict::Unknown { failed },
+        }
+    }
+}
+
+/// The transcript of a session that has sent no hook yet. It may not exist before the first prompt.
+pub fn locate(claude_dir: &Path, cwd: &str, session_id: &str) -> PathBuf {
+    let (projects, name) = (claude_dir.join("projects"), format!("{session_id}.jsonl"));
+    let usual = projects.join(cwd.replace(|c: char| !c.is_ascii_alphanumeric(), "-")).join(&name);
+    if usual.exists() {
+        return usual;
+    }
+    // A long folder name is shortened, and a resumed session stays where it began.
+    let folders = fs::read_dir(projects).into_iter().flatten().flatten();
+    folders.map(|folder| folder.path().join(&name)).find(|file| file.exists()).unwrap_or(usual)
+}
+
+/// The folder under which a session's sub-agents keep their transcripts.
+pub fn agents_folder(transcript: &Path) -> PathBuf {
+    transcript.with_extension("").join("subagents")
+}
+
+pub fn agent_of(file: &Path) -> Option<&str> {
+    file.file_name()?.to_str()?.strip_prefix("agent-")?.strip_suffix(".jsonl")
+}
+
+pub fn agent_type(file: &Path) -> Option<String> {
+    let meta: Value =
+        serde_json::from_slice(&fs::read(file.with_extension("meta.json")).ok()?).ok()?;
+    meta["agentType"].as_str().map(Into::into)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn items(line: Value) -> Vec<Item> {
+        parse(line.to_string().as_bytes(), "/h".as_ref()).unwrap().items
+    }
+
+    #[test]
+    fn a_result_says_who_decided() {
+        let decided = |how, by| json!({"permissionDecision": {"decision": how, "source": by}});
+        let escaped = json!({"toolDenialKind": "user-rejected", "toolDenialBeforeRun": true});
+        for (mut line, verdict) in [
+            (decided("accept", "hook"), Verdict::Hook { allowed: true }),
+            (decided("accept", "user_temporary"), Verdict::Terminal { allowed: true }),
+            (decided("reject", "user_reject"), Verdict::Terminal { allowed: false }),
+            (decided("accept", "config"), Verdict::Settings),
+            (escaped, Verdict::Terminal { allowed: false }),
+            (json!({}), Verdict::Unknown { failed: false }),
+        ] {
+            line["type"] = "user".into();
+            line["message"] = json!({"content": [{"type": "tool_result", "tool_use_id": "t"}]});
+            assert_eq!(items(line), [Item::ToolResult { id: "t".into(), verdict }]);
+        }
+    }
+
+    #[test]
+    fn copies_of_requests_and_plain_prompts_have_no_items() {
+        let result = json!({"content": [{"type": "tool_result", "tool_use_id": "t"}]});
+        assert_eq!(items(json!({"type": "api-request-blob", "message": result})), []);
+        assert_eq!(items(json!({"type": "user", "message": {"content": "go"}})), []);
+    }
+}

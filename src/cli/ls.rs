@@ -1,0 +1,74 @@
+//! `ccbridge ls`.
+
+use std::path::Path;
+
+use super::Format;
+use super::out::{self, BOLD, DIM, WARN, paint};
+use crate::client::Client;
+use crate::config::Paths;
+use crate::protocol::{Kind, Snapshot};
+use crate::text;
+
+pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
+    let snapshot = Client::connect(paths)?.snapshot()?;
+    if format.json {
+        return out::json(&snapshot);
+    }
+    if snapshot.sessions.is_empty() {
+        return out::print(["No Claude Code session is running.".into()]);
+    }
+    let mut lines = Vec::new();
+    if !snapshot.requests.is_empty() {
+        lines = requests(&snapshot);
+        lines.push(String::new());
+    }
+    lines.extend(sessions(&snapshot, &paths.home));
+    out::print(lines)
+}
+
+fn requests(snapshot: &Snapshot) -> Vec<String> {
+    let header = ["REQUEST", "SESSION", "WAITED", "TOOL", "WHAT"];
+    let rows = snapshot.requests.iter().map(|request| {
+        let tool = match request.kind {
+            Kind::Permission | Kind::Terminal => &request.prompt.tool,
+            Kind::Question => "Question",
+            Kind::Plan => "Plan",
+        };
+        let name = snapshot.session_of(request).map_or("", |session| &session.name);
+        vec![
+            paint(WARN.bold(), request.id()),
+            text::opening(name, 30),
+            out::age(request.since),
+            text::opening(tool, 30),
+            request.preview.clone(),
+        ]
+    });
+    out::table(&header, rows)
+}
+
+fn sessions(snapshot: &Snapshot, home: &Path) -> Vec<String> {
+    let header = ["SESSION", "STATE", "FOLDER", "BRANCH", "DOING"];
+    let (mut rows, mut doing) = (Vec::new(), Vec::new());
+    for session in &snapshot.sessions {
+        rows.push(vec![
+            paint(BOLD, text::opening(&session.name, 30)),
+            out::state(session.state),
+            text::line(&text::tilde(&session.cwd, home)),
+            text::opening(session.branch.as_deref().unwrap_or("-"), 30),
+        ]);
+        let own = |activity: &&String| {
+            session.agents.iter().all(|agent| agent.activity.as_ref() != Some(activity))
+        };
+        doing.push(session.activity.as_ref().filter(own));
+        for agent in &session.agents {
+            let name = paint(DIM, format!("└ {}", text::opening(&agent.kind, 28)));
+            rows.push(vec![name, String::new(), String::new(), String::new()]);
+            doing.push(agent.activity.as_ref());
+        }
+    }
+    let room = out::room_after(&header, &rows);
+    for (row, activity) in rows.iter_mut().zip(doing) {
+        row.push(text::shorten(activity.map_or("", |activity| activity), room));
+    }
+    out::table(&header, rows)
+}

@@ -1,0 +1,87 @@
+//! Printing: coloured and fitted on a terminal, plain and whole in a pipe.
+//!
+//! Text from a session must have been through [`crate::text`] before it gets here.
+
+use std::io::{ErrorKind, Write};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Context;
+use comfy_table::Table;
+use comfy_table::presets::NOTHING;
+use serde::Serialize;
+
+use crate::protocol::State;
+use crate::text;
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARN: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+pub fn paint(style: Style, text: impl std::fmt::Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+pub fn print(lines: impl IntoIterator<Item = String>) -> anyhow::Result<()> {
+    let text: String = lines.into_iter().map(|line| line + "\n").collect();
+    match anstream::stdout().write_all(text.as_bytes()) {
+        // `| head` has seen enough.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the output"),
+    }
+}
+
+pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
+    print([text::inert_json(serde_json::to_string(value)?)])
+}
+
+pub fn complain(program: &str, lines: impl IntoIterator<Item = String>) {
+    let lines: Vec<_> = lines.into_iter().collect();
+    let _ = writeln!(
+        anstream::stderr(),
+        "{} {}",
+        paint(BAD.bold(), format!("{program}:")),
+        lines.join("\n")
+    );
+}
+
+/// The terminal's width, or `None` in a pipe.
+pub fn columns() -> Option<usize> {
+    let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok()?;
+    (size.ws_col > 0).then_some(size.ws_col.into())
+}
+
+/// Aligned rows, under a header unless that is empty.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+    let mut table = Table::new();
+    table.load_style(NOTHING);
+    if !header.is_empty() {
+        table.add_row(header.iter().map(|title| paint(DIM, title)));
+    }
+    table.add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.lines().map(|line| line.trim_end().into()).collect()
+}
+
+/// The width left for one more column after these rows.
+pub fn room_after(header: &[&str], rows: &[Vec<String>]) -> Option<usize> {
+    let mut table = Table::new();
+    table.add_row(&header[..header.len() - 1]).add_rows(rows);
+    let used: usize =
+        table.column_max_content_widths().iter().map(|&width| usize::from(width) + 2).sum();
+    columns().map(|columns| columns.saturating_sub(used).max(30))
+}
+
+pub fn state(state: State) -> String {
+    match state {
+        State::Idle => paint(DIM, "idle"),
+        State::Busy => paint(GOOD, "busy"),
+        State::Waiting => paint(WARN.bold(), "waiting"),
+    }
+}
+
+/// How long ago an epoch second was.
+pub fn age(since: i64) -> String {
+    text::duration((jiff::Timestamp::now().as_second() - since) * 1000)
+}

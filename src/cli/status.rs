@@ -1,0 +1,45 @@
+//! `ccbridge status`.
+
+use super::Format;
+use super::out::{self, BAD, BOLD, DIM, GOOD, paint};
+use crate::client::Client;
+use crate::config::Paths;
+use crate::protocol::{Command, Condition, Status};
+use crate::text::{self, count};
+
+pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
+    let status: Status = Client::connect(paths)?.ask(&Command::Status)?;
+    if format.json {
+        return out::json(&status);
+    }
+    let Status { version, pid, .. } = &status;
+    let mut lines = vec![
+        format!(
+            "{}, pid {pid}, up {}",
+            paint(BOLD, format!("ccbridged {version}")),
+            out::age(status.started_at)
+        ),
+        format!(
+            "{}, {} waiting",
+            count(status.sessions, "session"),
+            count(status.requests, "request")
+        ),
+        String::new(),
+    ];
+    let parts = status.health.iter().map(|(name, health)| {
+        let state = match health.state {
+            Condition::Ok => paint(GOOD, "ok"),
+            Condition::Off => paint(DIM, "off"),
+            Condition::Failing => paint(BAD, "failing"),
+        };
+        vec![name.clone(), state, text::line(&health.detail)]
+    });
+    lines.extend(out::table(&[], parts));
+    if version != env!("CARGO_PKG_VERSION") {
+        lines.push(format!(
+            "\nThis is ccbridge {}. Run `ccbridge setup` to restart the daemon.",
+            env!("CARGO_PKG_VERSION")
+        ));
+    }
+    out::print(lines)
+}

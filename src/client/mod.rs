@@ -1,0 +1,93 @@
+//! One typed connection to `ctrl.sock`.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use rustix::net::sockopt::socket_peercred;
+use serde::de::DeserializeOwned;
+
+use crate::config::{self, Paths};
+use crate::protocol::{Ack, Command, MAX_LINE, Snapshot};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The pid of the daemon that is listening, as the kernel has it.
+pub fn daemon_pid(paths: &Paths) -> Option<u32> {
+    let peer = socket_peercred(UnixStream::connect(paths.hook_socket()).ok()?).ok()?;
+    peer.pid.as_raw_nonzero().get().try_into().ok()
+}
+
+pub struct Client {
+    reader: BufReader<UnixStream>,
+    /// The heartbeat that came with the hello.
+    heartbeat: String,
+}
+
+impl Client {
+    pub fn connect(paths: &Paths) -> anyhow::Result<Self> {
+        let stream =
+            UnixStream::connect(paths.ctrl_socket()).map_err(|error| unreachable(paths, error))?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(PATIENCE))?;
+        let mut client = Self { reader: BufReader::new(stream), heartbeat: String::new() };
+        let _hello = client.line()?;
+        client.heartbeat = client.line()?;
+        Ok(client)
+    }
+
+    /// The state when the connection was made.
+    pub fn snapshot(&self) -> anyhow::Result<Snapshot> {
+        serde_json::from_str(&self.heartbeat).context(MISMATCH)
+    }
+
+    /// A refusal comes back as a [`crate::protocol::Refusal`] error.
+    pub fn ask<T: DeserializeOwned>(&mut self, command: &Command) -> anyhow::Result<T> {
+        let line = serde_json::to_string(command)? + "\n";
+        ensure!(line.len() <= MAX_LINE, "the command is over the limit of 1 MiB");
+        self.reader.get_mut().write_all(line.as_bytes()).context("cannot write to the daemon")?;
+        let ack: Ack = serde_json::from_str(&self.line()?).context(MISMATCH)?;
+        match ack.refusal {
+            Some(refusal) if refusal.message.is_empty() => bail!(MISMATCH),
+            Some(refusal) => Err(refusal.into()),
+            None => serde_json::from_value(ack.data.unwrap_or_default()).context(MISMATCH),
+        }
+    }
+
+    fn line(&mut self) -> anyhow::Result<String> {
+        let mut line = String::new();
+        match self.reader.read_line(&mut line) {
+            Ok(0) => bail!("the daemon closed the connection"),
+            Ok(_) => Ok(line),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                bail!("the daemon did not answer in 5 s; it may be stopped or frozen")
+            }
+            Err(error) => Err(error).context("cannot read from the daemon"),
+        }
+    }
+}
+
+const MISMATCH: &str = "the running daemon is another version; run `ccbridge setup` to restart it";
+
+fn unreachable(paths: &Paths, error: io::Error) -> anyhow::Error {
+    if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) {
+        return anyhow!(error)
+            .context(format!("cannot connect to {}", paths.ctrl_socket().display()));
+    }
+    let start = if paths.unit_file().exists() {
+        "Start it with: systemctl --user start ccbridge"
+    } else {
+        "Install and start it with `ccbridge setup`, or run `ccbridged` in the foreground."
+    };
+    match config::load(&paths.config_file()) {
+        Ok(config) if !config.emit.ctrl.enabled => anyhow!(
+            "the control socket is off; set enabled = true under [emit.ctrl] in {} and restart the daemon",
+            paths.config_file().display()
+        ),
+        Ok(_) => anyhow!("the daemon is not running.\n{start}"),
+        Err(error) => anyhow!(
+            "the daemon is not running, and its config needs mending first.\n{error:#}\n{start}"
+        ),
+    }
+}

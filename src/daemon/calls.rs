@@ -1,0 +1,140 @@
+//! Carries out what surfaces ask, behind the guard.
+
+use std::time::Duration;
+
+use super::hub::Hub;
+use super::simulate;
+use crate::approvals::history::{Job, Query};
+use crate::approvals::{Input, Source};
+use crate::intake::Now;
+use crate::protocol::{Answer, Answered, Code, Refusal, Shown, Status, Target};
+use crate::setup;
+use crate::surfaces::{Call, Who};
+
+/// The ack of an Always waits this long for its rule to be logged, so that an undo which follows at
+/// once removes that rule and not the one before.
+const LOG_WAIT: Duration = Duration::from_secs(2);
+
+impl Hub {
+    pub(super) fn on_call(&mut self, call: Call) {
+        match call {
+            Call::Answer(target, answer, who, reply) => {
+                let result = self.answer(&target, answer, who);
+                let logging = self.apply_broker_effects();
+                self.publish();
+                match logging {
+                    None => _ = reply.send(result),
+                    Some(logging) => {
+                        tokio::spawn(async {
+                            let _ = tokio::time::timeout(LOG_WAIT, logging).await;
+                            let _ = reply.send(result);
+                        });
+                    }
+                }
+            }
+            Call::Dismissed(id) => self.feed(Input::Dismissed(id)),
+            Call::Detail(id, reply) => {
+                let gone =
+                    || Refusal::new(Code::UnknownId, format!("no request '{id}' is pending"));
+                let _ = reply.send(self.broker.detail(id).ok_or_else(gone));
+            }
+            Call::Show(target, reply) => _ = reply.send(self.show(&target)),
+            Call::History { limit, session, reply } => match &self.history {
+                Some((jobs, _)) => _ = jobs.send(Job::Query(Query { limit, session }, reply)),
+                None => {
+                    let why = self.health.get("history").map_or("", |health| &health.detail);
+                    let _ = reply.send(Err(Refusal::new(
+                        Code::Failed,
+                        format!("no history is kept: {why}"),
+                    )));
+                }
+            },
+            Call::Status(reply) => _ = reply.send(Ok(self.status())),
+            Call::Undo(reply) => {
+                let paths = self.paths.clone();
+                tokio::task::spawn_blocking(move || reply.send(setup::undo_last_allow(&paths)));
+            }
+            Call::Simulate(event, who, reply) => match self.guard(&who) {
+                Ok(()) => {
+                    _ = tokio::spawn(simulate::run(
+                        event,
+                        self.paths.home.as_path().into(),
+                        self.intake(),
+                        reply,
+                    ))
+                }
+                Err(refusal) => _ = reply.send(Err(refusal)),
+            },
+            Call::Health(name, health) => self.set_health(name, health),
+            Call::Presence(key, who) => {
+                self.presences.remove(&key);
+                self.presences.extend(who.map(|who| (key, who)));
+                self.check_reach();
+            }
+        }
+    }
+
+    pub(super) fn check_reach(&mut self) {
+        let reachable = self.presences.values().any(|who| self.guard(who).is_ok());
+        self.feed(Input::Reachable(reachable));
+    }
+
+    /// Keeps a session from answering for its user. `docs/security.md` has its limits.
+    fn guard(&self, who: &Who) -> Result<(), Refusal> {
+        let Some(pids) = &who.acts_for else { return Ok(()) };
+        let message = match pids.iter().find_map(|&pid| self.sessions.name_of_process(pid)) {
+            Some(name) => format!(
+                "only a person answers requests, and this comes from inside the Claude Code session \
+                 {name}; use another terminal"
+            ),
+            None if pids.is_empty() => {
+                "cannot tell which process this comes from; stay connected until the ack".into()
+            }
+            None => return Ok(()),
+        };
+        Err(Refusal::new(Code::Guarded, message))
+    }
+
+    fn answer(&mut self, target: &Target, answer: Answer, who: Who) -> Result<Answered, Refusal> {
+        self.guard(&who)
+            .inspect_err(|_| tracing::warn!(client = ?who.client, "the guard refused an answer"))?;
+        let snapshot = self.publish();
+        let (request, by_id) = snapshot.resolve(target)?;
+        let source = Source { via: who.via, client: who.client };
+        self.broker.answer(request.id(), by_id, answer, source, Now::read())
+    }
+
+    fn show(&mut self, target: &Target) -> Result<Shown, Refusal> {
+        let snapshot = self.publish();
+        let (session, requests) = match target {
+            Target::Named(text) if snapshot.request_called(text)?.is_none() => {
+                let session = snapshot.session_called(text)?;
+                (Some(session), snapshot.requests_of(session).collect())
+            }
+            _ => {
+                let (request, _) = snapshot.resolve(target)?;
+                (snapshot.session_of(request), vec![request])
+            }
+        };
+        Ok(Shown {
+            session: session.cloned().unwrap_or_default(),
+            requests: requests
+                .iter()
+                .filter_map(|request| self.broker.detail(request.id()))
+                .collect(),
+        })
+    }
+
+    fn status(&mut self) -> Status {
+        let snapshot = self.publish();
+        Status {
+            name: "ccbridge".into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            started_at: self.started_at,
+            sessions: snapshot.total,
+            requests: snapshot.requests.len(),
+            health: self.health.clone(),
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The types that the actors are fed with.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use serde_json::Value;
+
+use super::hooks::Link;
+use crate::claude::hook::{Environment, Payload};
+use crate::claude::registry::{Dialog, Entry};
+use crate::claude::rule::{NoRule, Rule};
+use crate::claude::tool::Fingerprint;
+use crate::claude::transcript::Line;
+use crate::protocol::{Health, RequestId};
+
+pub enum Event {
+    /// A hook that waits for nothing.
+    Hook(Box<Hooked>),
+    /// A PermissionRequest hook, which waits on the link.
+    Asked(Box<(Hooked, Ask)>, Link),
+    HookGone(HookId),
+    /// A live session's registry entry was read, and its transcript is at the path.
+    Registered(Box<Entry>, PathBuf),
+    Exited(u32),
+    Transcript(Transcribed),
+    /// A sub-agent that was at work before its session was followed.
+    AgentFound {
+        session_id: String,
+        id: String,
+        kind: Option<String>,
+    },
+    Branch {
+        cwd: String,
+        branch: Option<String>,
+    },
+    Health(&'static str, Health),
+    /// All that was asked of the file reader before [`super::files::Wish::Sync`] has been sent.
+    Synced,
+}
+
+/// One run of the hook.
+#[derive(Clone, Debug)]
+pub struct Hooked {
+    /// For a PermissionRequest, the tool's input has moved to the [`Ask`].
+    pub payload: Payload,
+    pub env: Environment,
+    /// When the hook started, in epoch milliseconds.
+    pub at: i64,
+    /// Registered by 0.1.3, with no argument.
+    pub bare: bool,
+}
+
+/// A permission prompt, with all that had to be read from the disk for it.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    pub hook: HookId,
+    /// Hooks start in the order of their dialogs, but connect in any order.
+    pub hook_pid: u32,
+    /// Differs between two entries in the settings that both run the hook.
+    pub program: String,
+    /// The id that an earlier daemon gave it.
+    pub resume: Option<RequestId>,
+    pub at: i64,
+    pub tool: String,
+    pub input: Arc<Value>,
+    pub bytes: usize,
+    pub print: Fingerprint,
+    pub cwd: String,
+    pub project_dir: PathBuf,
+    pub agent_id: Option<String>,
+    pub agent_type: Option<String>,
+    /// From a sub-agent that outlives the turn.
+    pub background: bool,
+    pub unattended: bool,
+    /// An `ask` rule or a safety check raised it, so only a person may allow it.
+    pub insisted: bool,
+    pub rule: Result<Rule, NoRule>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Transcribed {
+    pub session_id: String,
+    pub agent_id: Option<String>,
+    pub line: Line,
+    /// Written before the session was followed, so not news.
+    pub old: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HookId(pub u64);
+
+impl HookId {
+    pub fn fresh() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// One session in one process. Two terminals can resume the same session id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SessionKey(pub u64);
+
+/// The session that a request comes from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Owner {
+    pub key: SessionKey,
+    pub id: String,
+    pub name: String,
+    pub cwd: String,
+    pub pid: Option<u32>,
+}
+
+/// What the registry says is on a session's terminal.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Screen {
+    pub waiting: bool,
+    /// Since when, in epoch milliseconds.
+    pub since: i64,
+    /// Set when a dialog holds up work, as against one that the user opened between turns.
+    pub dialog: Option<Dialog>,
+}
+
+/// Both clocks, in milliseconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    /// Since the epoch: for comparing with what Claude Code wrote.
+    pub wall: i64,
+    /// For timeouts: never jumps, and stands still during suspend.
+    pub steady: u64,
+}
+
+static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+impl Now {
+    pub fn read() -> Self {
+        let wall = jiff::Timestamp::now().as_millisecond();
+        Self { wall, steady: START.elapsed().as_millis() as u64 }
+    }
+}

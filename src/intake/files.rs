@@ -1,0 +1,170 @@
+//! The thread that reads Claude Code's files, so that a slow disk never delays an answer.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+
+use notify::EventKind;
+use notify::event::{CreateKind, ModifyKind};
+
+use super::Event;
+use super::follower::Follower;
+use super::registry::Registries;
+use super::watches::Watches;
+use crate::claude::{project, transcript};
+use crate::protocol::Health;
+
+/// What the reader is asked to do.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wish {
+    Registry {
+        claude_dir: PathBuf,
+    },
+    Follow {
+        session_id: String,
+        transcript: PathBuf,
+        started_at: i64,
+    },
+    Unfollow {
+        session_id: String,
+    },
+    Branch {
+        cwd: String,
+    },
+    /// Answered with [`Event::Synced`].
+    Sync,
+}
+
+enum Job {
+    Wish(Wish),
+    Changed(notify::Result<notify::Event>),
+}
+
+pub struct Files(mpsc::Sender<Job>);
+
+impl Files {
+    pub fn spawn(
+        home: Arc<Path>,
+        events: tokio::sync::mpsc::Sender<Event>,
+        alive: impl Send + 'static,
+    ) -> io::Result<Self> {
+        let (jobs, queue) = mpsc::channel();
+        let changes = jobs.clone();
+        std::thread::Builder::new().name("files".into()).spawn(move || {
+            let _alive = alive;
+            let mut reader = Reader {
+                watches: Watches::new(move |change| _ = changes.send(Job::Changed(change))),
+                registries: Registries::default(),
+                follower: Follower::new(home),
+                unwatched: None,
+                health: HashMap::new(),
+            };
+            while let Ok(first) = queue.recv() {
+                let batch = std::iter::once(first).chain(queue.try_iter().take(4096));
+                reader.work(batch, &|event| _ = events.blocking_send(event));
+            }
+        })?;
+        Ok(Self(jobs))
+    }
+
+    pub fn wish(&self, wish: Wish) {
+        let _ = self.0.send(Job::Wish(wish));
+    }
+}
+
+struct Reader {
+    watches: Watches,
+    registries: Registries,
+    follower: Follower,
+    /// Why some folder could not be watched.
+    unwatched: Option<String>,
+    health: HashMap<&'static str, Health>,
+}
+
+impl Reader {
+    fn work(&mut self, batch: impl Iterator<Item = Job>, emit: &impl Fn(Event)) {
+        let (mut changed, mut branches) = (BTreeSet::new(), BTreeSet::new());
+        let (mut rescan, mut syncs) = (false, 0);
+        for job in batch {
+            match job {
+                Job::Wish(Wish::Registry { claude_dir }) => {
+                    rescan |= self.registries.add(claude_dir)
+                }
+                Job::Wish(Wish::Follow { session_id, transcript, started_at }) => {
+                    self.follower.follow(session_id, transcript, started_at);
+                    rescan = true;
+                }
+                Job::Wish(Wish::Unfollow { session_id }) => {
+                    self.follower.unfollow(&session_id);
+                    rescan = true;
+                }
+                Job::Wish(Wish::Branch { cwd }) => _ = branches.insert(cwd),
+                Job::Wish(Wish::Sync) => syncs += 1,
+                Job::Changed(Ok(change)) => {
+                    rescan |= self.reshapes(&change);
+                    changed.extend(change.paths);
+                }
+                Job::Changed(Err(_)) => rescan = true,
+            }
+        }
+        if rescan {
+            self.rescan(emit);
+        }
+        for path in changed {
+            let _ = self.registries.changed(&path, emit) || self.follower.changed(&path, emit);
+        }
+        for cwd in branches {
+            emit(Event::Branch { branch: project::branch(cwd.as_ref()), cwd });
+        }
+        self.report(emit);
+        (0..syncs).for_each(|_| emit(Event::Synced));
+    }
+
+    /// Whether there may now be other folders to watch, or other files to follow.
+    fn reshapes(&mut self, change: &notify::Event) -> bool {
+        let any = |test: fn(&Path) -> bool| change.paths.iter().any(|path| test(path));
+        match change.kind {
+            _ if change.need_rescan() => true,
+            EventKind::Create(CreateKind::File) => {
+                any(|path| transcript::agent_of(path).is_some() || path.is_dir())
+            }
+            EventKind::Create(_) => true,
+            EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)) => {
+                let lost = change.paths.iter().filter(|path| self.watches.forget(path)).count();
+                lost > 0 || any(Path::is_dir)
+            }
+            _ => false,
+        }
+    }
+
+    fn rescan(&mut self, emit: &impl Fn(Event)) {
+        // Until it holds still: a folder made just before its parent was watched sends no event.
+        self.unwatched = loop {
+            let mut folders = self.follower.folders();
+            folders.extend(self.registries.folders());
+            match self.watches.set(&folders) {
+                Ok(true) => {}
+                result => break result.err(),
+            }
+        };
+        self.registries.scan(emit);
+        self.follower.scan(emit);
+    }
+
+    fn report(&mut self, emit: &impl Fn(Event)) {
+        let parts =
+            [("registry", self.registries.health()), ("transcripts", self.follower.health())];
+        for (name, health) in parts {
+            let health = self.unwatched.as_ref().map_or(health, |error| {
+                Health::failing(format!(
+                    "cannot watch Claude Code's files ({error}), so a Yes in the terminal clears \
+                     late; raise the fs.inotify.max_user_* limits and restart"
+                ))
+            });
+            if self.health.insert(name, health.clone()).as_ref() != Some(&health) {
+                emit(Event::Health(name, health));
+            }
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! What flows in from Claude Code, as typed events.
+
+mod event;
+pub mod files;
+mod follower;
+pub mod hooks;
+pub mod process;
+mod registry;
+mod tail;
+mod watches;
+
+pub use event::{Ask, Event, HookId, Hooked, Now, Owner, Screen, SessionKey, Transcribed};

@@ -1,0 +1,30 @@
+//! The code behind `ccbridged` and `ccbridge`.
+//!
+//! The supported interfaces are the commands, the config file and `ctrl.sock`; this library only
+//! gives the binaries their entry points. `docs/architecture.md` is the map.
+
+mod approvals;
+mod claude;
+mod cli;
+mod client;
+mod config;
+mod daemon;
+mod intake;
+mod protocol;
+mod sessions;
+mod setup;
+mod store;
+mod surfaces;
+mod text;
+
+use std::process::ExitCode;
+
+/// Runs `ccbridge` with this process's arguments.
+pub fn cli_main() -> ExitCode {
+    cli::main()
+}
+
+/// Runs `ccbridged` with this process's arguments.
+pub fn daemon_main() -> ExitCode {
+    cli::daemon_main(daemon::run)
+}

@@ -1,0 +1,173 @@
+//! What a client sends, and the ack that it gets.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "cmd", rename_all = "snake_case")]
+pub enum Command {
+    Subscribe {
+        topics: Vec<Topic>,
+    },
+    Unsubscribe {
+        topics: Vec<Topic>,
+    },
+    Permission {
+        #[serde(flatten)]
+        target: TargetFields,
+        decision: Decision,
+        message: Option<String>,
+    },
+    Pass {
+        #[serde(flatten)]
+        target: TargetFields,
+    },
+    Status,
+    Ls,
+    Show {
+        #[serde(flatten)]
+        target: TargetFields,
+    },
+    History {
+        limit: Option<u32>,
+        session: Option<String>,
+    },
+    UndoLastAllow,
+    Simulate {
+        event: Option<Value>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Topic {
+    Heartbeat,
+    Turn,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Once,
+    Always,
+    Deny,
+}
+
+/// What a person can do with a request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Once,
+    Always,
+    Deny(Option<String>),
+    /// Leave it to the terminal.
+    Pass,
+}
+
+impl Answer {
+    pub fn new(decision: Decision, message: Option<String>) -> Self {
+        match decision {
+            Decision::Once => Self::Once,
+            Decision::Always => Self::Always,
+            Decision::Deny => Self::Deny(message.filter(|text| !text.trim().is_empty())),
+        }
+    }
+}
+
+/// Which request a command is about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// A request's id or `tool_use_id`.
+    Id(String),
+    /// Either of those, a session's name, or a prefix of a session's id.
+    Named(String),
+    /// The only pending request.
+    Only,
+}
+
+/// A [`Target`] on the wire. `only` is explicit so that a forgotten `id` approves nothing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TargetFields {
+    id: Option<String>,
+    target: Option<String>,
+    only: Option<bool>,
+}
+
+impl TargetFields {
+    pub fn named_or_only(target: Option<String>) -> Self {
+        Self { id: None, only: target.is_none().then_some(true), target }
+    }
+
+    pub fn target(self) -> Result<Target, Refusal> {
+        match self {
+            Self { id: Some(id), .. } => Ok(Target::Id(id)),
+            Self { target: Some(text), .. } => Ok(Target::Named(text)),
+            Self { only: Some(true), .. } => Ok(Target::Only),
+            _ => Err(Refusal::new(Code::UnknownCommand, "missing field `id`")),
+        }
+    }
+}
+
+/// The stable `error` of an ack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    Malformed,
+    LineTooLong,
+    UnknownCommand,
+    UnknownId,
+    NothingPending,
+    Ambiguous,
+    TooSoon,
+    NeedsTerminal,
+    AlwaysNotOffered,
+    Guarded,
+    NothingToUndo,
+    #[serde(other)]
+    Failed,
+}
+
+/// Why a command was not carried out. The text may quote a session and is not yet revealed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    #[serde(rename = "error")]
+    pub code: Code,
+    #[serde(default)]
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<String>,
+}
+
+impl Refusal {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), candidates: Vec::new() }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ack {
+    pub ack: String,
+    pub ok: bool,
+    #[serde(flatten)]
+    pub refusal: Option<Refusal>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<Value>,
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    pub reference: Option<Value>,
+}
+
+impl Ack {
+    pub fn new(
+        cmd: &str,
+        reference: Option<Value>,
+        result: Result<Option<Value>, Refusal>,
+    ) -> Self {
+        let (data, refusal) = match result {
+            Ok(data) => (data, None),
+            Err(refusal) => (None, Some(refusal)),
+        };
+        Self { ack: cmd.into(), ok: refusal.is_none(), refusal, data, reference }
+    }
+}

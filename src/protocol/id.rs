@@ -1,0 +1,78 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// No `i`, `l`, `o` or `u`: ids get read off one screen and typed into another.
+const DIGITS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+const EPOCH_MS: i64 = 1_767_225_600_000;
+const MIN_LENGTH: usize = 8;
+
+/// ccbridge's own name for a request. Later requests have greater ids.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(into = "String", try_from = "String")]
+pub struct RequestId(pub i64);
+
+impl RequestId {
+    /// The id after this one. Following the clock keeps ids fresh even if the database is lost.
+    pub fn next(self, wall_ms: i64) -> Self {
+        Self((self.0 + 1).max(wall_ms - EPOCH_MS))
+    }
+}
+
+impl fmt::Display for RequestId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let digits = (0..12).rev().map(|place| DIGITS[(self.0 >> (5 * place)) as usize & 31]);
+        let text: String = digits.skip_while(|&digit| digit == b'0').map(char::from).collect();
+        write!(f, "{text:0>MIN_LENGTH$}")
+    }
+}
+
+impl FromStr for RequestId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let value = text.bytes().try_fold(0_i64, |value, byte| {
+            let digit = DIGITS.iter().position(|&digit| digit == byte)?;
+            value.checked_mul(32)?.checked_add(digit as i64)
+        });
+        // One spelling for each id, so that `5` never names `00000005`.
+        value.map(Self).filter(|id| id.to_string() == text).ok_or("not a request id")
+    }
+}
+
+impl From<RequestId> for String {
+    fn from(id: RequestId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for RequestId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_rise_whatever_the_clock_does() {
+        let first = RequestId::default().next(1_798_218_469_000);
+        let second = first.next(0);
+        assert_eq!((first.to_string().len(), second.0), (8, first.0 + 1));
+        assert_eq!(second.to_string().parse(), Ok(second));
+    }
+
+    #[test]
+    fn other_text_is_no_id() {
+        for text in ["", "5", "proj-07", "toolu_01", "zzzzzzzzzzzzzzzzzzzz"] {
+            assert!(text.parse::<RequestId>().is_err(), "{text}");
+        }
+    }
+}

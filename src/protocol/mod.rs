@@ -1,0 +1,24 @@
+//! The public wire types of `ctrl.sock`, described in `docs/protocol.md`.
+//!
+//! JSON only grows: a field may be added, but never removed, renamed or given another meaning.
+
+mod command;
+mod event;
+mod history;
+mod id;
+mod report;
+mod snapshot;
+
+pub use command::{Ack, Answer, Code, Command, Decision, Refusal, Target, TargetFields, Topic};
+pub use event::{Done, Event, Hello, Turn};
+pub use history::{By, Delivery, History, HistoryRow, Outcome, Via};
+pub use id::RequestId;
+pub use report::{Action, Answered, Condition, Detail, Health, Shown, Status, Undone};
+pub use snapshot::{Agent, Kind, Prompt, Request, Session, Snapshot, State};
+
+/// The longest line that `ctrl.sock` accepts.
+pub const MAX_LINE: usize = 1 << 20;
+
+fn is_false(value: &bool) -> bool {
+    !value
+}

@@ -1,0 +1,101 @@
+//! The `data` of acks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Request, RequestId, Session};
+
+/// What a call will do, in terms that need no knowledge of its tool. Not yet revealed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Action {
+    /// The command, file, URL or tool.
+    pub subject: String,
+    /// ccbridge's own words on it, such as the size of a change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// The change, the arguments or the plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
+}
+
+/// A request in full.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Detail {
+    #[serde(flatten)]
+    pub request: Request,
+    pub action: Action,
+    pub input: Arc<Value>,
+    /// Why Always is not offered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_always: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shown {
+    pub session: Session,
+    pub requests: Vec<Detail>,
+}
+
+/// The request that an answer settled.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answered {
+    pub id: RequestId,
+    pub session_name: String,
+    pub tool: String,
+    /// Already revealed and cut.
+    pub subject: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Undone {
+    pub rule: String,
+    pub file: String,
+    /// False when something else had already taken it out.
+    pub removed: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub name: String,
+    pub version: String,
+    pub pid: u32,
+    /// Epoch seconds.
+    pub started_at: i64,
+    pub sessions: usize,
+    pub requests: usize,
+    pub health: BTreeMap<String, Health>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Health {
+    pub state: Condition,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    Ok,
+    Off,
+    Failing,
+}
+
+impl Health {
+    pub fn ok(detail: impl Into<String>) -> Self {
+        Self { state: Condition::Ok, detail: detail.into() }
+    }
+
+    pub fn off(detail: impl Into<String>) -> Self {
+        Self { state: Condition::Off, detail: detail.into() }
+    }
+
+    pub fn failing(detail: impl Into<String>) -> Self {
+        Self { state: Condition::Failing, detail: detail.into() }
+    }
+}

@@ -1,0 +1,211 @@
+//! The heartbeat: everything that a surface shows.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Code, Refusal, RequestId, Target, is_false};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Snapshot {
+    pub total: usize,
+    pub running: usize,
+    pub waiting: usize,
+    pub msg: String,
+    pub entries: Vec<String>,
+    pub tokens: u64,
+    pub tokens_today: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<Prompt>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub prompts: Vec<Prompt>,
+    pub requests: Vec<Arc<Request>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sessions: Vec<Session>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Prompt {
+    pub id: RequestId,
+    pub tool: String,
+    /// Already revealed and cut.
+    pub hint: String,
+    pub session_id: String,
+    pub cwd: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_type: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Permission,
+    Question,
+    Plan,
+    /// The session waits at a dialog that no hook can answer.
+    Terminal,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    #[serde(flatten)]
+    pub prompt: Prompt,
+    pub kind: Kind,
+    /// Revealed like the hint, but a cut is announced and keeps both ends.
+    pub preview: String,
+    /// Epoch seconds.
+    pub since: i64,
+    /// The rule that Always would add, when Always is offered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub always: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_use_id: Option<String>,
+    /// Of the session, which tells apart two terminals that resumed the same one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    /// The terminal shows no prompt for it until it is passed on.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub background: bool,
+    /// Its rule is already in the project's settings, and Claude Code asked all the same.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub asked_again: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    #[default]
+    Idle,
+    Busy,
+    Waiting,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Session {
+    pub id: String,
+    pub cwd: String,
+    pub running: bool,
+    pub waiting: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_type: Option<String>,
+    pub name: String,
+    pub state: State,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    /// Already revealed and cut.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub activity: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<Agent>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    #[serde(skip_serializing_if = "is_false")]
+    pub unattended: bool,
+}
+
+/// A sub-agent that is at work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Agent {
+    pub id: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub activity: Option<String>,
+}
+
+impl Request {
+    pub fn id(&self) -> RequestId {
+        self.prompt.id
+    }
+
+    pub fn belongs_to(&self, session: &Session) -> bool {
+        self.prompt.session_id == session.id
+            && self.pid.is_none_or(|pid| session.pid.is_none_or(|own| own == pid))
+    }
+
+    fn is_called(&self, id: Option<RequestId>, text: &str) -> bool {
+        id == Some(self.id()) || self.tool_use_id.as_deref() == Some(text)
+    }
+}
+
+impl Snapshot {
+    pub fn session_of(&self, request: &Request) -> Option<&Session> {
+        self.sessions.iter().find(|session| request.belongs_to(session))
+    }
+
+    pub fn requests_of<'a>(&'a self, of: &'a Session) -> impl Iterator<Item = &'a Arc<Request>> {
+        self.requests.iter().filter(|request| request.belongs_to(of))
+    }
+
+    /// The request with this id or `tool_use_id`.
+    pub fn request_called(&self, text: &str) -> Result<Option<&Arc<Request>>, Refusal> {
+        let id = text.parse().ok();
+        // A gateway may give calls in different sessions the same `tool_use_id`.
+        self.at_most_one(self.requests.iter().filter(|request| request.is_called(id, text)))
+    }
+
+    /// The session with this name, or else whose id starts this way.
+    pub fn session_called(&self, text: &str) -> Result<&Session, Refusal> {
+        let mut found: Vec<_> = self.sessions.iter().filter(|s| s.name == text).collect();
+        if found.is_empty() && !text.is_empty() {
+            found = self.sessions.iter().filter(|s| s.id.starts_with(text)).collect();
+        }
+        match found[..] {
+            [session] => Ok(session),
+            [] => Err(Refusal::new(
+                Code::UnknownId,
+                format!("no pending request or live session is called '{text}'"),
+            )),
+            _ => Err(Refusal {
+                code: Code::Ambiguous,
+                message: format!("'{text}' could mean {} sessions; name one", found.len()),
+                candidates: found
+                    .iter()
+                    .map(|s| format!("{}  {}  {}", s.id, s.name, s.cwd))
+                    .collect(),
+            }),
+        }
+    }
+
+    /// The one request that `target` can mean, and whether it was named by its id.
+    pub fn resolve(&self, target: &Target) -> Result<(&Arc<Request>, bool), Refusal> {
+        let (found, nothing) = match target {
+            Target::Id(id) => {
+                let message = format!("no request '{id}' is pending; it may have been answered");
+                let request = self.request_called(id)?;
+                return Ok((request.ok_or_else(|| Refusal::new(Code::UnknownId, message))?, true));
+            }
+            Target::Named(text) => {
+                if let Some(request) = self.request_called(text)? {
+                    return Ok((request, true));
+                }
+                let session = self.session_called(text)?;
+                let nothing = format!("{} has no pending request", session.name);
+                (self.at_most_one(self.requests_of(session))?, nothing)
+            }
+            Target::Only => (self.at_most_one(self.requests.iter())?, "nothing is waiting".into()),
+        };
+        Ok((found.ok_or_else(|| Refusal::new(Code::NothingPending, nothing))?, false))
+    }
+
+    fn at_most_one<'a>(
+        &self,
+        requests: impl Iterator<Item = &'a Arc<Request>>,
+    ) -> Result<Option<&'a Arc<Request>>, Refusal> {
+        let found: Vec<_> = requests.collect();
+        if found.len() < 2 {
+            return Ok(found.first().copied());
+        }
+        let describe = |request: &&Arc<Request>| {
+            let name = self.session_of(request).map_or("", |session| &session.name);
+            format!("{}  {name}  {}", request.id(), request.prompt.tool)
+        };
+        Err(Refusal {
+            code: Code::Ambiguous,
+            message: format!("{} requests are waiting; name one by its id", found.len()),
+            candidates: found.iter().map(describe).collect(),
+        })
+    }
+}

@@ -1,0 +1,54 @@
+//! Reads and replaces files that belong to the user.
+
+use std::fs;
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use rustix::fs::{Access, access};
+
+use crate::store;
+
+/// `None` if there is no such file.
+pub fn read(path: &Path) -> anyhow::Result<Option<String>> {
+    match fs::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        read => read.map(Some).with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+/// Atomically, keeping the file's mode and owner, and any symlink that leads to it.
+pub fn write(path: &Path, text: &str) -> anyhow::Result<()> {
+    replace(&target(path), text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn remove(path: &Path) -> anyhow::Result<()> {
+    fs::remove_file(target(path)).with_context(|| format!("cannot remove {}", path.display()))
+}
+
+/// Not `canonicalize`, which fails for a link whose file is yet to be made.
+fn target(path: &Path) -> PathBuf {
+    let next = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+    std::iter::successors(Some(path.to_owned()), next).take(40).last().unwrap_or_default()
+}
+
+fn replace(path: &Path, text: &str) -> anyhow::Result<()> {
+    let old = path.metadata().ok();
+    // A rename would go through all the same.
+    let locked = |old: &fs::Metadata| {
+        old.permissions().readonly() || access(path, Access::WRITE_OK).is_err()
+    };
+    ensure!(!old.as_ref().is_some_and(locked), "it is read-only");
+    store::make_parent(path)?;
+    let mut new = tempfile::NamedTempFile::new_in(path.parent().context("it is not in a folder")?)?;
+    new.write_all(text.as_bytes())?;
+    if let Some(old) = old {
+        // Only root can give a file away, and only root needs to.
+        let _ = fchown(new.as_file(), Some(old.uid()), Some(old.gid()));
+        new.as_file().set_permissions(old.permissions())?;
+    }
+    new.as_file().sync_all()?;
+    new.persist(path)?;
+    Ok(())
+}

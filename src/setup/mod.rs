@@ -1,0 +1,171 @@
+//! Install, uninstall and undo. All of it works with the daemon down.
+
+mod file;
+mod hooks;
+mod receipt;
+mod service;
+mod undo;
+mod unit;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, ensure};
+use receipt::Receipt;
+pub use undo::undo_last_allow;
+
+use crate::claude::project;
+use crate::claude::settings::HOOK_PROGRAM;
+use crate::config::{self, Paths};
+
+/// One line of what setup tells the user.
+#[derive(Debug)]
+pub enum Report {
+    Changed(String),
+    Unchanged(String),
+    Advice(String),
+    Failed(anyhow::Error),
+}
+
+/// One run of setup or uninstall. A step that fails is reported, and the others still run.
+struct Run<'a> {
+    paths: &'a Paths,
+    receipt: Receipt,
+    reports: Vec<Report>,
+}
+
+pub fn install(
+    paths: &Paths,
+    project: Option<&Path>,
+    service: bool,
+) -> anyhow::Result<Vec<Report>> {
+    let (hook, daemon) = (program(HOOK_PROGRAM)?, program("ccbridged")?);
+    let settings = settings_file(paths, project)?;
+    let mut run = Run::new(paths)?;
+    run.step(|run| run.add_hooks(&settings, &hook));
+    let configured = run.step(Run::write_config);
+    if service && configured {
+        run.step(|run| run.start_service(&daemon));
+    } else if configured && crate::client::daemon_pid(paths).is_none() {
+        run.reports.push(Report::Advice(format!("Start the daemon with: {}", quoted(&daemon))));
+    }
+    Ok(run.reports)
+}
+
+/// With a project, only unhooks that.
+pub fn uninstall(paths: &Paths, project: Option<&Path>) -> anyhow::Result<Vec<Report>> {
+    let mut run = Run::new(paths)?;
+    let mut files = vec![settings_file(paths, project)?];
+    if project.is_none() {
+        files.extend(
+            run.receipt
+                .hooked
+                .keys()
+                .filter(|file| **file != files[0])
+                .cloned()
+                .collect::<Vec<_>>(),
+        );
+    }
+    for file in files {
+        run.step(|run| run.remove_hooks(&file));
+    }
+    if project.is_none() {
+        run.step(Run::remove_service);
+        run.step(Run::remove_config);
+    }
+    run.step(Run::remove_folders);
+    if project.is_none() && paths.database().exists() {
+        let kept = run.shown(&paths.state);
+        run.reports.push(Report::Advice(format!(
+            "Rules added with Always stay, as does the history in {kept}."
+        )));
+    }
+    Ok(run.reports)
+}
+
+/// The installed program of this name, which lies beside the one that is running.
+fn program(name: &str) -> anyhow::Result<String> {
+    let path = env::current_exe().context("cannot find this program")?.with_file_name(name);
+    ensure!(path.is_file(), "{} is missing; install all of ccbridge's programs", path.display());
+    path.to_str().map(Into::into).with_context(|| format!("{} is not UTF-8", path.display()))
+}
+
+fn settings_file(paths: &Paths, project: Option<&Path>) -> anyhow::Result<PathBuf> {
+    let Some(dir) = project else { return Ok(paths.claude.join("settings.json")) };
+    let root =
+        dir.canonicalize().with_context(|| format!("cannot use the project {}", dir.display()))?;
+    ensure!(root.is_dir(), "{} is not a folder", dir.display());
+    Ok(project::local_settings(&root))
+}
+
+/// For the user to paste into a shell.
+fn quoted(program: &str) -> String {
+    shlex::try_quote(program).map_or_else(|_| program.into(), Into::into)
+}
+
+impl<'a> Run<'a> {
+    fn new(paths: &'a Paths) -> anyhow::Result<Self> {
+        Ok(Self { paths, receipt: Receipt::load(paths)?, reports: Vec::new() })
+    }
+
+    /// Returns whether it worked.
+    fn step(&mut self, step: impl FnOnce(&mut Self) -> anyhow::Result<()>) -> bool {
+        let result = step(self).and(self.receipt.save(self.paths));
+        result.map_err(|error| self.reports.push(Report::Failed(error))).is_ok()
+    }
+
+    fn shown(&self, path: &Path) -> String {
+        crate::text::tilde(path, &self.paths.home)
+    }
+
+    fn changed(&mut self, what: &str, path: &Path) {
+        self.reports.push(Report::Changed(format!("{what} {}", self.shown(path))));
+    }
+
+    fn unchanged(&mut self, what: &str, path: &Path) {
+        self.reports.push(Report::Unchanged(format!("{what} {}", self.shown(path))));
+    }
+
+    /// Writes a file, and notes the folders that had to be made for it.
+    fn write(&mut self, path: &Path, text: &str) -> anyhow::Result<()> {
+        let missing =
+            path.ancestors().skip(1).take_while(|folder| folder.symlink_metadata().is_err());
+        let missing: Vec<_> = missing.map(Path::to_owned).collect();
+        file::write(path, text)?;
+        self.receipt.folders.extend(missing);
+        Ok(())
+    }
+
+    fn write_config(&mut self) -> anyhow::Result<()> {
+        let path = self.paths.config_file();
+        if path.symlink_metadata().is_ok() {
+            config::load(&path)?;
+            self.unchanged("Kept the config", &path);
+        } else {
+            self.write(&path, config::EXAMPLE)?;
+            self.receipt.config = Some(config::EXAMPLE.into());
+            self.changed("Wrote the default config to", &path);
+        }
+        Ok(())
+    }
+
+    fn remove_config(&mut self) -> anyhow::Result<()> {
+        let path = self.paths.config_file();
+        match (file::read(&path)?, self.receipt.config.take()) {
+            (Some(now), Some(written)) if now == written => {
+                file::remove(&path)?;
+                self.changed("Removed", &path);
+            }
+            (Some(_), _) => self.unchanged("Kept your config", &path),
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    /// Only those that setup made, and that are empty again.
+    fn remove_folders(&mut self) -> anyhow::Result<()> {
+        self.receipt.folders.iter().rev().for_each(|folder| _ = fs::remove_dir(folder));
+        self.receipt.folders.retain(|folder| folder.exists() && !self.receipt.hooked.is_empty());
+        Ok(())
+    }
+}

@@ -1,0 +1,55 @@
+//! `setup.json`: what setup added, so that uninstall removes that and no more.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+
+use super::file;
+use crate::claude::settings::Blanks;
+use crate::config::Paths;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Receipt {
+    /// By settings file.
+    pub hooked: BTreeMap<PathBuf, Hooked>,
+    pub folders: BTreeSet<PathBuf>,
+    /// The text of the config, if setup wrote it.
+    pub config: Option<String>,
+    /// The text of a unit that setup's own replaced.
+    pub replaced_unit: Option<String>,
+    /// The daemon that setup started for want of systemd.
+    pub daemon_pid: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hooked {
+    pub created: bool,
+    /// The file's text, if it had no JSON in it.
+    pub blank_text: Option<String>,
+    pub blanks: Blanks,
+}
+
+impl Receipt {
+    pub fn load(paths: &Paths) -> anyhow::Result<Self> {
+        let path = paths.state.join("setup.json");
+        let receipt = file::read(&path)?.map(|text| serde_json::from_str(&text)).transpose();
+        Ok(receipt
+            .with_context(|| format!("cannot read {}; mend or remove it", path.display()))?
+            .unwrap_or_default())
+    }
+
+    pub fn save(&self, paths: &Paths) -> anyhow::Result<()> {
+        let path = paths.state.join("setup.json");
+        if *self == Self::load(paths)? {
+            Ok(())
+        } else if *self == Self::default() {
+            file::remove(&path).inspect(|()| _ = std::fs::remove_dir(&paths.state))
+        } else {
+            file::write(&path, &(serde_json::to_string_pretty(self)? + "\n"))
+        }
+    }
+}

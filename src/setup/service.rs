@@ -1,0 +1,212 @@
+//! Starts and stops the daemon: as a user unit, or detached where there is no user manager.
+
+use std::fs::{self, OpenOptions};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+use super::{Report, Run, file, quoted, unit};
+use crate::client::daemon_pid;
+use crate::store;
+
+const UNIT: &str = "ccbridge.service";
+const START_LIMIT: Duration = Duration::from_secs(10);
+
+impl Run<'_> {
+    pub(super) fn start_service(&mut self, daemon: &str) -> anyhow::Result<()> {
+        if self.has_user_manager() { self.start_unit(daemon) } else { self.start_detached(daemon) }
+    }
+
+    pub(super) fn remove_service(&mut self) -> anyhow::Result<()> {
+        let path = self.paths.unit_file();
+        if file::read(&path)?.is_some_and(|text| unit::is_ours(&text)) {
+            let managed = self.has_user_manager();
+            if managed {
+                self.systemctl(&["disable", "--now", UNIT])?;
+                self.reports.push(Report::Changed(format!("Stopped and disabled {UNIT}")));
+            }
+            if let Some(text) = self.receipt.replaced_unit.clone() {
+                file::write(&path, &text)?;
+                self.receipt.replaced_unit = None;
+                self.changed("Put back your own", &path);
+            } else {
+                file::remove(&path)?;
+                self.changed("Removed", &path);
+            }
+            if managed {
+                self.systemctl(&["daemon-reload"])?;
+            }
+        }
+        if self.stop_detached()? {
+            self.reports.push(Report::Changed("Stopped the daemon".into()));
+        }
+        if let Some(pid) = daemon_pid(self.paths) {
+            let advice = format!("A daemon that setup did not start is still running (pid {pid}).");
+            self.reports.push(Report::Advice(advice));
+        }
+        Ok(())
+    }
+
+    fn has_user_manager(&self) -> bool {
+        self.systemctl(&["show", "--property=Version"]).is_ok()
+    }
+
+    fn systemctl(&self, arguments: &[&str]) -> anyhow::Result<String> {
+        let output = Command::new("systemctl")
+            .arg("--user")
+            .args(arguments)
+            .env("XDG_RUNTIME_DIR", self.paths.runtime.parent().unwrap_or(&self.paths.runtime))
+            .output()
+            .context("cannot run systemctl")?;
+        let error = String::from_utf8_lossy(&output.stderr);
+        ensure!(
+            output.status.success(),
+            "systemctl --user {}: {}",
+            arguments.join(" "),
+            error.trim()
+        );
+        Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+    }
+
+    /// A unit does not get the shell's environment, so it is told of folders that were moved.
+    fn moved_folders(&self) -> Vec<(&'static str, String)> {
+        let paths = self.paths;
+        let state_home = paths.state.parent().unwrap_or(&paths.state);
+        let folders: [(_, &Path, _); 3] = [
+            ("CLAUDE_CONFIG_DIR", &paths.claude, ".claude"),
+            ("XDG_CONFIG_HOME", &paths.config_home, ".config"),
+            ("XDG_STATE_HOME", state_home, ".local/state"),
+        ];
+        let moved =
+            folders.into_iter().filter(|(_, folder, usual)| *folder != paths.home.join(usual));
+        moved.map(|(name, folder, _)| (name, folder.display().to_string())).collect()
+    }
+
+    fn start_unit(&mut self, daemon: &str) -> anyhow::Result<()> {
+        let (path, text) = (self.paths.unit_file(), unit::text(daemon, &self.moved_folders()));
+        let before = file::read(&path)?;
+        let rewritten = before.as_ref() != Some(&text);
+        if rewritten {
+            // Writing through a link would change a package's unit, or a masked one's /dev/null.
+            ensure!(
+                !path.is_symlink(),
+                "{} is a symlink; remove it, or use --no-service",
+                path.display()
+            );
+            self.write(&path, &text)?;
+            let foreign = before.filter(|before| !unit::is_ours(before));
+            self.changed(
+                if foreign.is_some() { "Replaced the unit" } else { "Wrote the unit" },
+                &path,
+            );
+            self.receipt.replaced_unit = foreign.or(self.receipt.replaced_unit.take());
+            self.systemctl(&["daemon-reload"])?;
+        }
+        if self.systemctl(&["is-enabled", UNIT]).is_err() {
+            // By path, since the manager's XDG_CONFIG_HOME need not be the shell's.
+            self.systemctl(&["enable", &path.to_string_lossy()])?;
+            self.reports.push(Report::Changed(format!("Enabled {UNIT}, so it starts at login")));
+        }
+        self.stop_detached()?;
+        let main_pid =
+            self.systemctl(&["show", "--property=MainPID", "--value", UNIT])?.parse().ok();
+        let report = match daemon_pid(self.paths) {
+            Some(pid) if Some(pid) != main_pid => Report::Advice(format!(
+                "A daemon is already running outside systemd (pid {pid}). End it, then run: systemctl --user start ccbridge"
+            )),
+            Some(pid) if !rewritten && runs(pid, daemon) => {
+                Report::Unchanged(format!("{UNIT} is running"))
+            }
+            running => {
+                let _ = self.systemctl(&["reset-failed", UNIT]);
+                self.systemctl(&["restart", UNIT])
+                    .context("the daemon did not start; see: journalctl --user -u ccbridge")?;
+                Report::Changed(format!(
+                    "{} {UNIT}",
+                    if running.is_some() { "Restarted" } else { "Started" }
+                ))
+            }
+        };
+        self.reports.push(report);
+        Ok(())
+    }
+
+    fn start_detached(&mut self, daemon: &str) -> anyhow::Result<()> {
+        if daemon_pid(self.paths).is_some_and(|pid| !runs(pid, daemon)) {
+            self.stop_detached()?;
+        }
+        match daemon_pid(self.paths) {
+            Some(pid) if runs(pid, daemon) => {
+                self.reports.push(Report::Unchanged(format!("The daemon is running (pid {pid})")));
+            }
+            Some(pid) => bail!(
+                "another build of the daemon is running; end it (kill {pid}) and run setup again"
+            ),
+            None => {
+                let log = self.paths.state.join("daemon.log");
+                let pid = self.spawn(daemon, &log)?;
+                self.receipt.daemon_pid = Some(pid);
+                self.changed(&format!("Started the daemon (pid {pid}), logging to"), &log);
+            }
+        }
+        self.reports.push(Report::Advice(format!(
+            "There is no systemd user manager here. To start the daemon at login, add this to your \
+             desktop's autostart or to ~/.profile:\n    {} >/dev/null 2>&1 &",
+            quoted(daemon)
+        )));
+        Ok(())
+    }
+
+    /// Returns its pid once it listens.
+    fn spawn(&self, daemon: &str, log: &Path) -> anyhow::Result<u32> {
+        store::make_parent(log)?;
+        let output =
+            OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(log);
+        let mut child = Command::new(daemon)
+            .arg("--detached")
+            .envs(self.moved_folders())
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(output.with_context(|| format!("cannot write {}", log.display()))?)
+            .spawn()
+            .with_context(|| format!("cannot run {daemon}"))?;
+        let started = Instant::now();
+        while daemon_pid(self.paths) != Some(child.id()) {
+            if child.try_wait()?.is_some() || started.elapsed() > START_LIMIT {
+                bail!("the daemon did not start:\n{}", fs::read_to_string(log)?.trim());
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(child.id())
+    }
+
+    /// Stops the daemon if it is the one that setup started, and returns whether it was.
+    fn stop_detached(&mut self) -> anyhow::Result<bool> {
+        // The socket's word, so that a pid which has been reused is never signalled.
+        let ours =
+            self.receipt.daemon_pid.take().filter(|&pid| daemon_pid(self.paths) == Some(pid));
+        let Some(pid) = ours.and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) else {
+            return Ok(false);
+        };
+        let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
+        pidfd_send_signal(&pidfd, Signal::TERM)?;
+        let ended = poll(
+            &mut [PollFd::new(&pidfd, PollFlags::IN)],
+            Some(&Timespec { tv_sec: 5, tv_nsec: 0 }),
+        )?;
+        ensure!(ended > 0, "the daemon (pid {}) did not stop", pid.as_raw_nonzero());
+        Ok(true)
+    }
+}
+
+/// False once an upgrade has replaced the file that the process was started from.
+fn runs(pid: u32, program: &str) -> bool {
+    let identity = |path: &str| fs::metadata(path).ok().map(|meta| (meta.dev(), meta.ino()));
+    identity(&format!("/proc/{pid}/exe")) == identity(program)
+}

@@ -1,0 +1,114 @@
+//! `allowlist-additions.log`: every rule that Always added, and every undo. Only ever appended to,
+//! in the format of 0.1.3.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Addition {
+    pub pattern: String,
+    #[serde(default)]
+    pub tool_use_id: String,
+    #[serde(default)]
+    pub session_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    #[serde(default)]
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    ProjectLocal {
+        root: PathBuf,
+    },
+    /// Only in old logs.
+    #[default]
+    UserGlobal,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    ts: String,
+    op: String,
+    #[serde(flatten)]
+    addition: Addition,
+}
+
+impl Line {
+    fn parse(text: &str) -> Option<Self> {
+        if text.starts_with('{') {
+            return serde_json::from_str(text).ok();
+        }
+        let mut fields = text.split('\t').map(String::from);
+        let (ts, op, pattern) = (fields.next()?, fields.next()?, fields.next()?);
+        let mut next = || fields.next().unwrap_or_default();
+        let (tool_use_id, session_id, agent, target) = (next(), next(), next(), next());
+        let target =
+            target.strip_prefix("project:").map(|root| Target::ProjectLocal { root: root.into() });
+        let (agent, target) = ((!agent.is_empty()).then_some(agent), target.unwrap_or_default());
+        Some(Self {
+            ts,
+            op,
+            addition: Addition { pattern, tool_use_id, session_id, agent, target },
+        })
+    }
+}
+
+/// The log, locked against the daemon and other undos until dropped.
+pub struct Log {
+    file: File,
+    text: String,
+}
+
+impl Log {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        super::make_parent(path)?;
+        let mut file =
+            OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
+        file.lock()?;
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        Ok(Self { file, text: String::from_utf8_lossy(&bytes).into_owned() })
+    }
+
+    /// The additions that have not been undone, oldest first.
+    pub fn standing(&self) -> Vec<Addition> {
+        let mut standing: Vec<Addition> = Vec::new();
+        let lines = self.text.trim_start_matches('\u{feff}').lines().filter_map(Line::parse);
+        for Line { op, addition, .. } in lines {
+            let same = |other: &Addition| {
+                (&other.pattern, &other.tool_use_id) == (&addition.pattern, &addition.tool_use_id)
+            };
+            match (op.as_str(), standing.iter().rposition(same)) {
+                ("added", _) => standing.push(addition),
+                ("undone", Some(index)) => _ = standing.remove(index),
+                _ => {}
+            }
+        }
+        standing
+    }
+
+    pub fn add(&mut self, addition: Addition) -> io::Result<()> {
+        self.append("added", addition)
+    }
+
+    pub fn undo(&mut self, addition: Addition) -> io::Result<()> {
+        self.append("undone", addition)
+    }
+
+    fn append(&mut self, op: &str, addition: Addition) -> io::Result<()> {
+        let ts = format!("{:.0}", jiff::Timestamp::now());
+        let json = serde_json::to_string(&Line { ts, op: op.into(), addition })?;
+        // A line that a crash cut short must not swallow this one.
+        let torn = !self.text.is_empty() && !self.text.ends_with('\n');
+        let line = format!("{}{json}\n", if torn { "\n" } else { "" });
+        self.text += &line;
+        self.file.write_all(line.as_bytes())
+    }
+}

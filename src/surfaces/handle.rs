@@ -1,0 +1,84 @@
+//! All that a surface knows of the daemon.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde_json::Value;
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
+
+use crate::protocol::{
+    Answer, Answered, Code, Detail, Event, Health, History, Refusal, RequestId, Shown, Snapshot,
+    Status, Target, Undone, Via,
+};
+
+pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
+
+/// Who is answering.
+#[derive(Clone, Debug)]
+pub struct Who {
+    pub via: Via,
+    pub client: String,
+    /// For the guard: the pids that a process acts for. Empty if it left before it could be seen,
+    /// and `None` for what is not a process.
+    pub acts_for: Option<Vec<u32>>,
+}
+
+/// What a surface can ask of the daemon.
+pub enum Call {
+    Answer(Target, Answer, Who, Reply<Answered>),
+    Dismissed(RequestId),
+    Detail(RequestId, Reply<Detail>),
+    Show(Target, Reply<Shown>),
+    History {
+        limit: u32,
+        session: Option<String>,
+        reply: Reply<History>,
+    },
+    Status(Reply<Status>),
+    Undo(Reply<Undone>),
+    Simulate(Option<Value>, Who, Reply<Option<RequestId>>),
+    Health(&'static str, Health),
+    /// Somebody can now answer through a surface, or no longer can.
+    Presence(u64, Option<Who>),
+}
+
+#[derive(Clone)]
+pub struct Handle {
+    /// Always the newest, so a slow reader never gets a backlog.
+    pub snapshot: watch::Receiver<Arc<Snapshot>>,
+    pub events: broadcast::Sender<Event>,
+    pub calls: mpsc::UnboundedSender<Call>,
+    /// Turns true when the daemon is about to stop.
+    pub stopping: watch::Receiver<bool>,
+}
+
+impl Handle {
+    pub fn tell(&self, call: Call) {
+        let _ = self.calls.send(call);
+    }
+
+    pub async fn ask<T>(&self, call: impl FnOnce(Reply<T>) -> Call) -> Result<T, Refusal> {
+        let (reply, result) = oneshot::channel();
+        self.tell(call(reply));
+        result.await.unwrap_or_else(|_| Err(Refusal::new(Code::Failed, "the daemon is stopping")))
+    }
+
+    /// Says that `who` can answer, for as long as the result is kept.
+    pub fn presence(&self, who: Who) -> Presence {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let key = NEXT.fetch_add(1, Ordering::Relaxed);
+        self.tell(Call::Presence(key, Some(who)));
+        Presence { key, calls: self.calls.clone() }
+    }
+}
+
+pub struct Presence {
+    key: u64,
+    calls: mpsc::UnboundedSender<Call>,
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        let _ = self.calls.send(Call::Presence(self.key, None));
+    }
+}

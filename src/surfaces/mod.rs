@@ -1,0 +1,7 @@
+//! One module for each place where a person or a script meets the daemon.
+
+pub mod ctrl;
+pub mod desktop;
+mod handle;
+
+pub use handle::{Call, Handle, Reply, Who};

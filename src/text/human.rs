@@ -1,0 +1,52 @@
+//! Numbers and paths as people say them.
+
+use std::path::Path;
+
+pub fn size(bytes: usize) -> String {
+    match bytes {
+        ..1000 => format!("{bytes} B"),
+        1000..999_950 => format!("{:.1} kB", bytes as f64 / 1e3),
+        _ => format!("{:.1} MB", bytes as f64 / 1e6),
+    }
+}
+
+pub fn duration(millis: i64) -> String {
+    match millis.max(0) / 1000 {
+        s @ ..60 => format!("{s}s"),
+        s @ 60..3600 => format!("{}m{:02}s", s / 60, s % 60),
+        s @ 3600..86_400 => format!("{}h{:02}m", s / 3600, s / 60 % 60),
+        s => format!("{}d{:02}h", s / 86_400, s / 3600 % 24),
+    }
+}
+
+/// `1 line`, `2 lines`.
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
+
+/// `path` with the home folder as `~`. The result is not yet revealed.
+pub fn tilde(path: impl AsRef<Path>, home: &Path) -> String {
+    match path.as_ref().strip_prefix(home) {
+        Ok(rest) if rest.as_os_str().is_empty() => "~".into(),
+        Ok(rest) => format!("~/{}", rest.display()),
+        Err(_) => path.as_ref().display().to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn units_change_at_their_boundaries() {
+        assert_eq!([999, 1000, 999_960].map(size), ["999 B", "1.0 kB", "1.0 MB"]);
+        assert_eq!([-5, 59_999, 61_000, 7_260_000].map(duration), ["0s", "59s", "1m01s", "2h01m"]);
+    }
+
+    #[test]
+    fn only_a_whole_folder_name_is_home() {
+        let shown =
+            ["/home/a", "/home/a/p", "/home/ab"].map(|path| tilde(path, "/home/a".as_ref()));
+        assert_eq!(shown, ["~", "~/p", "/home/ab"]);
+    }
+}

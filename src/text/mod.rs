@@ -1,0 +1,14 @@
+//! Showing a session's text safely: what is shown is what will run.
+
+mod cut;
+mod human;
+mod reveal;
+
+pub use cut::{excerpt, fits, hint, opening, shorten};
+pub use human::{count, duration, size, tilde};
+pub use reveal::{block, inert_json, line};
+
+/// Escapes text for the markup that notification servers and bars read.
+pub fn markup(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}

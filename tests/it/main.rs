@@ -1,0 +1,54 @@
+//! Process-level tests, a file for each feature. Run them with `tests/run test`.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod agents;
+mod always;
+mod answering;
+mod cli;
+mod ctrl;
+mod daemon;
+mod desktop;
+mod hook;
+mod outages;
+mod rules;
+mod sessions;
+mod setup;
+mod systemd;
+mod terminal;
+
+/// What most tests need.
+mod prelude {
+    pub use rustix::process::Signal;
+    pub use serde_json::{Value, json};
+
+    pub use crate::support::api::{self, Turn, bash, say, tool};
+    pub use crate::support::claude::{Claude, Terminal};
+    pub use crate::support::ctrl::{Ctrl, id, list};
+    pub use crate::support::home::{Home, Output};
+    pub use crate::support::hook::{Hook, Session, call, from_agent};
+    pub use crate::support::screen::Screen;
+    pub use crate::support::{Process, assert_has, signal, wait_for, wait_until};
+
+    /// On Claude Code's dialog for a command.
+    pub const PROCEED: &str = "Do you want to proceed?";
+
+    /// Runs setup, starts the daemon and subscribes.
+    pub fn bridge(home: &Home) -> (Process, Ctrl) {
+        home.cli(&["setup", "--no-service"]).ok();
+        (home.daemon(), Ctrl::subscribe(home))
+    }
+
+    pub fn confirmed(row: &Value) -> bool {
+        row["delivery"] == "confirmed"
+    }
+
+    pub fn read_outside(home: &Home, name: &str) -> Turn {
+        tool(
+            "Read",
+            json!({"file_path": home.write(&format!("other/{name}"), &format!("text of {name}"))}),
+        )
+    }
+}

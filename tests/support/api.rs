@@ -1,0 +1,175 @@
+//! A scripted Messages API on loopback.
+
+use std::collections::VecDeque;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+
+/// One reply of the model.
+#[derive(Clone)]
+pub enum Turn {
+    Text(String),
+    /// Each tool's name, and its input as JSON text.
+    Tools(Vec<(String, String)>),
+    Status(u16),
+}
+
+pub fn say(text: &str) -> Turn {
+    Turn::Text(text.into())
+}
+
+pub fn tool(name: &str, input: Value) -> Turn {
+    Turn::Tools(vec![(name.into(), input.to_string())])
+}
+
+pub fn bash(command: &str) -> Turn {
+    tool("Bash", json!({"command": command}))
+}
+
+pub fn together(turns: impl IntoIterator<Item = Turn>) -> Turn {
+    let calls = turns
+        .into_iter()
+        .flat_map(|turn| if let Turn::Tools(calls) = turn { calls } else { vec![] });
+    Turn::Tools(calls.collect())
+}
+
+/// In a sub-agent's prompt, it picks the sub-agent's script.
+const AGENT_MARK: &str = "the-sub-agents-errand";
+
+pub fn agent() -> Turn {
+    tool(
+        "Agent",
+        json!({"description": "help", "prompt": AGENT_MARK, "subagent_type": "general-purpose"}),
+    )
+}
+
+#[derive(Default)]
+struct Scripts {
+    main: VecDeque<Turn>,
+    agent: VecDeque<Turn>,
+    /// The conversation in the main thread's newest request.
+    heard: String,
+}
+
+pub struct Api {
+    pub url: String,
+    scripts: Arc<Mutex<Scripts>>,
+}
+
+impl Api {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let api = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            scripts: Arc::default(),
+        };
+        let scripts = api.scripts.clone();
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let scripts = scripts.clone();
+                std::thread::spawn(move || serve(&stream, &scripts));
+            }
+        });
+        api
+    }
+
+    /// Once a script has run out, the model says "ok".
+    pub fn script(&self, turns: impl IntoIterator<Item = Turn>) {
+        self.scripts.lock().unwrap().main = turns.into_iter().collect();
+    }
+
+    pub fn script_agent(&self, turns: impl IntoIterator<Item = Turn>) {
+        self.scripts.lock().unwrap().agent = turns.into_iter().collect();
+    }
+
+    pub fn heard(&self) -> String {
+        self.scripts.lock().unwrap().heard.clone()
+    }
+}
+
+fn serve(mut stream: &TcpStream, scripts: &Mutex<Scripts>) -> Option<()> {
+    let mut reader = BufReader::new(stream);
+    let head: Vec<_> =
+        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let length = head
+        .iter()
+        .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body).ok()?;
+    let turn = if matches!(head.first()?.split([' ', '?']).nth(1)?, "/v1/messages") {
+        // serde refuses the lone surrogate that one test has the model say.
+        let body = String::from_utf8_lossy(&body).replace("\\ud83d", "?");
+        scripts.lock().unwrap().next(&serde_json::from_str(&body).ok()?)
+    } else {
+        Turn::Status(404)
+    };
+    let (status, kind, body) = match turn {
+        Turn::Status(status) => {
+            let error =
+                json!({"type": "error", "error": {"type": "api_error", "message": "scripted"}});
+            (status, "application/json", error.to_string())
+        }
+        turn => (200, "text/event-stream", events(turn)),
+    };
+    let length = body.len();
+    let head = format!(
+        "content-type: {kind}\r\ncontent-length: {length}\r\nx-should-retry: false\r\nconnection: close"
+    );
+    stream.write_all(format!("HTTP/1.1 {status} Scripted\r\n{head}\r\n\r\n{body}").as_bytes()).ok()
+}
+
+impl Scripts {
+    fn next(&mut self, request: &Value) -> Turn {
+        // Requests with no tools are the CLI's own, for titles and summaries.
+        let turn = if request["tools"][0].is_null() {
+            None
+        } else if request["messages"][0].to_string().contains(AGENT_MARK) {
+            self.agent.pop_front()
+        } else {
+            self.heard = request["messages"].to_string();
+            self.main.pop_front()
+        };
+        turn.unwrap_or_else(|| say("ok"))
+    }
+}
+
+fn events(turn: Turn) -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    let fresh = |prefix: &str| format!("{prefix}_{:04}", NEXT.fetch_add(1, Ordering::Relaxed));
+    let (blocks, stop): (Vec<_>, _) = match turn {
+        Turn::Text(text) => (
+            vec![(
+                json!({"type": "text", "text": ""}),
+                json!({"type": "text_delta", "text": text}),
+            )],
+            "end_turn",
+        ),
+        Turn::Tools(calls) => {
+            let block = |(name, input)| {
+                let start =
+                    json!({"type": "tool_use", "id": fresh("toolu"), "name": name, "input": {}});
+                (start, json!({"type": "input_json_delta", "partial_json": input}))
+            };
+            (calls.into_iter().map(block).collect(), "tool_use")
+        }
+        Turn::Status(_) => unreachable!(),
+    };
+    let mut events = vec![json!({"type": "message_start", "message": {
+        "id": fresh("msg"), "type": "message", "role": "assistant", "model": "claude-opus-5-6",
+        "content": [], "usage": {"input_tokens": 10, "output_tokens": 1},
+    }})];
+    for (index, (start, delta)) in blocks.into_iter().enumerate() {
+        events.push(json!({"type": "content_block_start", "index": index, "content_block": start}));
+        events.push(json!({"type": "content_block_delta", "index": index, "delta": delta}));
+        events.push(json!({"type": "content_block_stop", "index": index}));
+    }
+    events.push(json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 42}}));
+    events.push(json!({"type": "message_stop"}));
+    events
+        .iter()
+        .map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()))
+        .collect()
+}

@@ -1,0 +1,220 @@
+//! A scratch home with a git project in it, and ccbridge's programs run there.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, RwLock};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Process, wait_until};
+
+pub const PROGRAMS: [&str; 3] = ["ccbridge", "ccbridged", "ccbridge-hook"];
+
+/// Held for reading by every test, and for writing by one that checks a promised delay.
+static MACHINE: RwLock<()> = RwLock::new(());
+
+pub struct Home {
+    pub root: TempDir,
+    pub path: PathBuf,
+    pub project: PathBuf,
+    /// Where ccbridge's programs are.
+    pub bin: PathBuf,
+    pub env: Vec<(String, String)>,
+    log: Arc<Mutex<String>>,
+    _turn: Box<dyn std::any::Any>,
+}
+
+pub struct Output {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Output {
+    pub fn of(command: &mut Command) -> Self {
+        let output =
+            command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            out: text(output.stdout),
+            err: text(output.stderr),
+        }
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, 0, "{}{}", self.out, self.err);
+        self.out
+    }
+
+    #[track_caller]
+    pub fn fails(self, code: i32) -> String {
+        assert_eq!(self.code, code, "{}{}", self.out, self.err);
+        self.err
+    }
+}
+
+impl Home {
+    pub fn new() -> Self {
+        Self::named("home")
+    }
+
+    pub fn named(name: &str) -> Self {
+        Self::make(name, Box::new(MACHINE.read().unwrap_or_else(|poison| poison.into_inner())))
+    }
+
+    /// No other test runs while this home lives.
+    pub fn alone() -> Self {
+        Self::make("home", Box::new(MACHINE.write().unwrap_or_else(|poison| poison.into_inner())))
+    }
+
+    fn make(name: &str, turn: Box<dyn std::any::Any>) -> Self {
+        let routes = fs::read_to_string("/proc/net/route").unwrap();
+        let isolated = routes.lines().count() <= 1 && std::env::var_os("HOME").is_none();
+        assert!(isolated, "these tests must run isolated; use `tests/run test`");
+        // Short, since it holds sockets.
+        let root = tempfile::Builder::new().prefix("ccb").tempdir_in("/tmp").unwrap();
+        let path = root.path().join(name);
+        let at = |name: &str| root.path().join(name).display().to_string();
+        let env = [
+            ("HOME", at(name)),
+            ("XDG_RUNTIME_DIR", at("run")),
+            ("TMPDIR", at("tmp")),
+            ("DBUS_SESSION_BUS_ADDRESS", format!("unix:path={}", at("run/bus"))),
+            ("DBUS_SYSTEM_BUS_ADDRESS", format!("unix:path={}", at("run/none"))),
+            ("PATH", "/usr/bin:/bin:/usr/sbin".into()),
+            ("LANG", "C.UTF-8".into()),
+            ("SHELL", "/bin/bash".into()),
+            ("USER", "dev".into()),
+            ("TZ", "UTC".into()),
+        ];
+        let home = Self {
+            project: path.join("proj"),
+            bin: Path::new(env!("CARGO_BIN_EXE_ccbridge")).parent().unwrap().into(),
+            env: env.map(|(name, value)| (name.into(), value)).into(),
+            log: Arc::default(),
+            _turn: turn,
+            path,
+            root,
+        };
+        for folder in [&home.project, &home.root.path().join("run"), &home.root.path().join("tmp")]
+        {
+            fs::create_dir_all(folder).unwrap();
+        }
+        home.git(&["init", "-q", "-b", "main"]);
+        home
+    }
+
+    /// Moves to copies of the programs in `~/bin`.
+    pub fn install(&mut self) {
+        let bin = self.path.join("bin");
+        fs::create_dir_all(&bin).unwrap();
+        for program in PROGRAMS {
+            // By another process: our own open file could be inherited, and make the copy busy.
+            let source = Path::new(env!("CARGO_BIN_EXE_ccbridge")).with_file_name(program);
+            Output::of(self.command("install").arg(source).arg(&bin)).ok();
+        }
+        self.bin = bin;
+    }
+
+    pub fn set_env(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.env.push((name.into(), value.as_ref().to_str().unwrap().into()));
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env_clear()
+            .envs(self.env.iter().cloned())
+            .current_dir(&self.project)
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn git(&self, arguments: &[&str]) {
+        let identity = ["-c", "user.name=dev", "-c", "user.email=dev@example.com"];
+        Output::of(self.command("git").args(identity).args(arguments)).ok();
+    }
+
+    pub fn run(&self, program: &str, arguments: &[&str]) -> Output {
+        Output::of(self.command(self.bin.join(program)).args(arguments))
+    }
+
+    pub fn cli(&self, arguments: &[&str]) -> Output {
+        self.run("ccbridge", arguments)
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.cli(&[arguments, &["--json"]].concat()).ok()).unwrap()
+    }
+
+    /// The request's row in the history, once it satisfies `check`.
+    #[track_caller]
+    pub fn row(&self, id: &str, check: impl Fn(&Value) -> bool) -> Value {
+        super::wait_for("a row in the history", || {
+            let history = self.json(&["history", "-n", "500"]);
+            history["rows"].as_array()?.iter().find(|row| row["id"] == id && check(row)).cloned()
+        })
+    }
+
+    /// `path` is under the home.
+    pub fn write(&self, path: &str, text: &str) -> PathBuf {
+        let path = self.path.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text).unwrap();
+        path
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path.join(path)).unwrap_or_else(|error| panic!("{path}: {error}"))
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.path.join(path).exists()
+    }
+
+    pub fn configure(&self, toml: &str) {
+        self.write(".config/ccbridge/config.toml", toml);
+    }
+
+    pub fn socket(&self, name: &str) -> PathBuf {
+        self.root.path().join("run/ccbridge").join(name)
+    }
+
+    /// Returns once it is ready.
+    pub fn daemon(&self) -> Process {
+        let starts = || self.log().matches(" ready ").count();
+        let before = starts();
+        let mut daemon =
+            Process::spawn(self.command(self.bin.join("ccbridged")).stderr(Stdio::piped()));
+        let (lines, log) =
+            (BufReader::new(daemon.0.stderr.take().unwrap()).lines(), self.log.clone());
+        std::thread::spawn(move || {
+            lines.map_while(Result::ok).for_each(|line| *log.lock().unwrap() += &(line + "\n"));
+        });
+        wait_until("the daemon", || starts() > before);
+        daemon
+    }
+
+    /// What the daemons have logged.
+    pub fn log(&self) -> String {
+        self.log.lock().unwrap().clone()
+    }
+}
+
+impl Drop for Home {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.log();
+            let tail = log.lines().rev().take(30).collect::<Vec<_>>();
+            eprintln!("--- the daemon's log, newest first\n{}", tail.join("\n"));
+        }
+    }
+}
