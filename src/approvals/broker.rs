@@ -3,27 +3,25 @@
 //! A request leaves `pending` only through [`Broker::settle`], which also ends its hook. That is
 //! what makes the first answer the only one.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::grants::Grant;
-use super::ledger::{Content, Ledger, Stage};
-use super::request::{self, MAX_STORED, Pending};
+use super::ledger::{Content, Stage};
+use super::outcome::{self, End, Source};
+use super::request::Pending;
+use super::track::Track;
 use crate::claude::hook::Ruling;
 use crate::claude::transcript::{Item, Verdict};
 use crate::config::{Approvals, Fallback};
 use crate::intake::{Ask, HookId, Now, Owner, Screen, SessionKey, Transcribed};
 use crate::protocol::{
-    Answer, Answered, By, Code, Delivery, Detail, HistoryRow, Kind, Outcome, Refusal, Request,
-    RequestId, Via,
+    Answer, Answered, By, Code, Detail, HistoryRow, Kind, Refusal, Request, RequestId,
 };
-use crate::text;
 
 pub const MAX_PENDING: usize = 2000;
 /// Of the payloads of all pending requests together.
 const MAX_HELD_BYTES: usize = 256 << 20;
-/// The registry says `waiting` a moment before the hook starts, and a moment after an answer.
-const DIALOG_GRACE_MS: u64 = 1000;
 /// Before this, an answer that names no id may have been meant for the request before.
 const SHOWN_FOR_MS: u64 = 500;
 
@@ -53,36 +51,6 @@ pub enum Effect {
     Record(Box<HistoryRow>),
     /// Find where Claude Code writes the rule, and log it for undo.
     Log(Grant),
-}
-
-/// Where an answer came from.
-#[derive(Clone, Debug)]
-pub struct Source {
-    pub via: Via,
-    pub client: String,
-}
-
-/// Why a request ends.
-enum End {
-    Answered(Ruling, Source),
-    TimedOut(Ruling),
-    Passed(Option<Source>, &'static str),
-    /// Passed on with nobody watching, so its dialog is worth a `terminal` request.
-    Unseen(Option<By>, &'static str),
-    Withdrawn,
-}
-
-/// What the broker knows of one session.
-struct Track {
-    owner: Owner,
-    screen: Option<Screen>,
-    ledger: Ledger,
-    /// Settled requests, until the transcript says how their calls ended.
-    unconfirmed: HashMap<RequestId, HistoryRow>,
-    /// Requests that the user sent to the terminal, and when. Their dialogs are no news.
-    passed: Vec<(RequestId, i64)>,
-    /// When to raise a `terminal` request for the dialog on screen.
-    dialog_due: Option<u64>,
 }
 
 pub struct Broker {
@@ -294,11 +262,11 @@ impl Broker {
     }
 
     fn on_verdict(&mut self, owner: &Owner, id: RequestId, verdict: Verdict, now: Now) {
-        self.settle(id, End::Withdrawn, now);
+        self.settle(id, End::Resulted, now);
         let track = self.track(owner);
         track.passed.retain(|&(passed, _)| passed != id);
         if let Some(mut row) = track.unconfirmed.remove(&id) {
-            request::confirm(&mut row, verdict);
+            outcome::confirm(&mut row, verdict);
             self.effects.push(Effect::Record(Box::new(row)));
         }
     }
@@ -313,33 +281,26 @@ impl Broker {
         for id in self.ids(|p| p.deadline.is_some_and(|deadline| deadline <= now.steady)) {
             self.time_out(id, now);
         }
-        let at_dialog = |track: &&Track| track.screen.as_ref().is_some_and(|s| s.dialog.is_some());
-        let mut unexplained: BTreeMap<_, _> = (self.tracks.values().filter(at_dialog))
-            .filter(|track| track.passed.is_empty())
-            .map(|track| (track.owner.key, false))
-            .collect();
-        for pending in self.pending.values() {
-            if pending.is_in_turn() {
-                unexplained.remove(&pending.session);
-            } else if let (None, Some(raised)) =
-                (&pending.ask, unexplained.get_mut(&pending.session))
-            {
-                *raised = true;
-            }
+        self.review_dialogs(now);
+    }
+
+    /// Raises a `terminal` request for each dialog that no other request accounts for.
+    fn review_dialogs(&mut self, now: Now) {
+        let at_dialog = self.tracks.values().filter(|track| track.dialog().is_some());
+        let mut unexplained: BTreeSet<_> = at_dialog.map(|track| track.owner.key).collect();
+        for pending in self.pending.values().filter(|pending| pending.is_in_turn()) {
+            unexplained.remove(&pending.session);
         }
-        self.withdraw(now, |p| p.ask.is_none() && !unexplained.contains_key(&p.session));
-        let mut due = Vec::new();
-        for track in self.tracks.values_mut() {
-            let counting = unexplained.get(&track.owner.key) == Some(&false);
-            track.dialog_due =
-                counting.then(|| track.dialog_due.unwrap_or(now.steady + DIALOG_GRACE_MS));
-            if track.dialog_due.take_if(|due| *due <= now.steady).is_some() {
-                due.extend(
-                    track.screen.as_ref().and_then(|s| s.dialog).map(|d| (track.owner.clone(), d)),
-                );
-            }
+        self.withdraw(now, |p| p.ask.is_none() && !unexplained.contains(&p.session));
+        for raised in self.pending.values().filter(|pending| pending.ask.is_none()) {
+            unexplained.remove(&raised.session);
         }
-        for (owner, dialog) in due {
+        let due = self.tracks.values_mut().filter_map(|track| {
+            let dialog =
+                track.dialog_to_raise(unexplained.contains(&track.owner.key), now.steady)?;
+            Some((track.owner.clone(), dialog))
+        });
+        for (owner, dialog) in due.collect::<Vec<_>>() {
             self.last_id = self.last_id.next(now.wall);
             self.raise(Pending::from_dialog(self.last_id, &owner, dialog, now));
         }
@@ -376,42 +337,29 @@ impl Broker {
         let Some(Pending { mut row, ask, session, asked_at, .. }) = self.pending.remove(&id) else {
             return;
         };
-        let seen_to_terminal = matches!(end, End::Passed(..));
-        let (ruling, by, source, note) = match end {
-            End::Answered(ruling, source) => (Some(ruling), Some(By::User), Some(source), ""),
-            End::TimedOut(ruling) => (Some(ruling), Some(By::Timeout), None, ""),
-            End::Passed(source, why) => (None, Some(By::User), source, why),
-            End::Unseen(by, why) => (None, by, None, why),
-            End::Withdrawn => (None, None, None, ""),
-        };
-        let (outcome, note) = match &ruling {
-            Some(Ruling::Allow) => (Outcome::Allowed, String::new()),
-            Some(Ruling::AllowAndAdd(rule)) => (Outcome::Always, rule.to_string()),
-            Some(Ruling::Deny(reason)) => (Outcome::Denied, reason.clone()),
-            None if by.is_none() && note.is_empty() => (Outcome::Withdrawn, String::new()),
-            None => (Outcome::Passed, note.into()),
-        };
-        (row.outcome, row.by) = (outcome, by);
-        (row.via, row.client) = source.map(|source| (source.via, source.client)).unzip();
-        row.note = (!note.is_empty()).then(|| text::excerpt(&note, MAX_STORED));
-        row.delivery = ruling.as_ref().map(|_| Delivery::Sent);
+        let (passed, by_result) = (matches!(end, End::Passed(..)), matches!(end, End::Resulted));
+        let ruling = end.write_into(&mut row);
         row.waited_ms = Some((now.wall - asked_at).max(0));
+        let Some(track) = self.tracks.get_mut(&session) else { return };
+        track.passed.extend(passed.then_some((id, now.wall)));
 
-        if let Some(track) = self.tracks.get_mut(&session) {
-            track.passed.extend(seen_to_terminal.then_some((id, now.wall)));
-            if ask.is_some() {
-                let stage = if ruling.is_some() { Stage::Sent } else { Stage::LetGo };
-                track.unconfirmed.insert(id, row.clone());
-                track
-                    .ledger
-                    .settle(id, stage)
-                    .and_then(|dropped| track.unconfirmed.remove(&dropped));
-            }
-        }
         if let Some(ask) = ask {
-            self.effects.push(Effect::Finish(ask.hook, ruling));
-            if outcome == Outcome::Always {
-                self.effects.push(Effect::Log(Grant::new(note, ask.project_dir, &row)));
+            let stage = ruling.as_ref().map_or(Stage::LetGo, |ruling| Stage::Sent {
+                allowed: !matches!(ruling, Ruling::Deny(_)),
+            });
+            track.unconfirmed.insert(id, row.clone());
+            track.ledger.settle(id, stage).and_then(|dropped| track.unconfirmed.remove(&dropped));
+            let content = Content::of(&ask);
+            if by_result && track.ledger.has_pending(&content) {
+                track.keep_spare(ask.hook, content);
+            } else {
+                self.effects.push(Effect::Finish(ask.hook, ruling.clone()));
+                let spares = track.end_spares(&content, ruling.as_ref());
+                self.effects
+                    .extend(spares.into_iter().map(|(hook, ruling)| Effect::Finish(hook, ruling)));
+            }
+            if let Some(Ruling::AllowAndAdd(rule)) = ruling {
+                self.effects.push(Effect::Log(Grant::new(rule.to_string(), ask.project_dir, &row)));
             }
         }
         self.effects.push(Effect::Record(Box::new(row)));
@@ -432,14 +380,7 @@ impl Broker {
     }
 
     fn track(&mut self, owner: &Owner) -> &mut Track {
-        let track = self.tracks.entry(owner.key).or_insert_with(|| Track {
-            owner: owner.clone(),
-            screen: None,
-            ledger: Ledger::default(),
-            unconfirmed: HashMap::new(),
-            passed: Vec::new(),
-            dialog_due: None,
-        });
+        let track = self.tracks.entry(owner.key).or_insert_with(|| Track::new(owner.clone()));
         track.owner.clone_from(owner);
         track
     }

@@ -22,7 +22,7 @@ pub struct Content {
 }
 
 impl Content {
-    fn of(ask: &Ask) -> Self {
+    pub fn of(ask: &Ask) -> Self {
         Self { print: ask.print, agent: ask.agent_id.clone() }
     }
 }
@@ -31,7 +31,9 @@ impl Content {
 pub enum Stage {
     Pending,
     /// Its hook was given a decision.
-    Sent,
+    Sent {
+        allowed: bool,
+    },
     /// Its hook left with none.
     LetGo,
 }
@@ -40,7 +42,6 @@ struct Claim {
     request: RequestId,
     content: Content,
     asked_at: i64,
-    hook_pid: u32,
     program: String,
     stage: Stage,
     call: Option<String>,
@@ -79,7 +80,6 @@ impl Ledger {
             request,
             content: Content::of(ask),
             asked_at: ask.at,
-            hook_pid: ask.hook_pid,
             program: ask.program.clone(),
             stage: Stage::Pending,
             call: None,
@@ -100,6 +100,10 @@ impl Ledger {
     pub fn pending(&self) -> impl Iterator<Item = (RequestId, Option<&String>)> {
         let pending = self.claims.iter().filter(|claim| claim.stage == Stage::Pending);
         pending.map(|claim| (claim.request, claim.call.as_ref()))
+    }
+
+    pub fn has_pending(&self, content: &Content) -> bool {
+        self.claims.iter().any(|claim| claim.stage == Stage::Pending && claim.content == *content)
     }
 
     pub fn on_use(&mut self, call: String, content: Content) {
@@ -125,7 +129,7 @@ impl Ledger {
         let candidates = self.claims.iter().enumerate();
         let best = candidates
             .filter(|(_, claim)| claim.content == content && claim.asked_at <= at)
-            .min_by_key(|(_, claim)| (unlikeliness(verdict, claim.stage), claim.hook_pid))
+            .min_by_key(|(_, claim)| (unlikeliness(verdict, claim.stage), !holds_call(claim)))
             .map(|(index, _)| index);
         let chosen = best.map(|index| self.claims.remove(index));
         if let Some(holder) = self.claims.iter_mut().find(|claim| holds_call(claim)) {
@@ -154,10 +158,11 @@ impl Ledger {
 /// Lowest for the stage that a request with this result is most likely to be in.
 fn unlikeliness(verdict: Verdict, stage: Stage) -> u8 {
     match (verdict, stage) {
-        (Verdict::Hook { .. } | Verdict::Unknown { .. }, Stage::Sent) => 0,
+        (Verdict::Hook { allowed }, Stage::Sent { allowed: sent }) if allowed == sent => 0,
+        (Verdict::Unknown { failed }, Stage::Sent { allowed }) if allowed || failed => 0,
         (_, Stage::LetGo) => 1,
         (_, Stage::Pending) => 2,
-        (_, Stage::Sent) => 3,
+        (_, Stage::Sent { .. }) => 3,
     }
 }
 

@@ -4,8 +4,11 @@ mod broker;
 pub mod grants;
 pub mod history;
 mod ledger;
+mod outcome;
 mod request;
 #[cfg(test)]
 mod tests;
+mod track;
 
-pub use broker::{Broker, Effect, Input, Source};
+pub use broker::{Broker, Effect, Input};
+pub use outcome::Source;

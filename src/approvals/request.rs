@@ -7,11 +7,8 @@ use serde_json::Value;
 use crate::claude::registry::Dialog;
 use crate::claude::rule::NoRule;
 use crate::claude::tool;
-use crate::claude::transcript::Verdict;
 use crate::intake::{Ask, Now, Owner, SessionKey};
-use crate::protocol::{
-    Action, By, Delivery, Detail, HistoryRow, Kind, Outcome, Prompt, Request, RequestId, Via,
-};
+use crate::protocol::{Action, Detail, HistoryRow, Kind, Outcome, Prompt, Request, RequestId};
 use crate::text;
 
 /// Of a row's subject or note, in columns.
@@ -141,33 +138,4 @@ impl Pending {
             request,
         }
     }
-}
-
-/// Brings a settled request's row in line with what the transcript says happened.
-pub fn confirm(row: &mut HistoryRow, verdict: Verdict) {
-    let sent = row.delivery == Some(Delivery::Sent);
-    let sent_yes = row.outcome != Outcome::Denied;
-    let (allowed, via) = match verdict {
-        Verdict::Hook { allowed } if sent && allowed == sent_yes => {
-            return row.delivery = Some(Delivery::Confirmed);
-        }
-        Verdict::Unknown { failed } if sent && failed != sent_yes => {
-            return row.delivery = Some(Delivery::Confirmed);
-        }
-        Verdict::Terminal { allowed } => (allowed, Some(Via::Terminal)),
-        Verdict::Hook { allowed } => (allowed, None),
-        Verdict::Settings | Verdict::Unknown { .. } => return,
-    };
-    row.note = match via {
-        None => Some("another hook decided".into()),
-        Some(_) if sent => Some("the terminal was faster than the answer that was sent".into()),
-        Some(_) => None,
-    };
-    row.outcome = match (allowed, row.kind) {
-        (false, _) => Outcome::Denied,
-        (true, Kind::Question) => Outcome::Answered,
-        (true, _) => Outcome::Allowed,
-    };
-    (row.delivery, row.by, row.via) = (Some(Delivery::Confirmed), via.and(Some(By::User)), via);
-    row.client = None;
 }

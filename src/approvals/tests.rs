@@ -1,1 +1,446 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::json;
+
+use super::broker::MAX_PENDING;
+use super::*;
+use crate::claude::hook::{Call, Ruling};
+use crate::claude::registry::Dialog;
+use crate::claude::rule;
+use crate::claude::tool::Fingerprint;
+use crate::claude::transcript::{Item, Line, Verdict};
+use crate::config::{Approvals, Fallback};
+use crate::intake::{Ask, HookId, Now, Owner, Screen, SessionKey, Transcribed};
+use crate::protocol::{Answer, By, Code, HistoryRow, Kind, Outcome, RequestId, Via};
+
+const TIMEOUT: u64 = 30_000;
+
+/// A broker, a clock, and all that the broker has done.
+struct World {
+    broker: Broker,
+    now: Now,
+    asks: Vec<Ask>,
+    held: BTreeMap<HookId, RequestId>,
+    finished: BTreeMap<HookId, Option<Ruling>>,
+    rows: BTreeMap<RequestId, HistoryRow>,
+}
+
+fn owner(session: u64) -> Owner {
+    Owner {
+        key: SessionKey(session),
+        id: session.to_string(),
+        name: "n".into(),
+        cwd: "/p".into(),
+        pid: None,
+    }
+}
+
+fn print(tool: &str, command: &str) -> Fingerprint {
+    Fingerprint::of(tool, &json!({"command": command}), "/p".as_ref(), "/h".as_ref())
+}
+
+fn background(ask: &mut Ask) {
+    (ask.background, ask.agent_id) = (true, Some("a".into()));
+}
+
+impl World {
+    fn new(fallback: Fallback) -> Self {
+        let config = Approvals { timeout_ms: TIMEOUT, fallback, unattended: false };
+        let (asks, held, finished, rows) = Default::default();
+        let now = Now { wall: 1_800_000_000_000, steady: 0 };
+        Self { broker: Broker::new(config, RequestId(0)), now, asks, held, finished, rows }
+    }
+
+    fn step(&mut self, input: Input) {
+        self.broker.step(input, self.now);
+        self.collect();
+    }
+
+    fn collect(&mut self) {
+        for effect in self.broker.take_effects() {
+            match effect {
+                Effect::Hold(hook, id) => {
+                    assert!(!self.rows.contains_key(&id), "an id was used twice");
+                    self.held.insert(hook, id);
+                }
+                Effect::Finish(hook, ruling) => {
+                    assert_eq!(self.finished.insert(hook, ruling), None, "a hook was ended twice");
+                }
+                Effect::Record(row) => {
+                    let before = self.rows.get(&row.id).map(|row| row.outcome);
+                    assert!(
+                        row.outcome != Outcome::Pending || before.is_none(),
+                        "a request came back"
+                    );
+                    self.rows.insert(row.id, *row);
+                }
+                Effect::Log(_) => {}
+            }
+        }
+    }
+
+    /// Wakes the broker only when it has asked to be woken.
+    fn wait(&mut self, ms: u64) {
+        self.now = Now { wall: self.now.wall + ms as i64, steady: self.now.steady + ms };
+        if self.broker.next_tick().is_some_and(|due| due <= self.now.steady) {
+            self.step(Input::Tick);
+        }
+    }
+
+    fn ask_in(
+        &mut self,
+        session: u64,
+        tool: &str,
+        command: &str,
+        change: impl FnOnce(&mut Ask),
+    ) -> HookId {
+        let input = json!({"command": command});
+        let call = Call {
+            tool_name: tool.into(),
+            tool_input: input.clone(),
+            tool_use_id: None,
+            permission_suggestions: Some(vec![]),
+        };
+        let mut ask = Ask {
+            hook: HookId(self.asks.len() as u64),
+            program: "hook".into(),
+            resume: None,
+            at: self.now.wall,
+            tool: tool.into(),
+            input: Arc::new(input),
+            bytes: 100,
+            print: print(tool, command),
+            cwd: session.to_string(),
+            project_dir: "/p".into(),
+            agent_id: None,
+            agent_type: None,
+            background: false,
+            unattended: false,
+            insisted: false,
+            rule: rule::exact(&call, "/p".as_ref(), "/h".as_ref()),
+        };
+        change(&mut ask);
+        self.asks.push(ask.clone());
+        self.step(Input::Asked(owner(session), Box::new(ask)));
+        HookId(self.asks.len() as u64 - 1)
+    }
+
+    fn ask(&mut self, change: impl FnOnce(&mut Ask)) -> HookId {
+        self.ask_in(0, "Bash", "make", change)
+    }
+
+    fn answer(&mut self, id: RequestId, by_id: bool, answer: Answer) -> Result<(), Code> {
+        let source = Source { via: Via::Cli, client: String::new() };
+        let result = self.broker.answer(id, by_id, answer, source, self.now);
+        self.collect();
+        result.map(drop).map_err(|refusal| refusal.code)
+    }
+
+    fn screen(&mut self, session: u64, waiting: bool, ago: i64) {
+        let screen = Screen {
+            waiting,
+            since: self.now.wall - ago,
+            dialog: waiting.then_some(Dialog::Permission),
+        };
+        self.step(Input::Screen(owner(session), screen));
+    }
+
+    fn read(&mut self, session: u64, item: Item, ago: i64) {
+        let line = Line { at: Some(self.now.wall - ago), items: vec![item] };
+        let read = Transcribed { session_id: String::new(), agent_id: None, line, old: false };
+        self.step(Input::Transcript(owner(session), read));
+    }
+
+    fn called(&mut self, session: u64, id: &str, command: &str) {
+        self.read(
+            session,
+            Item::ToolUse { id: id.into(), label: String::new(), print: print("Bash", command) },
+            0,
+        );
+    }
+
+    fn resulted(&mut self, id: &str, verdict: Verdict, ago: i64) {
+        self.read(0, Item::ToolResult { id: id.into(), verdict }, ago);
+    }
+
+    fn pending(&self) -> Vec<RequestId> {
+        self.broker.requests().map(|(_, request)| request.id()).collect()
+    }
+
+    fn kinds(&self) -> Vec<Kind> {
+        self.broker.requests().map(|(_, request)| request.kind).collect()
+    }
+}
+
+const YES_THERE: Verdict = Verdict::Terminal { allowed: true };
+
+#[test]
+fn an_answer_with_no_id_waits_for_half_a_second() {
+    let mut world = World::new(Fallback::Passthrough);
+    world.ask(|_| {});
+    let id = world.pending()[0];
+    world.wait(499);
+    assert_eq!(world.answer(id, false, Answer::Once), Err(Code::TooSoon));
+    world.wait(1);
+    assert_eq!(world.answer(id, false, Answer::Once), Ok(()));
+    assert_eq!(world.answer(id, true, Answer::Once), Err(Code::UnknownId));
+}
+
+#[test]
+fn news_of_the_previous_prompt_that_is_read_late_withdraws_nothing() {
+    let mut world = World::new(Fallback::Passthrough);
+    world.screen(0, true, 500);
+    world.called(0, "earlier", "make");
+    let hook = world.ask(|_| {});
+    world.screen(0, false, 100);
+    world.resulted("earlier", YES_THERE, 50);
+    world.step(Input::TurnEnded(SessionKey(0), world.now.wall - 20));
+    world.called(0, "this", "make");
+    assert_eq!(world.broker.requests().next().unwrap().1.tool_use_id.as_deref(), Some("this"));
+    world.read(0, Item::ToolStarted { id: "this".into() }, 0);
+    assert_eq!(world.finished[&hook], None);
+}
+
+#[test]
+fn history_follows_the_terminal_when_it_was_faster() {
+    let mut world = World::new(Fallback::Passthrough);
+    world.ask(|_| {});
+    let id = world.pending()[0];
+    world.answer(id, true, Answer::Deny(None)).unwrap();
+    world.called(0, "t", "make");
+    world.resulted("t", YES_THERE, 0);
+    assert_eq!(
+        (world.rows[&id].outcome, world.rows[&id].via),
+        (Outcome::Allowed, Some(Via::Terminal))
+    );
+}
+
+#[test]
+fn the_spare_hook_of_identical_calls_gets_only_an_answer_that_all_agree_on() {
+    for (first, spare) in [(Answer::Once, Some(Ruling::Allow)), (Answer::Deny(None), None)] {
+        let mut world = World::new(Fallback::Passthrough);
+        let hooks =
+            ["a", "b", "c"].map(|call| (world.called(0, call, "make"), world.ask(|_| {})).1);
+        world.resulted("a", YES_THERE, 0);
+        let left = world.pending();
+        world.answer(left[0], true, first).unwrap();
+        assert!(!world.finished.contains_key(&hooks[0]));
+        world.answer(left[1], true, Answer::Once).unwrap();
+        assert_eq!((left.len(), &world.finished[&hooks[0]]), (2, &spare));
+    }
+}
+
+#[test]
+fn a_timeout_decides_only_plain_permissions_and_frees_background_ones() {
+    for fallback in [Fallback::Passthrough, Fallback::Deny, Fallback::Allow] {
+        let mut world = World::new(fallback);
+        let plain = world.ask(|_| {});
+        let question = world.ask_in(0, "AskUserQuestion", "", |_| {});
+        let hidden = world.ask(|ask| (background(ask), ask.insisted = true).1);
+        world.wait(TIMEOUT - 1);
+        assert_eq!(world.pending().len(), 3);
+        world.wait(1);
+        let allowed = |hook| {
+            world.finished.get(&hook).map(|ruling| ruling.as_ref().map(|r| *r == Ruling::Allow))
+        };
+        let expected = match fallback {
+            Fallback::Passthrough => [None, None, Some(None)],
+            Fallback::Deny => [Some(Some(false)), None, Some(Some(false))],
+            Fallback::Allow => [Some(Some(true)), None, Some(None)],
+        };
+        assert_eq!([plain, question, hidden].map(allowed), expected);
+        assert_eq!(
+            (world.rows[&world.held[&hidden]].by, world.broker.next_tick()),
+            (Some(By::Timeout), None)
+        );
+    }
+}
+
+#[test]
+fn a_background_request_ignores_the_main_threads_dialogs_and_turns() {
+    let mut world = World::new(Fallback::Passthrough);
+    let hook = world.ask(background);
+    world.screen(0, true, 0);
+    world.wait(1000);
+    assert_eq!(world.kinds(), [Kind::Permission, Kind::Terminal]);
+    world.screen(0, false, 0);
+    world.step(Input::TurnEnded(SessionKey(0), world.now.wall));
+    assert_eq!(world.kinds(), [Kind::Permission]);
+    world.step(Input::Reachable(false));
+    assert_eq!(world.finished[&hook], None);
+}
+
+#[test]
+fn a_dialog_is_raised_after_a_second_and_not_again_once_passed() {
+    let mut world = World::new(Fallback::Allow);
+    world.screen(0, true, 0);
+    world.wait(999);
+    assert_eq!(world.kinds(), []);
+    world.wait(1);
+    world.answer(world.pending()[0], true, Answer::Pass).unwrap();
+    world.wait(TIMEOUT);
+    assert_eq!(world.kinds(), []);
+    world.screen(0, false, 0);
+    world.screen(0, true, 0);
+    world.wait(1000);
+    assert_eq!(world.kinds(), [Kind::Terminal]);
+}
+
+#[test]
+fn past_the_limits_there_is_no_opinion() {
+    let mut world = World::new(Fallback::Allow);
+    let large = world.ask(|ask| ask.bytes = 257 << 20);
+    let hooks: Vec<_> =
+        (0..=MAX_PENDING as u64).map(|n| world.ask_in(n % 20, "Bash", "make", |_| {})).collect();
+    assert_eq!(world.finished, BTreeMap::from([(large, None), (hooks[MAX_PENDING], None)]));
+}
+
+#[derive(Clone, Debug)]
+enum Op {
+    Ask { session: u64, tool: &'static str, command: &'static str, flags: [bool; 4] },
+    Answer(usize, bool, Answer),
+    HookGone(usize),
+    Dismissed(usize),
+    Called(u64, &'static str, &'static str),
+    Read(u64, Item, i64),
+    Screen(u64, bool, i64),
+    Other(Input),
+    Wait(u64),
+}
+
+fn op() -> impl Strategy<Value = Op> {
+    use prop::sample::select;
+    let (session, index, ago) = (|| 0..2_u64, || 0..12_usize, || select(vec![0, 0, 200]));
+    let (command, call) =
+        (|| select(vec!["make", "make", "a | b"]), || select(vec!["t1", "t2", "t3"]));
+    let tool = select(vec!["Bash", "Bash", "Bash", "Bash", "AskUserQuestion", "ExitPlanMode"]);
+    let flags = [0.3, 0.1, 0.2, 0.1].map(prop::bool::weighted);
+    let answer = select(vec![Answer::Once, Answer::Always, Answer::Deny(None), Answer::Pass]);
+    let verdict = select(vec![
+        YES_THERE,
+        Verdict::Hook { allowed: true },
+        Verdict::Settings,
+        Verdict::Unknown { failed: true },
+    ]);
+    let item =
+        (call(), prop::option::weighted(0.8, verdict)).prop_map(|(id, verdict)| match verdict {
+            Some(verdict) => Item::ToolResult { id: id.into(), verdict },
+            None => Item::ToolStarted { id: id.into() },
+        });
+    let other = session().prop_map(SessionKey).prop_flat_map(|key| {
+        select(vec![
+            Input::TurnEnded(key, i64::MAX),
+            Input::Prompted(key, i64::MAX),
+            Input::AgentStopped(key, "a".into()),
+            Input::SessionEnded(key),
+            Input::Reachable(false),
+            Input::Reachable(true),
+        ])
+    });
+    prop_oneof![
+        5 => (session(), tool, command(), flags).prop_map(|(session, tool, command, flags)| Op::Ask { session, tool, command, flags }),
+        4 => (index(), any::<bool>(), answer).prop_map(|(n, by_id, answer)| Op::Answer(n, by_id, answer)),
+        1 => index().prop_map(Op::HookGone),
+        1 => index().prop_map(Op::Dismissed),
+        3 => (session(), call(), command()).prop_map(|(session, id, command)| Op::Called(session, id, command)),
+        3 => (session(), item, ago()).prop_map(|(session, item, ago)| Op::Read(session, item, ago)),
+        2 => (session(), any::<bool>(), ago()).prop_map(|(session, waiting, ago)| Op::Screen(session, waiting, ago)),
+        1 => other.prop_map(Op::Other),
+        2 => select(vec![1, 600, 1000, TIMEOUT]).prop_map(Op::Wait),
+    ]
+}
+
+/// Plays `op`, and checks that what it allows was allowed by name or by the fallback.
+fn play(world: &mut World, op: Op, fallback: Fallback, answered: &mut BTreeSet<RequestId>) {
+    let ended_before: BTreeSet<_> = world.finished.keys().copied().collect();
+    let pending_before = world.pending();
+    // Settled ones too, newest first.
+    let nth = |world: &World, n: usize| world.rows.keys().rev().nth(n).copied().unwrap_or_default();
+    let (mut approved, waited) = (None, matches!(op, Op::Wait(_)));
+    match op {
+        Op::Ask { session, tool, command, flags: [hidden, unattended, insisted, twin] } => {
+            world.ask_in(session, tool, command, |ask| {
+                (ask.unattended, ask.insisted, ask.program) =
+                    (unattended, insisted, twin.to_string());
+                hidden.then(|| background(ask));
+            });
+        }
+        Op::Answer(n, by_id, answer) => {
+            let (id, yes) = (nth(world, n), matches!(answer, Answer::Once | Answer::Always));
+            if world.answer(id, by_id, answer).is_ok() {
+                assert!(pending_before.contains(&id) && answered.insert(id), "settled twice");
+                approved = yes.then_some(id);
+            } else {
+                assert_eq!(world.pending(), pending_before, "a refusal changed something");
+            }
+        }
+        Op::HookGone(n) => world.step(Input::HookGone(HookId(n as u64))),
+        Op::Dismissed(n) => world.step(Input::Dismissed(nth(world, n))),
+        Op::Called(session, id, command) => world.called(session, id, command),
+        Op::Read(session, item, ago) => world.read(session, item, ago),
+        Op::Screen(session, waiting, ago) => world.screen(session, waiting, ago),
+        Op::Other(input) => world.step(input),
+        Op::Wait(ms) => world.wait(ms),
+    }
+    let ask_of = |hook: &HookId| &world.asks[hook.0 as usize];
+    let same_call =
+        |a: &Ask, b: &Ask| (a.print, &a.agent_id, &a.cwd) == (b.print, &b.agent_id, &b.cwd);
+    let mut allowed = world.finished.iter().filter(|(hook, ruling)| {
+        !ended_before.contains(hook)
+            && matches!(ruling, Some(Ruling::Allow | Ruling::AllowAndAdd(_)))
+    });
+    let justified = |hook: &HookId| {
+        let ask = ask_of(hook);
+        let overdue = waited && world.now.wall - ask.at >= TIMEOUT as i64;
+        approved == Some(world.held[hook])
+            || fallback == Fallback::Allow && overdue && !ask.insisted
+    };
+    let all: Vec<_> = allowed.clone().map(|(hook, _)| hook).collect();
+    assert!(allowed.all(|(hook, _)| {
+        // A spare: its own request had gone, and an identical call's was approved just now.
+        let spare = !pending_before.contains(&world.held[hook])
+            && all.iter().any(|other| justified(other) && same_call(ask_of(hook), ask_of(other)));
+        ask_of(hook).tool == "Bash" && (justified(hook) || spare)
+    }));
+}
+
+/// Every hook that still waits stands for a request that can be answered, and one whose prompt is
+/// hidden has a deadline.
+fn check_no_hook_is_stranded(world: &World) {
+    let pending = world.pending();
+    let waiting = || world.asks.iter().filter(|ask| !world.finished.contains_key(&ask.hook));
+    for ask in waiting() {
+        let answerable = |other: &Ask| {
+            other.print == ask.print
+                && other.cwd == ask.cwd
+                && pending.contains(&world.held[&other.hook])
+        };
+        assert!(waiting().any(answerable));
+        if ask.background {
+            assert!(world.now.wall - ask.at < TIMEOUT as i64 && world.broker.next_tick().is_some());
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn in_any_order_each_request_settles_once_and_only_as_answered(
+        fallback in prop::sample::select(vec![Fallback::Passthrough, Fallback::Deny, Fallback::Allow]),
+        ops in prop::collection::vec(op(), 1..80),
+    ) {
+        let (mut world, mut answered) = (World::new(fallback), BTreeSet::new());
+        for op in ops {
+            play(&mut world, op, fallback, &mut answered);
+            check_no_hook_is_stranded(&world);
+        }
+        (0..2).for_each(|session| world.step(Input::SessionEnded(SessionKey(session))));
+        prop_assert_eq!(world.finished.len(), world.asks.len());
+        prop_assert!(world.rows.values().all(|row| row.outcome != Outcome::Pending));
+        prop_assert_eq!(world.broker.next_tick(), None);
+    }
+}

@@ -25,7 +25,7 @@ pub enum Event {
     Registered(Box<Entry>, PathBuf),
     Exited(u32),
     Transcript(Transcribed),
-    /// A sub-agent that was at work before its session was followed.
+    /// A sub-agent whose transcript shows it at work. No hook may have told of it.
     AgentFound {
         session_id: String,
         id: String,
@@ -56,8 +56,6 @@ pub struct Hooked {
 #[derive(Clone, Debug)]
 pub struct Ask {
     pub hook: HookId,
-    /// Hooks start in the order of their dialogs, but connect in any order.
-    pub hook_pid: u32,
     /// Differs between two entries in the settings that both run the hook.
     pub program: String,
     /// The id that an earlier daemon gave it.

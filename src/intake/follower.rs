@@ -37,6 +37,8 @@ struct Session {
 struct Followed {
     session_id: String,
     tail: Tail,
+    /// A sub-agent's file, whose agent has been reported.
+    found: bool,
 }
 
 impl Follower {
@@ -77,6 +79,7 @@ impl Follower {
                 self.files.entry(path.clone()).or_insert_with(|| Followed {
                     session_id: session_id.clone(),
                     tail: session.first_tail(&path),
+                    found: false,
                 });
                 found.push((path, !session.scanned));
             }
@@ -93,7 +96,7 @@ impl Follower {
     }
 
     fn read(&mut self, path: &Path, first: bool, emit: &impl Fn(Event)) -> Option<()> {
-        let Followed { session_id, tail } = self.files.get_mut(path)?;
+        let Followed { session_id, tail, found } = self.files.get_mut(path)?;
         let Session { started_at, followed_at, .. } = *self.sessions.get(session_id)?;
         let agent_id = transcript::agent_of(path).map(String::from);
         let mut lines = Vec::new();
@@ -116,7 +119,8 @@ impl Follower {
         let last = lines.last().and_then(|line| line.items.last());
         let at_work =
             !matches!(last, None | Some(Item::Said { last: true, .. } | Item::Interrupted));
-        if let Some(id) = agent_id.clone().filter(|_| first && at_work) {
+        if let Some(id) = agent_id.clone().filter(|_| at_work && !*found) {
+            *found = true;
             let kind = transcript::agent_type(path);
             emit(Event::AgentFound { session_id: session_id.clone(), id, kind });
         }

@@ -109,7 +109,6 @@ pub async fn serve(
         return;
     }
     let ask = Ask {
-        hook_pid: peer.unwrap_or_default(),
         program: ["program", "argument"].map(|name| header.get(name).unwrap_or_default()).join(" "),
         resume: header.get("resume").and_then(|id| id.parse().ok()),
         bytes,
@@ -165,7 +164,6 @@ pub async fn ask(hooked: &mut Hooked, hook: HookId, home: &Arc<Path>) -> Option<
     let call = Arc::unwrap_or_clone(call);
     Some(Ask {
         hook,
-        hook_pid: 0,
         program: String::new(),
         resume: None,
         bytes: 0,

@@ -1,1 +1,162 @@
+use serde_json::{Value, json};
 
+use super::*;
+use crate::claude::hook::Environment;
+use crate::claude::transcript::{Item, Line};
+use crate::protocol::State;
+
+const GRACE: u64 = 10_000;
+
+struct World {
+    sessions: Sessions,
+    now: Now,
+    env: Environment,
+}
+
+impl World {
+    fn new() -> Self {
+        let env = Environment { pid: Some(7), ..Environment::default() };
+        Self { sessions: Sessions::new(GRACE), now: Now { wall: 1_000_000, steady: 0 }, env }
+    }
+
+    fn hook(&mut self, session: &str, event: &str, mut fields: Value) {
+        (fields["session_id"], fields["hook_event_name"]) = (session.into(), event.into());
+        let payload = serde_json::from_value(fields).unwrap();
+        self.now.wall += 1;
+        self.sessions.on_hook(
+            &Hooked { payload, env: self.env.clone(), at: self.now.wall, bare: false },
+            self.now,
+        );
+    }
+
+    fn registry(&mut self, pid: u32, session: &str, status: &str) {
+        self.now.wall += 1;
+        let (status, status_updated_at) = (Some(status.into()), Some(self.now.wall));
+        let entry = Entry {
+            pid,
+            session_id: session.into(),
+            status,
+            status_updated_at,
+            ..Entry::default()
+        };
+        self.sessions.on_registered(entry, "/t".into(), self.now);
+    }
+
+    /// Returns how many turns were announced as done.
+    fn wait(&mut self, ms: u64) -> usize {
+        self.now = Now { wall: self.now.wall + ms as i64, steady: self.now.steady + ms };
+        if self.sessions.next_tick().is_some_and(|due| due <= self.now.steady) {
+            self.sessions.tick(self.now, |_| false);
+        }
+        self.sessions
+            .take_effects()
+            .iter()
+            .filter(|e| matches!(e, Effect::Tell(Event::Done(_))))
+            .count()
+    }
+
+    fn listed(&self) -> Vec<(String, State)> {
+        self.sessions.views(|_| false).into_iter().map(|view| (view.id, view.state)).collect()
+    }
+}
+
+#[test]
+fn done_comes_once_after_the_grace() {
+    let mut world = World::new();
+    world.hook("s", "UserPromptSubmit", json!({}));
+    world.hook("s", "Stop", json!({}));
+    assert_eq!([GRACE - 1, 1, GRACE].map(|ms| world.wait(ms)), [0, 1, 0]);
+    assert_eq!(world.sessions.next_tick(), None);
+}
+
+#[test]
+fn done_does_not_come_for_a_session_that_needs_nobody() {
+    let agent = json!({"background_tasks": [{"id": "a", "type": "subagent", "status": "running"}]});
+    let cases: [&dyn Fn(&mut World); 4] = [
+        &|world| {
+            world.hook("s", "Stop", json!({}));
+            world.hook("s", "UserPromptSubmit", json!({}));
+            world.registry(7, "s", "idle");
+        },
+        &|world| {
+            world.hook("s", "Stop", agent.clone());
+            world.registry(7, "s", "idle");
+        },
+        &|world| {
+            world.env.unattended = true;
+            world.hook("s", "Stop", json!({}));
+        },
+        // Another hook has refused the stop.
+        &|world| {
+            world.registry(7, "s", "busy");
+            world.hook("s", "Stop", json!({}));
+        },
+    ];
+    for (n, case) in cases.iter().enumerate() {
+        let mut world = World::new();
+        case(&mut world);
+        assert_eq!(world.wait(2 * GRACE), 0, "case {n}");
+    }
+}
+
+#[test]
+fn clear_leaves_no_ghost_whichever_source_speaks_first() {
+    let steps: [fn(&mut World); 4] = [
+        |world| world.hook("old", "SessionEnd", json!({})),
+        |world| world.hook("new", "SessionStart", json!({})),
+        |world| world.registry(7, "old", "idle"),
+        |world| world.registry(7, "new", "idle"),
+    ];
+    for order in
+        [[0, 1, 2, 3], [0, 2, 1, 3], [0, 2, 3, 1], [2, 0, 1, 3], [2, 0, 3, 1], [2, 3, 0, 1]]
+    {
+        let mut world = World::new();
+        world.registry(7, "old", "busy");
+        order.iter().for_each(|&step| steps[step](&mut world));
+        world.hook("old", "SubagentStop", json!({"agent_id": "a"}));
+        assert_eq!(world.listed(), [("new".into(), State::Idle)], "{order:?}");
+    }
+}
+
+#[test]
+fn two_terminals_on_one_session_are_two_sessions() {
+    let mut world = World::new();
+    world.registry(7, "s", "busy");
+    world.registry(8, "s", "idle");
+    assert_eq!(world.listed().len(), 2);
+    world.sessions.on_exit(7);
+    assert_eq!(world.listed(), [("s".into(), State::Idle)]);
+    assert!(
+        !world
+            .sessions
+            .take_effects()
+            .iter()
+            .any(|e| matches!(e, Effect::Read(Wish::Unfollow { .. })))
+    );
+}
+
+#[test]
+fn with_no_registry_the_transcript_tells_of_escape() {
+    let mut world = World::new();
+    world.hook("s", "UserPromptSubmit", json!({}));
+    assert_eq!(world.listed(), [("s".into(), State::Busy)]);
+    let line = Line { at: None, items: vec![Item::Interrupted] };
+    world.sessions.on_transcript(&Transcribed {
+        session_id: "s".into(),
+        agent_id: None,
+        line,
+        old: false,
+    });
+    assert_eq!(world.listed(), [("s".into(), State::Idle)]);
+}
+
+#[test]
+fn a_session_with_no_known_process_is_forgotten_after_an_hour() {
+    let mut world = World::new();
+    world.env.pid = None;
+    world.hook("s", "SessionStart", json!({}));
+    world.wait(FORGET_AFTER_MS - 1);
+    assert_eq!(world.listed().len(), 1);
+    world.wait(1);
+    assert_eq!(world.listed(), []);
+}

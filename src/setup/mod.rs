@@ -42,6 +42,7 @@ pub fn install(
     let (hook, daemon) = (program(HOOK_PROGRAM)?, program("ccbridged")?);
     let settings = settings_file(paths, project)?;
     let mut run = Run::new(paths)?;
+    run.receipt.folders.extend(missing(&paths.state));
     run.step(|run| run.add_hooks(&settings, &hook));
     let configured = run.step(Run::write_config);
     if service && configured {
@@ -128,9 +129,7 @@ impl<'a> Run<'a> {
 
     /// Writes a file, and notes the folders that had to be made for it.
     fn write(&mut self, path: &Path, text: &str) -> anyhow::Result<()> {
-        let missing =
-            path.ancestors().skip(1).take_while(|folder| folder.symlink_metadata().is_err());
-        let missing: Vec<_> = missing.map(Path::to_owned).collect();
+        let missing = path.parent().map(missing).unwrap_or_default();
         file::write(path, text)?;
         self.receipt.folders.extend(missing);
         Ok(())
@@ -164,8 +163,19 @@ impl<'a> Run<'a> {
 
     /// Only those that setup made, and that are empty again.
     fn remove_folders(&mut self) -> anyhow::Result<()> {
-        self.receipt.folders.iter().rev().for_each(|folder| _ = fs::remove_dir(folder));
-        self.receipt.folders.retain(|folder| folder.exists() && !self.receipt.hooked.is_empty());
+        let folders = self.receipt.folders.clone();
+        if self.receipt.hooked.is_empty() && self.receipt.config.is_none() {
+            // First, since the receipt lies in one of them.
+            self.receipt.folders.clear();
+            self.receipt.save(self.paths)?;
+        }
+        folders.iter().rev().for_each(|folder| _ = fs::remove_dir(folder));
         Ok(())
     }
+}
+
+/// `folder` and its parents, as far as they have yet to be made.
+fn missing(folder: &Path) -> Vec<PathBuf> {
+    let missing = folder.ancestors().take_while(|folder| folder.symlink_metadata().is_err());
+    missing.map(Path::to_owned).collect()
 }

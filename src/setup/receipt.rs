@@ -47,7 +47,7 @@ impl Receipt {
         if *self == Self::load(paths)? {
             Ok(())
         } else if *self == Self::default() {
-            file::remove(&path).inspect(|()| _ = std::fs::remove_dir(&paths.state))
+            file::remove(&path)
         } else {
             file::write(&path, &(serde_json::to_string_pretty(self)? + "\n"))
         }

@@ -1,1 +1,184 @@
+//! Always, and taking it back.
 
+use std::path::Path;
+
+use crate::prelude::*;
+
+const LOCAL: &str = "proj/.claude/settings.local.json";
+const LOG: &str = ".local/state/ccbridge/allowlist-additions.log";
+
+fn allowed(home: &Home, file: &str) -> Value {
+    serde_json::from_str::<Value>(&home.read(file)).unwrap()["permissions"]["allow"].take()
+}
+
+/// Answers the call with Always, and returns the rule.
+#[track_caller]
+fn always(claude: &Claude, ctrl: &mut Ctrl, turn: &Turn) -> String {
+    claude.go([turn.clone(), say("finished")]);
+    let request = ctrl.request("");
+    ctrl.decide(&request, "always");
+    ctrl.turn("finished");
+    ctrl.gone(&request);
+    request["always"].as_str().unwrap().into()
+}
+
+#[track_caller]
+fn denied(claude: &Claude, ctrl: &mut Ctrl, turn: Turn) -> Value {
+    claude.go([turn, say("finished")]);
+    let request = ctrl.request("");
+    if request.get("always").is_none() {
+        let ack = ctrl.send(json!({"cmd": "permission", "id": id(&request), "decision": "always"}));
+        assert_eq!(ack["error"], "always_not_offered");
+    }
+    ctrl.decide(&request, "deny");
+    ctrl.turn("finished");
+    ctrl.gone(&request);
+    request
+}
+
+fn write(path: &str) -> Turn {
+    tool("Write", json!({"file_path": path, "content": "x"}))
+}
+
+/// An MCP server with the tools `ping` and `pong`.
+const SERVER: &str = r#"select(.id != null) | {jsonrpc, id, result: {
+    protocolVersion: "2025-06-18", capabilities: {tools: {}}, serverInfo: {name: "stub", version: "1"},
+    tools: ["ping", "pong"] | map({name: ., inputSchema: {type: "object"}}), content: []}}"#;
+
+#[test]
+fn the_rule_covers_that_call_and_not_its_neighbour() {
+    let home = Home::new();
+    let (_daemon, mut ctrl) = bridge(&home);
+    let user_settings = home.read(".claude/settings.json");
+    let servers = json!({"mcpServers": {"stub": {"command": "jq", "args": ["-c", "--unbuffered", SERVER], "alwaysLoad": true}}});
+    let arguments = ["--permission-mode", "manual", "--mcp-config", &servers.to_string()];
+    let claude = Claude::start_with(&home, &home.project, &arguments);
+    let fetch = |url: &str| tool("WebFetch", json!({"url": url, "prompt": "read"}));
+    let mut rules = Vec::new();
+    for (call, neighbour) in [
+        (bash("git commit -m 'a (b) \\c'"), bash("git commit -m d")),
+        (bash("make a && make b 2>&1 || make 'c|d' >/dev/null"), bash("make a")),
+        (bash("mkdir -p new/dir"), bash("mkdir -p new/other")),
+        (write("app/(site)/[id].ts"), write("app/(site)/i.ts")),
+        (read_outside(&home, "a"), read_outside(&home, "b")),
+        (fetch("https://one.invalid/a"), fetch("https://two.invalid/a")),
+        (tool("mcp__stub__ping", json!({"n": 1})), tool("mcp__stub__pong", json!({}))),
+    ] {
+        rules.push(always(&claude, &mut ctrl, &call));
+        assert_eq!(allowed(&home, LOCAL), json!(rules));
+        let raised = ctrl.raised.len();
+        claude.go([call, say("unasked")]);
+        ctrl.turn("unasked");
+        assert_eq!(ctrl.raised.len(), raised, "{rules:?}");
+        denied(&claude, &mut ctrl, neighbour);
+    }
+    assert_eq!(home.read(".claude/settings.json"), user_settings);
+}
+
+#[test]
+fn it_is_not_offered_where_no_exact_rule_would_hold() {
+    let home = Home::new();
+    std::os::unix::fs::symlink(
+        home.write("proj/real/file", "").parent().unwrap(),
+        home.project.join("link"),
+    )
+    .unwrap();
+    let (_daemon, mut ctrl) = bridge(&home);
+    let claude = Claude::start(&home);
+    let commands = [
+        "rm -f *.tmp",
+        "make | tee log",
+        "make > log",
+        "make &",
+        "cat /etc/hostname",
+        "touch ../out",
+        "touch .git/x",
+    ];
+    for turn in commands.map(bash).into_iter().chain(["link/new", ".vscode/x", "what?"].map(write))
+    {
+        let request = denied(&claude, &mut ctrl, turn);
+        assert_eq!(request.get("always"), None, "{request}");
+    }
+    assert!(!home.has(LOCAL));
+}
+
+#[test]
+fn a_call_that_asks_again_despite_its_rule_says_so() {
+    let home = Home::new();
+    let screen = Screen::start(&home);
+    let (_daemon, mut ctrl) = bridge(&home);
+    home.write(LOCAL, r#"{"permissions": {"allow": ["Bash(make)"]}}"#);
+    let session = Session::new(&home, "s");
+    let _hook = session.bash("make");
+    let request = ctrl.request("make");
+    assert_eq!((&request["asked_again"], request.get("always")), (&json!(true), None));
+    assert_eq!(screen.card("asked again").actions, ["once", "deny"]);
+}
+
+#[test]
+fn undo_finds_the_rule_from_a_subfolder_a_worktree_and_outside_git() {
+    let home = Home::new();
+    home.git(&["commit", "-q", "--allow-empty", "-m", "start"]);
+    home.git(&["worktree", "add", "-q", "../tree"]);
+    let original = "{\n  \"permissions\": {\n    \"allow\": [\n      \"Bash(ls)\"\n    ]\n  }\n}\n";
+    home.write(LOCAL, original);
+    let (daemon, mut ctrl) = bridge(&home);
+    let folders = ["proj/sub", "tree", "plain"];
+    for folder in folders {
+        let file = home.write(&format!("{folder}/file"), "");
+        let claude =
+            Claude::start_with(&home, file.parent().unwrap(), &["--permission-mode", "manual"]);
+        always(&claude, &mut ctrl, &bash(&format!("make {folder}")));
+    }
+    assert_eq!(
+        allowed(&home, LOCAL),
+        json!(["Bash(ls)", "Bash(make proj/sub)", "Bash(make tree)"])
+    );
+    let logged: Value = serde_json::from_str(home.read(LOG).lines().next().unwrap()).unwrap();
+    assert_eq!(logged["target"], json!({"project_local": {"root": home.project}}));
+
+    assert_eq!(ctrl.send(json!({"cmd": "undo_last_allow"}))["data"]["rule"], "Bash(make plain)");
+    assert_eq!(allowed(&home, "plain/.claude/settings.local.json"), json!([]));
+    assert!(daemon.terminate());
+    for (program, rule) in [("ccbridged", "Bash(make tree)"), ("ccbridge", "Bash(make proj/sub)")] {
+        let said = home.run(program, &["undo-last-allow"]).ok();
+        assert_eq!(
+            said,
+            format!("Removed pattern \"{rule}\" from {}.\n", home.path.join(LOCAL).display())
+        );
+    }
+    assert_eq!(home.read(LOCAL), original);
+    assert_has(&home.cli(&["undo-last-allow"]).fails(1), "nothing to undo");
+}
+
+#[test]
+fn undo_reads_the_logs_of_older_versions() {
+    let home = Home::new();
+    let rules =
+        |rules: &str| format!("\u{feff}{{\r\n\t\"permissions\": {{\"allow\": [{rules}]}}\r\n}}");
+    home.write(LOCAL, &rules(r#""tabs", "undone", "json", "mine""#));
+    home.write(".claude/settings.json", &rules(r#""global""#));
+    let root: &Path = &home.project;
+    let line = |op: &str, pattern: &str, target: Value| json!({"ts": "2026-01-02T03:04:05Z", "op": op, "pattern": pattern, "tool_use_id": "t", "session_id": "a9b117", "target": target});
+    let local = || json!({"project_local": {"root": root}});
+    let old = [
+        format!("2026-01-01T00:00:00Z\tadded\ttabs\ttoolu_1\ta9b117\t\tproject:{}", root.display()),
+        line("added", "global", json!("user_global")).to_string(),
+        line("added", "undone", local()).to_string(),
+        line("added", "json", local()).to_string(),
+        line("undone", "undone", local()).to_string(),
+        line("added", "gone", local()).to_string(),
+        "{\"ts\":\"cut sho".into(),
+    ]
+    .join("\n");
+    home.write(LOG, &old);
+    for said in ["\"gone\" was no longer", "\"json\" from", "\"global\" from", "\"tabs\" from"] {
+        assert_has(&home.cli(&["undo-last-allow"]).ok(), said);
+    }
+    home.cli(&["undo-last-allow"]).fails(1);
+    assert_eq!(
+        [home.read(LOCAL), home.read(".claude/settings.json")],
+        [rules(r#""undone", "mine""#), rules("")]
+    );
+    assert!(home.read(LOG).starts_with(&old));
+}

@@ -1,1 +1,95 @@
+//! The daemon's start, its files and its limits.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::prelude::*;
+
+const DATABASE: &str = ".local/state/ccbridge/ccbridge.db";
+
+#[test]
+fn its_files_are_private_and_a_second_daemon_leaves() {
+    let home = Home::new();
+    let daemon = home.daemon();
+    let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    assert_eq!(
+        ["", "ctrl.sock", "hooks.sock"].map(|name| mode(home.socket(name))),
+        [0o700, 0o600, 0o600]
+    );
+    assert_eq!(
+        ["", "-wal"].map(|suffix| mode(home.path.join(format!("{DATABASE}{suffix}")))),
+        [0o600; 2]
+    );
+    assert_has(
+        &home.run("ccbridged", &[]).fails(1),
+        &format!("already running (pid {})", daemon.pid()),
+    );
+    home.cli(&["status"]).ok();
+    fs::remove_file(home.socket("hooks.sock")).unwrap();
+    assert_has(&home.run("ccbridged", &[]).fails(1), "already running");
+}
+
+#[test]
+fn another_user_is_refused_even_if_the_modes_let_it_in() {
+    let home = Home::new();
+    let _daemon = home.daemon();
+    for path in [home.root.path().into(), home.socket(""), home.socket("ctrl.sock")] {
+        fs::set_permissions(path, fs::Permissions::from_mode(0o777)).unwrap();
+    }
+    let mut other = home.command("setpriv");
+    other.args(["--reuid=65534", "--regid=65534", "--clear-groups", "socat", "-u"]);
+    assert_eq!(
+        Output::of(other.arg(format!("UNIX:{}", home.socket("ctrl.sock").display())).arg("-")).ok(),
+        ""
+    );
+    wait_until("the warning", || home.log().contains("refused another user"));
+}
+
+#[test]
+fn a_wrong_config_stops_it_with_the_file_the_line_and_a_fix() {
+    let home = Home::new();
+    home.configure("[approvals]\ntimeout = 5\n");
+    let said = home.run("ccbridged", &[]).fails(1);
+    assert_has(&said, ".config/ccbridge/config.toml:2: unknown key `timeout`");
+    assert_has(&said, "Did you mean `timeout_ms`?");
+}
+
+#[test]
+fn history_survives_a_restart_and_expires() {
+    let home = Home::new();
+    let (daemon, mut ctrl) = bridge(&home);
+    let session = Session::new(&home, "s");
+    for command in ["old", "new"] {
+        let hook = session.bash(command);
+        let request = ctrl.request(command);
+        ctrl.decide(&request, "once");
+        hook.output();
+    }
+    assert!(daemon.terminate());
+    let age = "UPDATE history SET asked_at = asked_at - 89 * 86400 WHERE subject = 'old'";
+    rusqlite::Connection::open(home.path.join(DATABASE)).unwrap().execute(age, []).unwrap();
+    for (config, subjects) in [("", &["new", "old"][..]), ("history.retention_days = 88", &["new"])]
+    {
+        home.configure(config);
+        let _daemon = home.daemon();
+        let history = home.json(&["history"]);
+        assert_eq!(
+            list(&history["rows"]).iter().map(|row| &row["subject"]).collect::<Vec<_>>(),
+            subjects
+        );
+    }
+}
+
+#[test]
+fn approvals_work_with_an_unreadable_database_which_is_kept() {
+    let home = Home::new();
+    home.write(DATABASE, "this was never a database of any kind");
+    let (_daemon, mut ctrl) = bridge(&home);
+    let session = Session::new(&home, "s");
+    let hook = session.bash("make");
+    let request = ctrl.request("make");
+    ctrl.decide(&request, "once");
+    assert_eq!(hook.decision()["behavior"], "allow");
+    assert_has(&home.cli(&["history"]).fails(2), "not a database");
+    assert_eq!(home.read(DATABASE), "this was never a database of any kind");
+}
