@@ -167,3 +167,15 @@ fn with_notifications_off_the_bus_is_left_alone() {
         1
     );
 }
+
+#[test]
+fn a_click_that_overtakes_its_notifications_id_still_lands() {
+    let home = Home::new();
+    let bus = Bus::start(&home);
+    crate::support::clicker::start(&bus);
+    let _daemon = home.daemon();
+    let session = Session::new(&home, "s");
+    for hook in (0..50).map(|n| session.bash(&format!("job {n}"))).collect::<Vec<_>>() {
+        assert_eq!(hook.decision()["behavior"], "allow");
+    }
+}

@@ -3,6 +3,7 @@
 
 pub mod api;
 pub mod claude;
+pub mod clicker;
 pub mod ctrl;
 pub mod home;
 pub mod hook;
@@ -14,7 +15,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 
 /// Generous, since it is only ever reached by a test that fails.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(40);
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {

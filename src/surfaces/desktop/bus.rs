@@ -10,7 +10,8 @@ use zbus::names::{BusName, OwnedUniqueName, WellKnownName};
 use zbus::proxy::OwnerChangedStream;
 use zbus::{Connection, Message, Proxy, Variant};
 
-use super::card::{Card, Style};
+use super::card::Card;
+use super::style::Style;
 use crate::config::Urgency;
 
 const NAME: &str = "org.freedesktop.Notifications";

@@ -1,12 +1,10 @@
-//! What each notification says, laid out for the room that its server gives it.
-//!
-//! A server cuts what does not fit without a word, so the cutting is done here, where it can be
-//! announced.
+//! What each notification says.
 
 use std::path::Path;
 
 use unicode_width::UnicodeWidthStr;
 
+use super::style::Style;
 use crate::config::Urgency;
 use crate::protocol::{Detail, Done, Kind, Request, RequestId, Session, Snapshot};
 use crate::text;
@@ -26,83 +24,6 @@ pub struct Card {
     pub expire_ms: i32,
 }
 
-/// What a server can show in its default configuration.
-#[derive(Clone, Copy, Debug)]
-pub struct Style {
-    columns: usize,
-    /// Of the body, under a title of one line.
-    lines: usize,
-    markup: bool,
-    buttons: bool,
-    /// Clicking offers the actions in a menu.
-    menu: bool,
-    /// It keeps only a few notifications of each app, whatever their urgency.
-    pub few_slots: bool,
-}
-
-impl Style {
-    /// By name, since servers that draw no buttons advertise actions all the same.
-    pub fn of(server: &str, capabilities: &[String]) -> Self {
-        let has = |capability: &str| capabilities.iter().any(|own| own == capability);
-        let (columns, lines, buttons) = match server {
-            "dunst" => (40, 16, false),
-            "mako" => (33, 4, false),
-            "gnome-shell" => (50, 6, true),
-            "Plasma" => (42, 8, true),
-            _ => (50, 5, has("actions")),
-        };
-        let (menu, few_slots) = (server == "dunst", server == "gnome-shell");
-        Self { columns, lines, markup: has("body-markup"), buttons, menu, few_slots }
-    }
-
-    /// How many lines revealed text takes when wrapped at spaces.
-    fn height(&self, text: &str) -> usize {
-        let (mut lines, mut used) = (1, 0);
-        for width in text.split(' ').map(UnicodeWidthStr::width) {
-            if used > 0 && used + width > self.columns {
-                (lines, used) = (lines + 1, 0);
-            }
-            lines += width.saturating_sub(1) / self.columns;
-            used += width.saturating_sub(1) % self.columns + 2;
-        }
-        lines
-    }
-
-    /// `raw` as `cut` shows it at the greatest width that fits in `lines`.
-    fn fit(&self, raw: &str, lines: usize, cut: fn(&str, usize) -> String) -> String {
-        let widths = (self.columns..=self.columns * lines).rev().step_by(2);
-        let fitting = widths.map(|width| cut(raw, width)).find(|shown| self.height(shown) <= lines);
-        fitting.unwrap_or_else(|| cut(raw, self.columns))
-    }
-
-    fn styled(&self, tag: &str, revealed: &str) -> String {
-        match (self.markup, tag) {
-            (false, _) => revealed.into(),
-            (true, "") => text::markup(revealed),
-            (true, _) => format!("<{tag}>{}</{tag}>", text::markup(revealed)),
-        }
-    }
-
-    /// `name: what`, on one line.
-    fn title(&self, name: &str, what: &str) -> String {
-        let name = text::opening(name, self.columns / 2);
-        let room = self.columns.saturating_sub(name.width() + 2);
-        format!("{name}: {}", text::opening(what, room))
-    }
-
-    /// The project and branch, on one line beside `spare` other columns.
-    fn place(&self, cwd: &str, session: Option<&Session>, home: &Path, spare: usize) -> String {
-        let room = self.columns - spare;
-        let folder = text::tilde(cwd, home);
-        let short = format!("…/{}", Path::new(cwd).file_name().unwrap_or_default().display());
-        let branch = session.and_then(|session| session.branch.as_ref());
-        let with_branch = |folder: &String| branch.map(|branch| format!("{folder} · {branch}"));
-        let choices = [with_branch(&folder), Some(folder), with_branch(&short)];
-        let best = choices.into_iter().flatten().find(|choice| text::fits(choice, room));
-        text::opening(&best.unwrap_or(short), room)
-    }
-}
-
 pub fn request(
     detail: &Detail,
     snapshot: &Snapshot,
@@ -116,45 +37,40 @@ pub fn request(
     let is_file = action.subject.starts_with('/') && request.prompt.tool != "Bash";
     let subject = if is_file { text::tilde(&action.subject, home) } else { action.subject.clone() };
 
-    let mut footer = footer(request, session, home, style);
-    let notes =
-        [action.note.as_deref(), request.asked_again.then_some("asked again despite its rule")];
-    let notes: Vec<_> = notes.into_iter().flatten().map(text::line).collect();
-    let activity =
-        session.and_then(|s| s.activity.as_ref()).filter(|_| request.kind == Kind::Terminal);
-    let mut room = style.lines;
-    let mut take = |lines: usize| {
-        // The subject always keeps a line.
-        let fits = lines < room;
-        room -= if fits { lines } else { 0 };
-        fits
+    // Room is given out in the order of what a person most needs to see.
+    let footer = footer(request, session, home, style);
+    let mut room = Room { style, lines: style.lines - footer.len() };
+    let again = request
+        .asked_again
+        .then(|| "asked again despite its rule".to_owned())
+        .filter(|line| room.take(line));
+    let change = match (&action.note, &action.body) {
+        (Some(note), Some(body)) => Some((format!("{note}:"), body.as_str())),
+        (Some(note), None) => Some((note.clone(), "")),
+        (None, body) => body.as_deref().map(|body| (String::new(), body)),
     };
-    // In order of what a person most needs to see.
-    take(footer.len());
-    let notes: Vec<_> = notes.into_iter().filter(|note| take(style.height(note))).collect();
-    let has_body = action.body.is_some() && take(1);
-    let subject =
-        style.fit(&subject, if has_body { room.div_ceil(2) } else { room }, text::excerpt);
-    room = room.saturating_sub(style.height(&subject));
-    let mut take =
-        |line: &String| room.checked_sub(style.height(line)).map(|left| room = left).is_some();
-    let always = request
-        .always
+    let kept = change.as_ref().map_or(0, |(note, body)| {
+        if text::fits(body, style.columns.saturating_sub(note.width() + 1)) { 1 } else { 2 }
+    });
+    let kept = kept.min(room.lines - 1);
+    room.lines -= kept;
+    let subject = room.fill("", &subject, usize::MAX);
+    let rule = request.always.as_ref().map(|rule| format!("Always: {}", text::line(rule)));
+    let always = rule.filter(|line| room.take(line));
+    let activity = session.and_then(|session| session.activity.clone());
+    let activity = activity.filter(|line| request.kind == Kind::Terminal && room.take(line));
+    let agent = request
+        .prompt
+        .agent_type
         .as_ref()
-        .map(|rule| format!("Always: {}", text::line(rule)))
-        .filter(&mut take);
-    let activity = activity.cloned().filter(&mut take);
-    let agent = request.prompt.agent_type.as_ref();
-    let agent =
-        agent.map(|agent| format!("from sub-agent {}", text::opening(agent, 24))).filter(&mut take);
+        .map(|agent| format!("from sub-agent {}", text::opening(agent, 24)));
+    let agent = agent.filter(|line| room.take(line));
+    room.lines += kept;
+    let change = change.map(|(note, body)| room.fill(&note, body, 5));
 
     let mut body = vec![style.styled("b", &subject)];
-    body.extend(notes.iter().chain(&activity).map(|line| style.styled("", line)));
-    if let Some(text) = action.body.as_ref().filter(|_| has_body) {
-        body.push(style.styled("", &style.fit(text, (room + 1).min(5), text::excerpt)));
-    }
-    footer.splice(0..0, agent.into_iter().chain(always.clone()));
-    body.extend(footer.iter().map(|line| style.styled("i", line)));
+    body.extend([change, again, activity].iter().flatten().map(|line| style.styled("", line)));
+    body.extend(agent.iter().chain(&always).chain(&footer).map(|line| style.styled("i", line)));
 
     let mut actions = vec![(ONCE, "Approve"), (ALWAYS, "Always"), (DENY, "Deny")];
     actions.retain(|&(key, _)| {
@@ -168,6 +84,41 @@ pub fn request(
         Kind::Terminal => "is waiting".into(),
     };
     Card { title: style.title(name, &what), body: body.join("\n"), actions, urgency, expire_ms: 0 }
+}
+
+/// The lines of a body that are still free.
+struct Room<'a> {
+    style: &'a Style,
+    lines: usize,
+}
+
+impl Room<'_> {
+    /// Takes room for revealed text that is shown whole or not at all.
+    fn take(&mut self, revealed: &str) -> bool {
+        let height = self.style.height(revealed);
+        let fits = height <= self.lines.min(self.style.paragraph);
+        self.lines -= if fits { height } else { 0 };
+        fits
+    }
+
+    /// Our own `lead`, then as much of `raw` as fits in at most `most` lines.
+    fn fill(&mut self, lead: &str, raw: &str, most: usize) -> String {
+        let lines = self.lines.min(most).max(1);
+        let joined = |gap: &str, rest: &str| {
+            if lead.is_empty() { rest.into() } else { format!("{lead}{gap}{rest}") }
+        };
+        let shown = self
+            .style
+            .fit(lines, |width| joined(" ", &text::excerpt(raw, width)).trim_end().into());
+        // The marks stay, since GNOME turns line breaks into spaces.
+        let broken = text::fits(raw, lines * self.style.columns)
+            .then(|| joined("\n", &text::line(raw).replace('⏎', "⏎\n")));
+        let broken = broken
+            .filter(|broken| raw.contains('\n') && self.style.height(broken.trim_end()) <= lines);
+        let shown = broken.map_or(shown, |broken| broken.trim_end().into());
+        self.lines = self.lines.saturating_sub(self.style.height(&shown));
+        shown
+    }
 }
 
 /// Where it is, and how to answer. The id also keeps servers from merging identical requests.
@@ -193,7 +144,10 @@ pub fn summary(ids: &[RequestId], snapshot: &Snapshot, style: &Style, urgency: U
     let names: Vec<_> =
         snapshot.sessions.iter().filter(listed).take(20).map(|s| s.name.as_str()).collect();
     let lines = [
-        style.styled("", &style.fit(&format!("From {}", names.join(", ")), 2, text::opening)),
+        style.styled(
+            "",
+            &style.fit(2, |width| text::opening(&format!("From {}", names.join(", ")), width)),
+        ),
         style.styled("i", "List them: ccbridge ls"),
     ];
     let title = format!("{} more requests waiting", ids.len());
@@ -208,7 +162,7 @@ pub fn done(done: &Done, home: &Path, style: &Style, expire_ms: u64) -> Card {
     };
     let words: Vec<_> = done.turn.text.split_whitespace().take(100).collect();
     let lines = [
-        style.styled("", &style.fit(&words.join(" "), 3, text::opening)),
+        style.styled("", &style.fit(3, |width| text::opening(&words.join(" "), width))),
         style.styled("i", &style.place(&done.session.cwd, Some(&done.session), home, 0)),
     ];
     Card {

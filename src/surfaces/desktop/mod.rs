@@ -3,6 +3,7 @@
 mod board;
 mod bus;
 mod card;
+mod style;
 #[cfg(test)]
 mod tests;
 

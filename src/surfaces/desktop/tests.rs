@@ -1,1 +1,122 @@
+use std::sync::Arc;
 
+use serde_json::{Value, json};
+
+use super::board::{Board, Step};
+use super::card::{self, Card};
+use super::style::Style;
+use crate::config::Urgency;
+use crate::protocol::{Detail, Request, RequestId, Snapshot};
+
+const SERVERS: [&str; 5] = ["dunst", "mako", "SwayNotificationCenter", "gnome-shell", "Plasma"];
+
+fn request(id: i64) -> Value {
+    json!({
+        "id": RequestId(id), "tool": "Bash", "hint": "", "preview": "", "session_id": "s",
+        "cwd": "/home/dev/code/api", "kind": "permission", "since": 0,
+    })
+}
+
+fn snapshot(ids: impl IntoIterator<Item = i64>) -> Snapshot {
+    let parse = |id| Arc::new(serde_json::from_value::<Request>(request(id)).unwrap());
+    let sessions = json!([{"id": "s", "name": "api-3f", "branch": "main"}]);
+    Snapshot {
+        requests: ids.into_iter().map(parse).collect(),
+        sessions: serde_json::from_value(sessions).unwrap(),
+        ..Snapshot::default()
+    }
+}
+
+fn card(style: &Style, tool: &str, action: Value, always: &str) -> Card {
+    let mut detail = request(1);
+    (detail["tool"], detail["action"], detail["input"]) = (tool.into(), action, Value::Null);
+    detail["always"] = always.into();
+    let detail: Detail = serde_json::from_value(detail).unwrap();
+    card::request(&detail, &snapshot([]), "/home/dev".as_ref(), style, Urgency::Critical)
+}
+
+#[test]
+fn cards_for_each_server() {
+    let edit = json!({"subject": "/home/dev/code/api/a.py", "note": "−1 +1 lines", "body": "- a < b\n+ a <= b"});
+    let mut shown = String::new();
+    for server in SERVERS {
+        let style = Style::of(server, &["actions".into(), "body-markup".into()]);
+        for card in [
+            card(&style, "Bash", json!({"subject": "make test"}), "Bash(make test)"),
+            card(&style, "Edit", edit.clone(), "Edit(//home/dev/code/api/a.py)"),
+        ] {
+            let labels: Vec<_> = card.actions.iter().map(|action| action.1).collect();
+            shown += &format!("[{server}] {}\n{}\n{labels:?}\n\n", card.title, card.body);
+        }
+    }
+    insta::assert_snapshot!(shown);
+}
+
+#[test]
+fn a_card_fits_its_server_and_offers_always_only_with_the_whole_rule() {
+    for style in SERVERS.map(|server| Style::of(server, &["actions".into()])) {
+        for filler in ["x", "W", "word ", "日本", "\n", "\u{202e}"] {
+            for length in [0, 5, 20, 60, 150, 399, 5000] {
+                let text = format!("A{}Z", filler.repeat(length));
+                let rule = format!("Bash({text})");
+                for body in [None, Some(&text)] {
+                    let action = json!({"subject": text, "note": body.and(Some("writes 9 lines")), "body": body});
+                    let card = card(&style, "Bash", action, &rule);
+                    assert!(style.height(&card.body) <= style.lines, "{style:?}\n{}", card.body);
+                    assert!(card.body.contains('A') && card.body.contains('Z'), "{}", card.body);
+                    let offered = card.actions.iter().any(|action| action.0 == card::ALWAYS);
+                    assert_eq!(offered, card.body.contains(&crate::text::line(&rule)));
+                }
+            }
+        }
+    }
+}
+
+/// Carries out steps until there are none, and names them. A card's id is its request's.
+fn settle(board: &mut Board, snapshot: &Snapshot, few_slots: bool) -> String {
+    let mut steps = Vec::new();
+    while let Some(step) = board.next(snapshot, few_slots) {
+        steps.push(match step {
+            Step::Close(id) => format!("close {id}"),
+            Step::Show(request) => {
+                (board.shown(request, request.0 as u32), format!("show {}", request.0)).1
+            }
+            Step::Summarise(rest, _) => {
+                (format!("{} more", rest.len()), board.summarised(rest, 99)).0
+            }
+        });
+    }
+    steps.join(", ")
+}
+
+#[test]
+fn at_most_three_are_up_and_room_is_made_before_it_is_used() {
+    let mut board = Board::default();
+    for (pending, steps) in [
+        (1..=3, "show 1, show 2, show 3"),
+        (1..=5, "close 3, 3 more"),
+        (2..=5, "close 1, show 3, 2 more"),
+        (3..=5, "close 2, close 99, show 4, show 5"),
+    ] {
+        assert_eq!(settle(&mut board, &snapshot(pending), false), steps);
+    }
+    assert_eq!(board.request_of(2), Some(RequestId(2)), "a click can cross the closing");
+}
+
+#[test]
+fn what_the_user_dismissed_stays_away_and_what_the_server_lost_returns() {
+    let (mut board, pending) = (Board::default(), snapshot(1..=3));
+    settle(&mut board, &pending, false);
+    assert_eq!([board.closed(1, true), board.closed(2, false)], [Some(RequestId(1)), None]);
+    assert_eq!(settle(&mut board, &pending, false), "");
+    board.reset();
+    assert_eq!(settle(&mut board, &pending, false), "show 2, show 3");
+}
+
+#[test]
+fn where_slots_are_few_a_notice_never_pushes_out_a_request() {
+    let mut board = Board::default();
+    board.noticed(None, 50);
+    assert_eq!(settle(&mut board, &snapshot(1..=3), true), "close 50, show 1, show 2, show 3");
+    assert!(!board.has_room_for_notice(true));
+}
