@@ -9,13 +9,18 @@ mod cli;
 mod client;
 mod config;
 mod daemon;
+mod focus;
 mod intake;
+mod process;
 mod protocol;
 mod sessions;
 mod setup;
 mod store;
 mod surfaces;
 mod text;
+mod tui;
+mod view;
+mod watches;
 
 use std::process::ExitCode;
 

@@ -9,15 +9,17 @@ use std::sync::Arc;
 use super::grants::Grant;
 use super::ledger::{Content, Stage};
 use super::outcome::{self, End, Source};
-use super::request::Pending;
+use super::request::{MAX_STORED, Pending};
 use super::track::Track;
 use crate::claude::hook::Ruling;
+use crate::claude::question;
 use crate::claude::transcript::{Item, Verdict};
 use crate::config::{Approvals, Fallback};
 use crate::intake::{Ask, HookId, Now, Owner, Screen, SessionKey, Transcribed};
 use crate::protocol::{
     Answer, Answered, By, Code, Detail, HistoryRow, Kind, Refusal, Request, RequestId,
 };
+use crate::text;
 
 pub const MAX_PENDING: usize = 2000;
 /// Of the payloads of all pending requests together.
@@ -66,6 +68,11 @@ impl Broker {
     pub fn new(config: Approvals, last_id: RequestId) -> Self {
         let (pending, tracks, effects) = Default::default();
         Self { config, last_id, reachable: true, pending, tracks, effects }
+    }
+
+    /// Requests that are pending keep their deadlines.
+    pub fn configure(&mut self, config: Approvals) {
+        self.config = config;
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
@@ -147,8 +154,7 @@ impl Broker {
             );
         }
         let name = &pending.row.session_name;
-        let rule = pending.ask.as_ref().map(|ask| &ask.rule);
-        let end = match (answer, pending.view.kind, rule) {
+        let end = match (answer, pending.view.kind, &pending.ask) {
             (Answer::Pass, ..) => End::Passed(Some(source), ""),
             (_, _, None) => {
                 let message = format!("{name} waits at a dialog that only its terminal can answer");
@@ -158,19 +164,32 @@ impl Broker {
                 let reason = reason.unwrap_or_else(|| "The user denied this call.".into());
                 End::Answered(Ruling::Deny(reason), source)
             }
+            (Answer::Choices(choices), _, Some(ask)) => {
+                match question::ruling(&ask.tool, &ask.input, &choices) {
+                    Ok(ruling) => End::Answered(ruling, source),
+                    Err(why) => {
+                        return refuse(
+                            Code::BadAnswer,
+                            format!("{why}. Request {id} is still pending"),
+                        );
+                    }
+                }
+            }
             (_, Kind::Question | Kind::Plan, _) => {
-                let message = format!("this takes more than a yes; answer it in {name}'s terminal");
-                return refuse(Code::NeedsTerminal, message);
+                return refuse(
+                    Code::NeedsAnswer,
+                    format!("this takes more than a yes: ccbridge answer {id}"),
+                );
             }
             (Answer::Once, ..) => End::Answered(Ruling::Allow, source),
-            (Answer::Always, _, Some(Ok(rule))) => {
-                End::Answered(Ruling::AllowAndAdd(rule.clone()), source)
-            }
-            (Answer::Always, _, Some(Err(why))) => {
-                let message =
-                    format!("Always is not offered: {why}. Request {id} is still pending");
-                return refuse(Code::AlwaysNotOffered, message);
-            }
+            (Answer::Always, _, Some(ask)) => match &ask.rule {
+                Ok(rule) => End::Answered(Ruling::AllowAndAdd(rule.clone()), source),
+                Err(why) => {
+                    let message =
+                        format!("Always is not offered: {why}. Request {id} is still pending");
+                    return refuse(Code::AlwaysNotOffered, message);
+                }
+            },
         };
         let always = matches!(end, End::Answered(Ruling::AllowAndAdd(_), _));
         let answered = Answered {
@@ -179,6 +198,15 @@ impl Broker {
             tool: pending.row.tool.clone(),
             subject: pending.row.subject.clone(),
             rule: pending.view.always.clone().filter(|_| always),
+            said: match &end {
+                End::Answered(Ruling::Answer { said, .. }, _) => {
+                    Some(text::excerpt(said, MAX_STORED))
+                }
+                End::Answered(Ruling::Deny(feedback), _) if pending.view.kind == Kind::Plan => {
+                    Some(format!("sent back: {}", text::excerpt(feedback, MAX_STORED)))
+                }
+                _ => None,
+            },
         };
         self.settle(id, end, now);
         self.review(now);
@@ -255,7 +283,7 @@ impl Broker {
                         self.on_verdict(owner, request, verdict, now);
                     }
                 }
-                Item::Said { .. } | Item::Interrupted => {}
+                _ => {}
             }
             self.show_calls(owner.key);
         }
@@ -273,9 +301,7 @@ impl Broker {
 
     /// Applies what follows from the state alone, so that no input has to remember to.
     fn review(&mut self, now: Now) {
-        for id in
-            self.ids(|p| p.view.background && (!self.reachable || p.view.kind != Kind::Permission))
-        {
+        for id in self.ids(|p| p.view.background && !self.reachable) {
             self.settle(id, End::Unseen(None, "nothing but the terminal could answer it"), now);
         }
         for id in self.ids(|p| p.deadline.is_some_and(|deadline| deadline <= now.steady)) {

@@ -1,5 +1,6 @@
 //! The history table, on a thread of its own so that the disk never delays an answer.
 
+use std::cell::Cell;
 use std::num::NonZeroU32;
 use std::sync::mpsc;
 use std::thread::JoinHandle;
@@ -22,17 +23,18 @@ pub struct Query {
 
 pub enum Job {
     Record(Box<HistoryRow>),
+    Retain(NonZeroU32),
     Query(Query, oneshot::Sender<Result<History, Refusal>>),
 }
 
 pub struct Table {
     db: Connection,
-    retention_secs: i64,
+    retention_days: Cell<NonZeroU32>,
 }
 
 impl Table {
     pub fn new(db: Connection, retention_days: NonZeroU32) -> rusqlite::Result<Self> {
-        let table = Self { db, retention_secs: i64::from(retention_days.get()) * 86_400 };
+        let table = Self { db, retention_days: Cell::new(retention_days) };
         // Those whose hooks come back are recorded as pending again.
         table.db.execute("UPDATE history SET outcome = 'lost' WHERE outcome = 'pending'", [])?;
         table.expire()?;
@@ -71,6 +73,7 @@ impl Table {
         for job in batch {
             match job {
                 Job::Record(row) => result = result.and(self.record(&row)),
+                Job::Retain(days) => self.retention_days.set(days),
                 Job::Query(query, reply) => {
                     let failed =
                         |e| Refusal::new(Code::Failed, format!("cannot read the history: {e}"));
@@ -82,7 +85,7 @@ impl Table {
     }
 
     fn expire(&self) -> rusqlite::Result<()> {
-        let oldest = Now::read().wall / 1000 - self.retention_secs;
+        let oldest = Now::read().wall / 1000 - i64::from(self.retention_days.get().get()) * 86_400;
         self.db
             .prepare_cached("DELETE FROM history WHERE asked_at < ?")?
             .execute([oldest])

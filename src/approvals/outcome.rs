@@ -41,6 +41,8 @@ impl End {
         let (outcome, note) = match &ruling {
             Some(Ruling::Allow) => (Outcome::Allowed, String::new()),
             Some(Ruling::AllowAndAdd(rule)) => (Outcome::Always, rule.to_string()),
+            Some(Ruling::Answer { mode: None, said, .. }) => (Outcome::Answered, said.clone()),
+            Some(Ruling::Answer { said, .. }) => (Outcome::Allowed, said.clone()),
             Some(Ruling::Deny(reason)) => (Outcome::Denied, reason.clone()),
             None => (Outcome::Passed, note.into()),
         };

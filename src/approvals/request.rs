@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::claude::registry::Dialog;
 use crate::claude::rule::NoRule;
-use crate::claude::tool;
+use crate::claude::{question, tool};
 use crate::intake::{Ask, Now, Owner, SessionKey};
 use crate::protocol::{Action, Detail, HistoryRow, Kind, Outcome, Prompt, Request, RequestId};
 use crate::text;
@@ -128,12 +128,19 @@ impl Pending {
         let request = Request::clone(&self.view);
         let Some(ask) = &self.ask else {
             let action = Action { subject: self.row.subject.clone(), ..Action::default() };
-            return Detail { request, action, input: Arc::new(Value::Null), no_always: None };
+            return Detail {
+                request,
+                action,
+                input: Arc::new(Value::Null),
+                questions: Vec::new(),
+                no_always: None,
+            };
         };
         let no_always = ask.rule.as_ref().err().filter(|_| request.kind == Kind::Permission);
         Detail {
             action: tool::action(&ask.tool, &ask.input),
             input: ask.input.clone(),
+            questions: question::questions(&ask.tool, &ask.input),
             no_always: no_always.map(ToString::to_string),
             request,
         }

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::rule::Rule;
+use crate::protocol::Mode;
 
 /// The events that `setup` registers. None is on the path of an allowed tool call, and Interrupt
 /// is left out because a name that an older CLI does not know stops it at a dialog.
@@ -111,6 +112,14 @@ pub fn is_headless(entrypoint: &str) -> bool {
     entrypoint.starts_with("sdk-")
 }
 
+/// The variables behind `--bare` and `--safe-mode`, under which no hook from the settings runs.
+pub const DISABLING: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
+
+/// As Claude Code reads a variable.
+pub fn is_truthy(value: &str) -> bool {
+    matches!(&*value.to_lowercase(), "1" | "true" | "yes" | "on")
+}
+
 /// What Claude Code puts in a hook's environment.
 #[derive(Clone, Debug, Default)]
 pub struct Environment {
@@ -124,16 +133,15 @@ pub struct Environment {
 
 impl Environment {
     pub fn read<'a>(var: impl Fn(&str) -> Option<&'a str>) -> Self {
-        let truthy = |text: &str| matches!(&*text.to_lowercase(), "1" | "true" | "yes" | "on");
         Self {
             pid: var("CLAUDE_PID").and_then(|pid| pid.parse().ok()),
             project_dir: var("CLAUDE_PROJECT_DIR").map(Into::into),
             config_dir: var("CLAUDE_CONFIG_DIR").map(Into::into),
             unattended: match var("CLAUDE_CODE_SESSION_ATTENDED") {
-                Some(attended) => !truthy(attended),
+                Some(attended) => !is_truthy(attended),
                 None => var("CLAUDE_CODE_ENTRYPOINT").is_some_and(is_headless),
             },
-            no_background: var("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS").is_some_and(truthy),
+            no_background: var("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS").is_some_and(is_truthy),
         }
     }
 }
@@ -143,6 +151,12 @@ impl Environment {
 pub enum Ruling {
     Allow,
     AllowAndAdd(Rule),
+    /// To a question or a plan. `said` is the answer as a person would read it.
+    Answer {
+        input: Value,
+        mode: Option<Mode>,
+        said: String,
+    },
     Deny(String),
 }
 
@@ -158,6 +172,14 @@ impl Ruling {
                 "destination": "localSettings",
                 "rules": [rule],
             }]}),
+            Self::Answer { input, mode: None, .. } => {
+                json!({"behavior": "allow", "updatedInput": input})
+            }
+            Self::Answer { input, mode: Some(mode), .. } => json!({
+                "behavior": "allow",
+                "updatedInput": input,
+                "updatedPermissions": [{"type": "setMode", "mode": mode, "destination": "session"}],
+            }),
             Self::Deny(message) => json!({"behavior": "deny", "message": message}),
         };
         json!({"hookSpecificOutput": {"hookEventName": PERMISSION_REQUEST, "decision": decision}})

@@ -15,6 +15,8 @@ pub struct Entry {
     pub proc_start: Option<String>,
     pub started_at: Option<i64>,
     pub entrypoint: Option<String>,
+    pub version: Option<String>,
+    pub messaging_socket_path: Option<PathBuf>,
     pub status: Option<String>,
     pub waiting_for: Option<String>,
     pub status_updated_at: Option<i64>,

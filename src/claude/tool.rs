@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::protocol::{Action, Kind};
+use crate::protocol::{Action, Change, Kind};
 use crate::text::{count, excerpt, size};
 
 const PATH_KEYS: [&str; 3] = ["file_path", "path", "notebook_path"];
@@ -39,6 +39,7 @@ pub fn action(tool: &str, input: &Value) -> Action {
         },
         note: None,
         body: Some(input.to_string()),
+        change: None,
     })
 }
 
@@ -96,12 +97,23 @@ fn known_action(tool: &str, input: &Value) -> Option<Action> {
             let questions = input["questions"].as_array()?;
             let note = (questions.len() > 1).then(|| count(questions.len(), "question"));
             let options = questions.first()?["options"].as_array()?;
-            let labels: Vec<_> = options.iter().filter_map(|o| o["label"].as_str()).collect();
-            (gist(tool, input), note, Some(labels.join(" / ")))
+            let labels = options.iter().map(|option| option["label"].as_str().unwrap_or_default());
+            let labels: Vec<_> =
+                (1..).zip(labels).map(|(n, label)| format!("{n}. {label}")).collect();
+            (gist(tool, input), note, Some(labels.join("  ")))
         }
         _ => return None,
     };
-    Some(Action { subject: subject.into(), note, body: body.filter(|body| !body.is_empty()) })
+    let change =
+        (tool == "Edit").then(|| Some((field("old_string")?, field("new_string")?))).flatten();
+    let change =
+        change.map(|(before, after)| Change { before: before.into(), after: after.into() });
+    Some(Action {
+        subject: subject.into(),
+        note,
+        body: body.filter(|body| !body.is_empty()),
+        change,
+    })
 }
 
 /// An edit without the lines at each end that only locate it, so that a preview shows the change.

@@ -10,6 +10,8 @@ use serde_json::value::RawValue;
 use super::tool::{self, Fingerprint};
 use crate::text;
 
+const PROSE_COLUMNS: usize = 600;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Line {
     /// Epoch milliseconds.
@@ -33,12 +35,19 @@ pub enum Item {
         id: String,
         verdict: Verdict,
     },
-    /// The first line of the assistant's text, revealed and cut.
+    /// The assistant's text, and its first line. Both are revealed and cut.
     Said {
         opening: String,
+        text: String,
         last: bool,
     },
+    /// What the user typed, revealed and cut.
+    Prompt(String),
     Interrupted,
+    /// A message has joined the session's queue.
+    Enqueued(String),
+    /// A message waits for the user to accept it.
+    Held,
 }
 
 /// Who let a call run, or did not.
@@ -67,6 +76,11 @@ struct Raw<'a> {
     cwd: Option<PathBuf>,
     #[serde(borrow)]
     message: Option<&'a RawValue>,
+    is_meta: Option<bool>,
+    is_compact_summary: Option<bool>,
+    operation: Option<String>,
+    #[serde(borrow)]
+    content: Option<&'a RawValue>,
     tool_use_id: Option<String>,
     permission_decision: Option<Value>,
     tool_denial_kind: Option<String>,
@@ -113,16 +127,38 @@ pub fn parse(bytes: &[u8], home: &Path) -> serde_json::Result<Line> {
             raw.tool_use_id.into_iter().map(|id| Item::ToolStarted { id }).collect()
         }
         (Some("assistant" | "user"), Some(message)) => raw.items(message, home)?,
+        (Some("queue-operation"), _) if raw.operation.as_deref() == Some("enqueue") => {
+            raw.text().map(Item::Enqueued).into_iter().collect()
+        }
+        (Some("system"), _)
+            if raw.text().is_some_and(|text| text.starts_with("Held peer message")) =>
+        {
+            vec![Item::Held]
+        }
         _ => Vec::new(),
     };
     Ok(Line { at: stamp.map(|at| at.as_millisecond()), items })
 }
 
+/// A prompt or an answer on one line, as `show` has it.
+pub fn prose(text: &str) -> String {
+    let words: Vec<_> = text.split_whitespace().take(PROSE_COLUMNS).collect();
+    text::opening(&words.join(" "), PROSE_COLUMNS)
+}
+
 impl Raw<'_> {
+    fn text(&self) -> Option<String> {
+        serde_json::from_str(self.content?.get()).ok()
+    }
+
     fn items(&self, message: &RawValue, home: &Path) -> serde_json::Result<Vec<Item>> {
         let message: Message = serde_json::from_str(message.get())?;
-        if !message.content.get().starts_with('[') {
-            return Ok(Vec::new());
+        if let Ok(text) = serde_json::from_str::<String>(message.content.get()) {
+            // Claude Code's own notes to itself are in tags.
+            let own = self.is_meta == Some(true)
+                || self.is_compact_summary == Some(true)
+                || text.starts_with('<');
+            return Ok(if own { vec![] } else { vec![Item::Prompt(prose(&text))] });
         }
         let assistant = self.kind.as_deref() == Some("assistant");
         let cwd = self.cwd.as_deref().unwrap_or(home);
@@ -138,6 +174,7 @@ impl Raw<'_> {
             }),
             "text" if assistant => block.text.trim().lines().next().map(|first| Item::Said {
                 opening: text::opening(first.trim_end(), 80),
+                text: prose(&block.text),
                 last: message.stop_reason.as_deref() != Some("tool_use"),
             }),
             "text" if block.text.starts_with("[Request interrupted by user") => {
@@ -220,9 +257,12 @@ mod tests {
     }
 
     #[test]
-    fn copies_of_requests_and_plain_prompts_have_no_items() {
+    fn copies_of_requests_and_notes_to_itself_have_no_items() {
         let result = json!({"content": [{"type": "tool_result", "tool_use_id": "t"}]});
         assert_eq!(items(json!({"type": "api-request-blob", "message": result})), []);
-        assert_eq!(items(json!({"type": "user", "message": {"content": "go"}})), []);
+        assert_eq!(
+            items(json!({"type": "user", "message": {"content": "<task-notification>"}})),
+            []
+        );
     }
 }

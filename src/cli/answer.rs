@@ -1,17 +1,61 @@
-//! `ccbridge ok`, `no`, `always` and `pass`.
+//! `ccbridge ok`, `no`, `always`, `pass` and `answer`.
 
-use super::out::{self, BAD, BOLD, GOOD, paint};
+use std::io::IsTerminal;
+
+use anyhow::{Context, ensure};
+use clap::{Args, ValueEnum};
+
+use super::out::{self, BAD, BOLD, GOOD, WARN, paint};
 use super::{Aim, Format};
-use crate::client::Client;
+use crate::client::{self, Client};
 use crate::config::Paths;
-use crate::protocol::{Answered, Command, Decision, TargetFields};
+use crate::protocol::{
+    Answered, Choice, Command, Decision, Kind, Mode, Question, Shown, TargetFields,
+};
 use crate::text;
+use crate::view::{self, Row, Tone};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum PlanMode {
+    /// Ask before each edit and command
+    #[value(alias = "default")]
+    Manual,
+    /// Ask only before commands
+    #[value(alias = "acceptEdits")]
+    AcceptEdits,
+    /// Leave it to Claude Code's safety check
+    Auto,
+}
+
+#[derive(Args)]
+pub struct Choices {
+    #[command(flatten)]
+    aim: Aim,
+    /// One for each question: an option's number, numbers joined by commas, or text. With none, it asks
+    #[arg(value_name = "CHOICE")]
+    choices: Vec<String>,
+    /// Take every CHOICE as text, even a number
+    #[arg(long)]
+    text: bool,
+}
 
 pub fn decide(paths: &Paths, aim: Aim, decision: Decision) -> anyhow::Result<()> {
     let target = TargetFields::named_or_only(aim.target);
-    let answered =
-        Client::connect(paths)?.ask(&Command::Permission { target, decision, message: None })?;
+    let answered = client::ask(paths, &Command::Permission { target, decision, message: None })?;
     report(&paint(GOOD, "Approved"), &answered, aim.format)
+}
+
+pub fn approve_plan(paths: &Paths, aim: Aim, mode: PlanMode) -> anyhow::Result<()> {
+    let (mut client, target) = (Client::connect(paths)?, TargetFields::named_or_only(aim.target));
+    let kind = client.snapshot()?.resolve(&target.clone().target()?)?.0.kind;
+    ensure!(kind == Kind::Plan, "--mode is for approving a plan, and this request is none");
+    let mode = match mode {
+        PlanMode::Manual => Mode::Default,
+        PlanMode::AcceptEdits => Mode::AcceptEdits,
+        PlanMode::Auto => Mode::Auto,
+    };
+    let answered = client.ask(&Command::Answer { target, answers: vec![mode.choice()] })?;
+    report(&paint(GOOD, "Answered"), &answered, aim.format)
 }
 
 pub fn deny(paths: &Paths, aim: Aim, why: &[String]) -> anyhow::Result<()> {
@@ -35,20 +79,64 @@ pub fn deny(paths: &Paths, aim: Aim, why: &[String]) -> anyhow::Result<()> {
 
 pub fn pass(paths: &Paths, aim: Aim) -> anyhow::Result<()> {
     let target = TargetFields::named_or_only(aim.target);
-    let answered = Client::connect(paths)?.ask(&Command::Pass { target })?;
+    let answered = client::ask(paths, &Command::Pass { target })?;
     report(&paint(BOLD, "Left to the terminal"), &answered, aim.format)
 }
 
-fn report(verb: &str, answered: &Answered, format: Format) -> anyhow::Result<()> {
+pub fn choose(paths: &Paths, Choices { aim, choices, text }: Choices) -> anyhow::Result<()> {
+    let read = |typed: &str| if text { Choice::Text(typed.into()) } else { Choice::typed(typed) };
+    let mut client = Client::connect(paths)?;
+    let mut target = TargetFields::named_or_only(aim.target);
+    let mut answers: Vec<_> = choices.iter().map(|typed| read(typed)).collect();
+    if answers.is_empty() && std::io::stdin().is_terminal() {
+        // From here on by its id, since the person may take a while.
+        let id = client.snapshot()?.resolve(&target.target()?)?.0.id();
+        target = TargetFields::named_or_only(Some(id.to_string()));
+        let shown: Shown = client.ask(&Command::Show { target: target.clone() })?;
+        let detail = shown.requests.first().context("it has just been answered")?;
+        ensure!(
+            !detail.questions.is_empty(),
+            "request {id} has no question; see it with: ccbridge show {id}"
+        );
+        if detail.request.kind == Kind::Plan {
+            out::print(out::rows(view::quoted(
+                Tone::Plain,
+                detail.action.body.as_deref().unwrap_or_default(),
+            )))?;
+        }
+        answers = detail
+            .questions
+            .iter()
+            .map(|question| ask(question, read))
+            .collect::<Result<_, _>>()?;
+        client = Client::connect(paths)?;
+    }
+    let answered = client.ask(&Command::Answer { target, answers })?;
+    report(&paint(GOOD, "Answered"), &answered, aim.format)
+}
+
+fn ask(question: &Question, read: impl Fn(&str) -> Choice) -> anyhow::Result<Choice> {
+    let rows = [Row::blank()].into_iter().chain(view::quoted(Tone::Bold, &question.question));
+    out::print(out::rows(rows.chain(view::options(question))))?;
+    loop {
+        let choice =
+            read(&out::prompt("A number, or your own words:")?.context("no answer was given")?);
+        match question.picked(&choice) {
+            Ok(_) => return Ok(choice),
+            Err(why) => out::print([paint(WARN, why)])?,
+        }
+    }
+}
+
+pub fn report(verb: &str, answered: &Answered, format: Format) -> anyhow::Result<()> {
     if format.json {
         return out::json(answered);
     }
-    let (name, tool) = (text::line(&answered.session_name), text::line(&answered.tool));
     let rule = answered.rule.as_deref().map(|rule| {
         format!(
             "The project now allows {}. Take it back with: ccbridge undo-last-allow",
             text::line(rule)
         )
     });
-    out::print([format!("{verb} for {name}: {tool} {}", answered.subject)].into_iter().chain(rule))
+    out::print([format!("{verb} {}", view::answered(answered))].into_iter().chain(rule))
 }

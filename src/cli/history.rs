@@ -12,6 +12,7 @@ use crate::text;
 #[derive(Args)]
 pub struct Options {
     /// Only this session: its name or the start of its id
+    #[arg(add = super::complete::targets())]
     session: Option<String>,
     /// How many of the newest requests to list
     #[arg(short = 'n', long, default_value_t = 20)]
@@ -45,9 +46,6 @@ pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
 }
 
 fn columns(row: &HistoryRow) -> Vec<String> {
-    let asked = jiff::Timestamp::from_second(row.asked_at)
-        .unwrap_or_default()
-        .to_zoned_datetime(jiff::tz::TimeZone::system());
     let (style, outcome) = match row.outcome {
         Outcome::Pending => (WARN, "pending"),
         Outcome::Allowed => (GOOD, "allowed"),
@@ -71,7 +69,7 @@ fn columns(row: &HistoryRow) -> Vec<String> {
         (None, None) => "-".into(),
     };
     vec![
-        asked.strftime("%m-%d %H:%M").to_string(),
+        text::clock(row.asked_at, "%m-%d %H:%M"),
         text::opening(&row.session_name, 30),
         paint(style, format!("{outcome}{sent}")),
         by,

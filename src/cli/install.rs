@@ -44,7 +44,7 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Command::Setup { project, no_service } => {
-            let ready = "Use claude as always; sessions that are open need no restart. See them with: ccbridge ls";
+            let ready = "Use claude as always; sessions that are open need no restart.\nSee it work now with: ccbridge selftest";
             print(setup::install(paths, project.as_deref(), !no_service)?, Some(ready))
         }
         Command::Uninstall { project } => print(setup::uninstall(paths, project.as_deref())?, None),

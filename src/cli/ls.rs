@@ -6,7 +6,7 @@ use super::Format;
 use super::out::{self, BOLD, DIM, WARN, paint};
 use crate::client::Client;
 use crate::config::Paths;
-use crate::protocol::{Kind, Snapshot};
+use crate::protocol::Snapshot;
 use crate::text;
 
 pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
@@ -29,16 +29,11 @@ pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
 fn requests(snapshot: &Snapshot) -> Vec<String> {
     let header = ["REQUEST", "SESSION", "WAITED", "TOOL", "WHAT"];
     let rows = snapshot.requests.iter().map(|request| {
-        let tool = match request.kind {
-            Kind::Permission | Kind::Terminal => &request.prompt.tool,
-            Kind::Question => "Question",
-            Kind::Plan => "Plan",
-        };
-        let name = snapshot.session_of(request).map_or("", |session| &session.name);
+        let (name, tool) = (snapshot.name_of(request), request.label());
         vec![
             paint(WARN.bold(), request.id()),
             text::opening(name, 30),
-            out::age(request.since),
+            text::age(request.since),
             text::opening(tool, 30),
             request.preview.clone(),
         ]

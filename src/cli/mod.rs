@@ -1,12 +1,19 @@
 //! The command lines of `ccbridge` and `ccbridged`.
 
 mod answer;
+mod complete;
+mod config;
+mod doctor;
 mod history;
 mod install;
 mod ls;
 mod out;
+mod pick;
+mod selftest;
 mod show;
 mod status;
+mod steer;
+mod waybar;
 
 use std::process::ExitCode;
 
@@ -15,7 +22,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::config::Paths;
 use crate::protocol::{Code, Decision, Refusal};
-use crate::text;
+use crate::{text, tui};
 
 const ABOUT_TARGETS: &str = "\
 TARGET is a request's id, a session's name or the start of a session's id. It may be left out
@@ -37,9 +44,23 @@ enum Command {
     /// List waiting requests and live sessions
     Ls(Format),
     /// Show a request or a session in full
-    Show(Aim),
+    Show {
+        #[command(flatten)]
+        aim: Aim,
+        /// Go on printing what the session does, until it ends
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Watch and answer every session in a dashboard
+    Top,
     /// Approve a request, once
-    Ok(Aim),
+    Ok {
+        #[command(flatten)]
+        aim: Aim,
+        /// For a plan: the permission mode to go on in
+        #[arg(long)]
+        mode: Option<answer::PlanMode>,
+    },
     /// Deny a request, with a reason for the model if you like
     No {
         #[command(flatten)]
@@ -51,10 +72,41 @@ enum Command {
     Always(Aim),
     /// Leave a request to its terminal
     Pass(Aim),
+    /// Answer a question or a plan
+    Answer(answer::Choices),
+    /// Send a session a message
+    Send(steer::Message),
+    /// Go to a session's tmux pane and window
+    Focus(Aim),
+    /// Answer from fuzzel, wofi, rofi or another dmenu-style menu
+    Pick {
+        /// A shell command that reads lines and prints the chosen one [default: pick.command]
+        #[arg(long, value_name = "COMMAND")]
+        menu: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Feed a status bar, a line for each change
+    Waybar(waybar::Options),
     /// List past requests, and who answered them
     History(history::Options),
     /// Show how the daemon is doing
     Status(Format),
+    /// Check the whole installation, and say how to mend it
+    Doctor(Format),
+    /// Send a harmless request through the hook and every surface
+    Selftest {
+        /// How long to wait for an answer
+        #[arg(long, value_name = "SECONDS", default_value_t = 120)]
+        timeout: u32,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show, check or change the config
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Print a shell's completion script
+    Completions { shell: complete::Shell },
     #[command(flatten)]
     Install(install::Command),
 }
@@ -80,19 +132,31 @@ struct Format {
 #[derive(Args)]
 struct Aim {
     /// A request's id, a session's name or the start of its id [default: the only request]
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    #[arg(value_parser = NonEmptyStringValueParser::new(), add = complete::targets())]
     target: Option<String>,
     #[command(flatten)]
     format: Format,
 }
 
 pub fn main() -> ExitCode {
+    complete::serve();
     let command = Cli::parse().command;
     let result = Paths::from_env().and_then(|paths| {
         match command {
             Command::Ls(format) => ls::run(&paths, format),
-            Command::Show(aim) => show::run(&paths, aim),
-            Command::Ok(aim) => answer::decide(&paths, aim, Decision::Once),
+            Command::Show { aim, follow } => show::run(&paths, aim, follow),
+            Command::Top => tui::run(&paths),
+            Command::Ok { aim, mode: None } => answer::decide(&paths, aim, Decision::Once),
+            Command::Ok { aim, mode: Some(mode) } => answer::approve_plan(&paths, aim, mode),
+            Command::Answer(choices) => answer::choose(&paths, choices),
+            Command::Send(message) => return steer::send(&paths, message),
+            Command::Focus(aim) => steer::focus(&paths, aim),
+            Command::Pick { menu, format } => pick::run(&paths, menu, format),
+            Command::Waybar(options) => waybar::run(&paths, options),
+            Command::Doctor(format) => return doctor::run(&paths, format),
+            Command::Selftest { timeout, format } => return selftest::run(&paths, timeout, format),
+            Command::Config(command) => return config::run(&paths, command),
+            Command::Completions { shell } => complete::print_script(shell),
             Command::No { aim, why } => answer::deny(&paths, aim, &why),
             Command::Always(aim) => answer::decide(&paths, aim, Decision::Always),
             Command::Pass(aim) => answer::pass(&paths, aim),
@@ -132,7 +196,9 @@ fn fail(program: &str, error: &anyhow::Error) -> ExitCode {
     let candidates =
         refusal.candidates.iter().map(|candidate| format!("  {}", text::line(candidate)));
     out::complain(program, std::iter::once(text::line(&refusal.message)).chain(candidates));
-    let absent =
-        matches!(refusal.code, Code::UnknownId | Code::NothingPending | Code::NothingToUndo);
+    let absent = matches!(
+        refusal.code,
+        Code::UnknownId | Code::NothingPending | Code::NothingToUndo | Code::NoWindow
+    );
     ExitCode::from(if absent { 1 } else { 2 })
 }

@@ -8,10 +8,12 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Context;
 use comfy_table::Table;
 use comfy_table::presets::NOTHING;
+use rustix::event::{PollFd, PollFlags, poll};
 use serde::Serialize;
 
 use crate::protocol::State;
 use crate::text;
+use crate::view::{self, Row, Tone};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -73,15 +75,44 @@ pub fn room_after(header: &[&str], rows: &[Vec<String>]) -> Option<usize> {
     columns().map(|columns| columns.saturating_sub(used).max(30))
 }
 
-pub fn state(state: State) -> String {
-    match state {
-        State::Idle => paint(DIM, "idle"),
-        State::Busy => paint(GOOD, "busy"),
-        State::Waiting => paint(WARN.bold(), "waiting"),
+pub fn style(tone: Tone) -> Style {
+    match tone {
+        Tone::Plain => Style::new(),
+        Tone::Bold => BOLD,
+        Tone::Dim => DIM,
+        Tone::Good => GOOD,
+        Tone::Warn => WARN,
+        Tone::Bad => BAD,
     }
 }
 
-/// How long ago an epoch second was.
-pub fn age(since: i64) -> String {
-    text::duration((jiff::Timestamp::now().as_second() - since) * 1000)
+pub fn state(state: State) -> String {
+    let (tone, word) = view::state(state);
+    paint(style(tone), word)
+}
+
+/// Wrapped on a terminal, so that a long row stays behind its gutter.
+pub fn rows(rows: impl IntoIterator<Item = Row>) -> Vec<String> {
+    let width = columns();
+    let wrapped = rows
+        .into_iter()
+        .flat_map(|row| width.map(|width| row.wrapped(width)).unwrap_or_else(|| vec![row]));
+    wrapped.map(|row| paint(DIM, row.gutter) + &paint(style(row.tone), row.text)).collect()
+}
+
+/// Asks on the terminal. `None` at the end of the input.
+pub fn prompt(question: &str) -> anyhow::Result<Option<String>> {
+    write!(anstream::stderr(), "{} ", paint(BOLD, question))?;
+    std::io::stdin().lines().next().transpose().context("cannot read the answer")
+}
+
+/// Ends the process once nobody reads its output, even if it has nothing to write.
+pub fn exit_with_reader() {
+    std::thread::spawn(|| {
+        let stdout = std::io::stdout();
+        let hung_up = || poll(&mut [PollFd::new(&stdout, PollFlags::empty())], None);
+        if rustix::io::retry_on_intr(hung_up).is_ok() {
+            std::process::exit(0);
+        }
+    });
 }

@@ -1,81 +1,132 @@
 //! `ccbridge show`.
 
+use std::ops::ControlFlow;
 use std::path::Path;
+use std::time::Duration;
 
 use super::Aim;
 use super::out::{self, BOLD, DIM, WARN, paint};
-use crate::client::Client;
+use crate::client;
 use crate::config::Paths;
-use crate::protocol::{Command, Detail, Kind, Session, Shown, TargetFields};
-use crate::text;
+use crate::protocol::{Command, Detail, Kind, Shown, Snapshot, Step, StepKind, TargetFields};
+use crate::view::{self, Row, Tone};
+use crate::{process, text};
 
-pub fn run(paths: &Paths, aim: Aim) -> anyhow::Result<()> {
+const EXIT_LIMIT: Duration = Duration::from_secs(3);
+
+pub fn run(paths: &Paths, aim: Aim, follow: bool) -> anyhow::Result<()> {
     let target = TargetFields::named_or_only(aim.target);
-    let shown: Shown = Client::connect(paths)?.ask(&Command::Show { target })?;
+    let shown: Shown = client::ask(paths, &Command::Show { target })?;
     if aim.format.json {
-        return out::json(&shown);
+        out::json(&shown)?;
+    } else {
+        out::print(whole(&shown, &paths.home))?;
     }
-    let mut lines = session(&shown.session, &paths.home);
-    for detail in &shown.requests {
-        lines.push(String::new());
-        lines.extend(request(detail, &paths.home));
+    if !follow {
+        return Ok(());
     }
-    out::print(lines)
+    out::exit_with_reader();
+    let mut follower = Follower { paths, json: aim.format.json, last: shown };
+    client::follow(paths, |snapshot| match follower.update(snapshot) {
+        Ok(true) => ControlFlow::Continue(()),
+        end => ControlFlow::Break(end.map(drop)),
+    })
 }
 
-fn facts(facts: impl IntoIterator<Item = (&'static str, Option<String>)>) -> Vec<String> {
-    let known = facts
-        .into_iter()
-        .filter_map(|(name, value)| Some(vec![paint(DIM, format!("  {name}")), value?]));
-    out::table(&[], known)
-}
-
-fn session(session: &Session, home: &Path) -> Vec<String> {
-    let mut known = vec![
-        ("folder", Some(text::line(&text::tilde(&session.cwd, home)))),
-        ("branch", session.branch.as_deref().map(text::line)),
-        ("id", Some(text::line(&session.id))),
-        ("pid", session.pid.map(|pid| pid.to_string())),
-        ("doing", session.activity.clone()),
-    ];
-    known.extend(session.agents.iter().map(|agent| {
-        let activity = agent.activity.as_deref().unwrap_or_default();
-        ("sub-agent", Some(format!("{}  {activity}", text::line(&agent.kind))))
-    }));
+fn whole(shown: &Shown, home: &Path) -> Vec<String> {
+    let session = &shown.session;
     let mut lines =
         vec![format!("{}  {}", paint(BOLD, text::line(&session.name)), out::state(session.state))];
-    lines.extend(facts(known));
+    lines.extend(out::rows(view::session(shown, home)));
+    lines.extend((!shown.recent.is_empty()).then(String::new));
+    lines.extend(out::rows(shown.recent.iter().map(view::step)));
+    lines.extend(shown.requests.iter().flat_map(|detail| request(detail, home)));
     lines
-}
-
-/// Behind a bar, so that no line of it can pass for one of ours.
-fn quoted(raw: &str) -> impl Iterator<Item = String> {
-    text::block(raw).into_iter().map(|line| format!("  {} {line}", paint(DIM, "│")))
 }
 
 fn request(detail: &Detail, home: &Path) -> Vec<String> {
-    let Detail { request, action, .. } = detail;
-    let id = request.id();
-    let (tool, waited) = (text::line(&request.prompt.tool), out::age(request.since));
-    let mut lines = vec![format!(
-        "{}  {tool}  {}",
-        paint(WARN.bold(), id),
-        paint(DIM, format!("waiting {waited}"))
-    )];
-    lines.extend(quoted(&action.subject));
-    lines.extend(action.note.as_deref().map(|note| format!("  {}", text::line(note))));
-    lines.extend(action.body.iter().flat_map(|body| quoted(body)));
-    let always = request.always.as_deref().map(|rule| format!("adds {}", text::line(rule)));
-    let answer = match (request.kind, &always) {
-        (Kind::Permission, Some(_)) => format!("ccbridge ok|always|no|pass {id}"),
-        (Kind::Permission, None) => format!("ccbridge ok|no|pass {id}"),
-        _ => "in its terminal".into(),
+    let (request, id) = (&detail.request, detail.request.id());
+    let how = match request.kind {
+        Kind::Permission if request.always.is_some() => format!("ccbridge ok|always|no|pass {id}"),
+        Kind::Permission => format!("ccbridge ok|no|pass {id}"),
+        Kind::Question => {
+            format!("ccbridge answer {id}{}", " CHOICE".repeat(detail.questions.len()))
+        }
+        Kind::Plan => format!("ccbridge answer {id} NUMBER, or ccbridge no {id} FEEDBACK"),
+        Kind::Terminal => format!("in its terminal: ccbridge focus {id}"),
     };
-    lines.extend(facts([
-        ("in", Some(text::line(&text::tilde(&request.prompt.cwd, home)))),
-        ("sub-agent", request.prompt.agent_type.as_deref().map(text::line)),
-        ("always", always.or(detail.no_always.as_ref().map(|why| format!("not offered: {why}")))),
-        ("answer", Some(answer)),
-    ]));
-    lines
+    let waited = paint(DIM, format!("waiting {}", text::age(request.since)));
+    let heading =
+        format!("\n{}  {}  {waited}", paint(WARN.bold(), id), text::line(request.label()));
+    let rows = view::request(detail, home).into_iter().chain([Row::fact("answer", how)]);
+    std::iter::once(heading).chain(out::rows(rows)).collect()
+}
+
+struct Follower<'a> {
+    paths: &'a Paths,
+    json: bool,
+    last: Shown,
+}
+
+impl Follower<'_> {
+    /// Prints what is new. Returns whether the session lives.
+    fn update(&mut self, snapshot: Option<&Snapshot>) -> anyhow::Result<bool> {
+        let Some(snapshot) = snapshot else {
+            return self.note("the daemon is down; waiting for it").map(|()| true);
+        };
+        let before = &self.last.session;
+        // By its process, which lasts through `/clear`.
+        let same = |id: &str, pid| before.pid.map_or(id == before.id, |own| pid == Some(own));
+        let Some(session) = snapshot.sessions.iter().find(|session| same(&session.id, session.pid))
+        else {
+            // Between two sessions of one process, or the daemon has yet to hear of it again.
+            // A CLI also ends its session a moment before it exits, and no later state tells of that.
+            if before.pid.is_some_and(|pid| !process::exits_within(pid, EXIT_LIMIT)) {
+                return Ok(true);
+            }
+            return self.note("the session has ended").map(|()| false);
+        };
+        let target = TargetFields::session(session, snapshot);
+        // It fails if the session or the daemon has just gone, which the next state will tell.
+        let Ok(shown) = client::ask::<Shown>(self.paths, &Command::Show { target }) else {
+            return Ok(true);
+        };
+        if !self.json {
+            out::print(self.news(&shown))?;
+        } else if serde_json::to_value(&shown)? != serde_json::to_value(&self.last)? {
+            out::json(&shown)?;
+        }
+        self.last = shown;
+        Ok(true)
+    }
+
+    fn news(&self, shown: &Shown) -> Vec<String> {
+        let last = &self.last;
+        // A restarted daemon numbers the steps afresh, and dates a prompt a little differently.
+        let same = |old: &Step, step: &Step| {
+            old.text == step.text
+                && (old.at_ms == step.at_ms
+                    || old.kind == StepKind::Prompt && old.at_ms.abs_diff(step.at_ms) < 500)
+        };
+        let fresh =
+            shown.recent.iter().filter(|step| !last.recent.iter().any(|old| same(old, step)));
+        let missing_from = |other: &Shown, detail: &Detail| {
+            other.requests.iter().all(|d| d.request.id() != detail.request.id())
+        };
+        let settled = last.requests.iter().filter(|detail| missing_from(shown, detail));
+        let mut lines = out::rows(settled.map(|detail| {
+            Row::new("  ", Tone::Dim, format!("{} is settled", detail.request.id()))
+        }));
+        lines.extend(out::rows(fresh.map(view::step)));
+        let raised = shown.requests.iter().filter(|detail| missing_from(last, detail));
+        lines.extend(raised.flat_map(|detail| request(detail, &self.paths.home)));
+        if shown.session.running != last.session.running && !shown.session.running {
+            lines.push(paint(DIM, "  idle"));
+        }
+        lines
+    }
+
+    fn note(&self, note: &str) -> anyhow::Result<()> {
+        out::print((!self.json).then(|| paint(DIM, format!("  {note}"))))
+    }
 }

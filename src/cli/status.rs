@@ -17,7 +17,7 @@ pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
         format!(
             "{}, pid {pid}, up {}",
             paint(BOLD, format!("ccbridged {version}")),
-            out::age(status.started_at)
+            text::age(status.started_at)
         ),
         format!(
             "{}, {} waiting",

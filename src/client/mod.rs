@@ -1,10 +1,13 @@
 //! One typed connection to `ctrl.sock`.
 
+mod follow;
+
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
+pub use follow::follow;
 use rustix::net::sockopt::socket_peercred;
 use serde::de::DeserializeOwned;
 
@@ -17,6 +20,11 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub fn daemon_pid(paths: &Paths) -> Option<u32> {
     let peer = socket_peercred(UnixStream::connect(paths.hook_socket()).ok()?).ok()?;
     peer.pid.as_raw_nonzero().get().try_into().ok()
+}
+
+/// One command, on a connection of its own.
+pub fn ask<T: DeserializeOwned>(paths: &Paths, command: &Command) -> anyhow::Result<T> {
+    Client::connect(paths)?.ask(command)
 }
 
 pub struct Client {
@@ -53,6 +61,12 @@ impl Client {
             Some(refusal) => Err(refusal.into()),
             None => serde_json::from_value(ack.data.unwrap_or_default()).context(MISMATCH),
         }
+    }
+
+    /// The next line that is no ack, for which it waits `limit` or for ever.
+    pub fn next<T: DeserializeOwned>(&mut self, limit: Option<Duration>) -> anyhow::Result<T> {
+        self.reader.get_ref().set_read_timeout(limit)?;
+        serde_json::from_str(&self.line()?).context(MISMATCH)
     }
 
     fn line(&mut self) -> anyhow::Result<String> {

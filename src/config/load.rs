@@ -17,7 +17,7 @@ pub fn load(file: &Path) -> anyhow::Result<Config> {
 }
 
 /// The error starts with the line number.
-fn parse(text: &str) -> Result<Config, String> {
+pub(super) fn parse(text: &str) -> Result<Config, String> {
     toml::from_str(text).map_err(|error| {
         let at = error.span().map_or(0, |span| span.start);
         let number = text.bytes().take(at).filter(|&byte| byte == b'\n').count();
@@ -62,7 +62,7 @@ fn explain(message: &str, line: &str) -> (String, String) {
     (message, fix)
 }
 
-fn closest<'a>(given: &str, choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub(super) fn closest<'a>(given: &str, choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let scored =
         choices.map(|choice| (strsim::jaro_winkler(&given.to_lowercase(), choice), choice));
     scored.filter(|(score, _)| *score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)

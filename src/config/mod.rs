@@ -1,11 +1,16 @@
 //! The config file and the XDG paths. `docs/example-config.toml` explains each key.
 
+mod bar;
+mod edit;
 mod load;
 mod paths;
 
+use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+pub use bar::{BarField, BarFormat};
+pub use edit::{flatten, keep_held, set};
 pub use load::load;
 pub use paths::Paths;
 use serde::{Deserialize, Serialize};
@@ -33,6 +38,10 @@ macro_rules! table {
 table!(Config {
     approvals: Approvals = Approvals::default(),
     history: History = History::default(),
+    claude: Claude = Claude::default(),
+    focus: Program = Program::default(),
+    pick: Program = Program::default(),
+    waybar: Waybar = Waybar::default(),
     emit: Emit = Emit::default(),
     tokens: Tokens = Tokens::default(),
 });
@@ -45,6 +54,12 @@ table!(Approvals {
 
 table!(History { retention_days: NonZeroU32 = const { NonZeroU32::new(90).unwrap() } });
 
+table!(Claude { dirs: Vec<Folder> = Vec::new() });
+
+table!(Program { command: Argv = Argv::default() });
+
+table!(Waybar { format: BarFormat = BarFormat::default() });
+
 table!(Emit {
     notify: Notify = Notify::default(),
     ctrl: Ctrl = Ctrl::default(),
@@ -55,6 +70,7 @@ table!(Emit {
 table!(Notify {
     enabled: bool = true,
     urgency: Urgency = Urgency::Critical,
+    in_view_delay_ms: u64 = 10_000,
     turn_done: TurnDone = TurnDone::default(),
 });
 
@@ -97,4 +113,86 @@ pub enum Urgency {
     Low,
     Normal,
     Critical,
+}
+
+/// A program and its arguments. Written as a list, or as text that a shell runs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "WrittenArgv")]
+pub struct Argv(pub Vec<String>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a command, as text or as a list of text")]
+enum WrittenArgv {
+    Shell(String),
+    List(Vec<String>),
+}
+
+impl Argv {
+    pub fn shell(command: String) -> Self {
+        Self(if command.trim().is_empty() {
+            vec![]
+        } else {
+            vec!["sh".into(), "-c".into(), command]
+        })
+    }
+}
+
+impl From<WrittenArgv> for Argv {
+    fn from(written: WrittenArgv) -> Self {
+        match written {
+            WrittenArgv::Shell(command) => Self::shell(command),
+            WrittenArgv::List(words) => Self(words),
+        }
+    }
+}
+
+/// Absolute, or under `~`. The daemon has no folder that another would be relative to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "PathBuf")]
+pub struct Folder(PathBuf);
+
+impl TryFrom<PathBuf> for Folder {
+    type Error = &'static str;
+
+    fn try_from(path: PathBuf) -> Result<Self, Self::Error> {
+        let rooted = path.is_absolute() || path.starts_with("~");
+        rooted.then_some(Self(path)).ok_or("a folder must start with / or ~/")
+    }
+}
+
+impl Http {
+    /// Where to listen, or why that will not do.
+    pub fn address(&self) -> Result<SocketAddr, &'static str> {
+        let address = self.addr.replace("localhost:", "127.0.0.1:").parse::<SocketAddr>();
+        let address = address.map_err(|_| "it is not an IP address and a port")?;
+        address.ip().is_loopback().then_some(address).ok_or("it is not a loopback address")
+    }
+}
+
+impl Config {
+    /// What is allowed, but unlikely to be meant.
+    pub fn warnings(&self) -> Vec<String> {
+        let http = self
+            .emit
+            .http
+            .address()
+            .err()
+            .map(|why| format!("emit.http.addr will not be served: {why}"));
+        let allow = (self.approvals.fallback == Fallback::Allow)
+            .then(|| "approvals.fallback = \"allow\" approves requests with nobody looking".into());
+        http.into_iter().chain(allow).collect()
+    }
+
+    /// Every Claude Code folder whose sessions share the inbox, the usual one first.
+    pub fn claude_dirs(&self, paths: &Paths) -> Vec<PathBuf> {
+        let mut dirs = vec![paths.claude.clone()];
+        for Folder(dir) in &self.claude.dirs {
+            let dir =
+                dir.strip_prefix("~").map_or_else(|_| dir.clone(), |rest| paths.home.join(rest));
+            if !dirs.contains(&dir) {
+                dirs.push(dir);
+            }
+        }
+        dirs
+    }
 }

@@ -59,6 +59,11 @@ impl Paths {
         self.state.join("ccbridge.db")
     }
 
+    /// What setup has added.
+    pub fn receipt(&self) -> PathBuf {
+        self.state.join("setup.json")
+    }
+
     pub fn allow_log(&self) -> PathBuf {
         self.state.join("allowlist-additions.log")
     }

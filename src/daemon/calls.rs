@@ -8,8 +8,8 @@ use crate::approvals::history::{Job, Query};
 use crate::approvals::{Input, Source};
 use crate::intake::Now;
 use crate::protocol::{Answer, Answered, Code, Refusal, Shown, Status, Target};
-use crate::setup;
 use crate::surfaces::{Call, Who};
+use crate::{focus, setup};
 
 /// The ack of an Always waits this long for its rule to be logged, so that an undo which follows at
 /// once removes that rule and not the one before.
@@ -49,6 +49,25 @@ impl Hub {
                     )));
                 }
             },
+            Call::Send(target, text, who, reply) => self.send(&target, text, &who, reply),
+            Call::Focus(target, who, reply) => {
+                let session = self.publish().resolve_session(&target).cloned();
+                let command = self.config.borrow().focus.command.clone();
+                tokio::spawn(async move {
+                    let asker = who.acts_for.unwrap_or_default();
+                    reply.send(async { focus::go_to(&session?, &command, &asker).await }.await)
+                });
+            }
+            Call::Config(reply) => _ = reply.send(Ok(self.settings())),
+            Call::ApplyConfig(keys, who, reply) => match self.guard(&who) {
+                Ok(()) => self.after_reading(|hub, reading| {
+                    let released = move |key: &str| {
+                        keys.as_ref().is_none_or(|keys| keys.iter().any(|named| named == key))
+                    };
+                    let _ = reply.send(hub.reload(reading, released));
+                }),
+                Err(refusal) => _ = reply.send(Err(refusal)),
+            },
             Call::Status(reply) => _ = reply.send(Ok(self.status())),
             Call::Undo(reply) => {
                 let paths = self.paths.clone();
@@ -80,11 +99,11 @@ impl Hub {
     }
 
     /// Keeps a session from answering for its user. `docs/security.md` has its limits.
-    fn guard(&self, who: &Who) -> Result<(), Refusal> {
+    pub(super) fn guard(&self, who: &Who) -> Result<(), Refusal> {
         let Some(pids) = &who.acts_for else { return Ok(()) };
         let message = match pids.iter().find_map(|&pid| self.sessions.name_of_process(pid)) {
             Some(name) => format!(
-                "only a person answers requests, and this comes from inside the Claude Code session \
+                "only a person may do this, and it comes from inside the Claude Code session \
                  {name}; use another terminal"
             ),
             None if pids.is_empty() => {
@@ -96,33 +115,34 @@ impl Hub {
     }
 
     fn answer(&mut self, target: &Target, answer: Answer, who: Who) -> Result<Answered, Refusal> {
-        self.guard(&who)
-            .inspect_err(|_| tracing::warn!(client = ?who.client, "the guard refused an answer"))?;
         let snapshot = self.publish();
-        let (request, by_id) = snapshot.resolve(target)?;
+        let found = snapshot.resolve(target);
+        // Nothing runs for a selftest, which answers from inside its own made-up session.
+        if !found.as_ref().is_ok_and(|(request, _)| request.is_selftest()) {
+            self.guard(&who).inspect_err(
+                |_| tracing::warn!(client = ?who.client, "the guard refused an answer"),
+            )?;
+        }
+        let (request, by_id) = found?;
         let source = Source { via: who.via, client: who.client };
         self.broker.answer(request.id(), by_id, answer, source, Now::read())
     }
 
     fn show(&mut self, target: &Target) -> Result<Shown, Refusal> {
         let snapshot = self.publish();
-        let (session, requests) = match target {
-            Target::Named(text) if snapshot.request_called(text)?.is_none() => {
-                let session = snapshot.session_called(text)?;
-                (Some(session), snapshot.requests_of(session).collect())
-            }
-            _ => {
-                let (request, _) = snapshot.resolve(target)?;
-                (snapshot.session_of(request), vec![request])
-            }
-        };
-        Ok(Shown {
-            session: session.cloned().unwrap_or_default(),
-            requests: requests
-                .iter()
-                .filter_map(|request| self.broker.detail(request.id()))
-                .collect(),
-        })
+        let session = snapshot.resolve_session(target)?;
+        let named = snapshot
+            .resolve(target)
+            .ok()
+            .filter(|&(_, by_id)| by_id)
+            .map(|(request, _)| request.id());
+        let ids = snapshot
+            .requests_of(session)
+            .map(|request| request.id())
+            .filter(|&id| named.is_none_or(|named| named == id));
+        let requests = ids.filter_map(|id| self.broker.detail(id)).collect();
+        let (last_prompt, recent) = self.sessions.recent(session);
+        Ok(Shown { session: session.clone(), requests, last_prompt, recent })
     }
 
     fn status(&mut self) -> Status {

@@ -11,6 +11,8 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use tokio::sync::{broadcast, mpsc, watch};
 
+use super::reload::Reading;
+use super::send::Letter;
 use super::{Vital, snapshot};
 use crate::approvals::history::{Job, Table};
 use crate::approvals::{self, Broker, Input};
@@ -18,7 +20,8 @@ use crate::claude::hook::HookEvent;
 use crate::config::{Config, Paths};
 use crate::intake::files::{Files, Wish};
 use crate::intake::hooks::Link;
-use crate::intake::{Event, HookId, Hooked, Now, Owner, process};
+use crate::intake::{Event, HookId, Hooked, Now, Owner};
+use crate::process;
 use crate::protocol::{self, Condition, Health, RequestId, Snapshot};
 use crate::sessions::{self, Sessions};
 use crate::store;
@@ -26,6 +29,11 @@ use crate::surfaces::{Call, Handle, Who};
 
 /// How many queued events may share one snapshot.
 const BATCH: usize = 64;
+
+/// An editor empties a file before it writes it, and an empty config is a valid one.
+const EDIT_SETTLES_MS: u64 = 300;
+
+type Later = Box<dyn FnOnce(&mut Hub) + Send>;
 
 pub struct Hub {
     pub(super) paths: Paths,
@@ -35,8 +43,16 @@ pub struct Hub {
     pub(super) presences: HashMap<u64, Who>,
     pub(super) health: BTreeMap<String, Health>,
     pub(super) started_at: i64,
+    pub(super) config: watch::Sender<Arc<Config>>,
+    /// Edits to the config that are held back.
+    pub(super) waiting: BTreeMap<String, serde_json::Value>,
+    pub(super) letters: HashMap<u64, Letter>,
+    pub(super) files: Files,
+    /// What tasks hand back once they have waited for something.
+    later: (mpsc::UnboundedSender<Later>, mpsc::UnboundedReceiver<Later>),
+    /// When to read the files that were edited, on the steady clock.
+    reload_at: Option<u64>,
     links: HashMap<HookId, Link>,
-    files: Files,
     intake: (mpsc::Sender<Event>, mpsc::Receiver<Event>),
     calls: mpsc::UnboundedReceiver<Call>,
     snapshot: watch::Sender<Arc<Snapshot>>,
@@ -54,7 +70,9 @@ impl Hub {
         let (calls_in, calls) = mpsc::unbounded_channel();
         let (snapshot, events, stopping) =
             (watch::Sender::default(), broadcast::Sender::new(64), watch::Sender::new(false));
+        let running = watch::Sender::default();
         let handle = Handle {
+            config: running.subscribe(),
             snapshot: snapshot.subscribe(),
             events: events.clone(),
             calls: calls_in,
@@ -79,12 +97,17 @@ impl Hub {
         };
         let mut hub = Self {
             paths: paths.clone(),
-            sessions: Sessions::new(config.emit.notify.turn_done.idle_grace_ms),
+            sessions: Sessions::default(),
             broker: Broker::new(config.approvals.clone(), last_id),
             history,
             presences: HashMap::new(),
             health: BTreeMap::new(),
             started_at: Now::read().wall / 1000,
+            config: running,
+            waiting: BTreeMap::new(),
+            letters: HashMap::new(),
+            later: mpsc::unbounded_channel(),
+            reload_at: Some(0),
             links: HashMap::new(),
             files: Files::spawn(paths.home.as_path().into(), intake.0.clone(), vital("files"))?,
             intake,
@@ -94,6 +117,7 @@ impl Hub {
             stopping,
         };
         hub.set_health("history", health);
+        hub.adopt(config.clone());
         hub.publish();
         Ok((hub, handle))
     }
@@ -105,7 +129,6 @@ impl Hub {
     /// Reads the registry and then its sessions' transcripts, so that a request which was answered
     /// while no daemon ran does not come back.
     pub async fn catch_up(&mut self) {
-        self.files.wish(Wish::Registry { claude_dir: self.paths.claude.clone() });
         for _ in 0..2 {
             self.files.wish(Wish::Sync);
             while let Some(event) =
@@ -120,14 +143,17 @@ impl Hub {
         loop {
             self.tick();
             self.publish();
-            let due =
-                [self.sessions.next_tick(), self.broker.next_tick()].into_iter().flatten().min();
+            let due = [self.sessions.next_tick(), self.broker.next_tick(), self.reload_at]
+                .into_iter()
+                .flatten()
+                .min();
             let wait = due.map(|due| Duration::from_millis(due.saturating_sub(Now::read().steady)));
             tokio::select! {
                 // Answers first: a busy transcript must not hold one up.
                 biased;
                 Some(call) = self.calls.recv() => self.on_call(call),
                 Some(event) = self.intake.1.recv() => self.on_event(event),
+                Some(then) = self.later.1.recv() => then(self),
                 Some(()) = OptionFuture::from(wait.map(tokio::time::sleep)) => {}
             }
             for _ in 0..BATCH {
@@ -135,6 +161,34 @@ impl Hub {
                 self.on_event(event);
             }
         }
+    }
+
+    /// Waits for `work` off the loop, and then goes on here with its result.
+    pub(super) fn after<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+        then: impl FnOnce(&mut Self, T) + Send + 'static,
+    ) {
+        let later = self.later.0.clone();
+        tokio::spawn(async move {
+            let result = work.await;
+            let _ = later.send(Box::new(|hub| then(hub, result)));
+        });
+    }
+
+    pub(super) fn after_reading(&self, then: impl FnOnce(&mut Self, Reading) + Send + 'static) {
+        let paths = self.paths.clone();
+        let reading = tokio::task::spawn_blocking(move || Reading::take(&paths));
+        self.after(reading, |hub, reading| {
+            if let Ok(reading) = reading {
+                then(hub, reading);
+            }
+        });
+    }
+
+    pub(super) fn announce(&self, title: &str, body: &str) {
+        let _ =
+            self.events.send(protocol::Event::Notice { title: title.into(), body: body.into() });
     }
 
     pub fn announce_stop(&self) {
@@ -157,6 +211,9 @@ impl Hub {
     }
 
     pub(super) fn set_health(&mut self, name: &'static str, health: Health) {
+        if self.health.get(name) == Some(&health) {
+            return;
+        }
         match health.state {
             Condition::Failing => tracing::warn!(part = name, "{}", health.detail),
             _ => tracing::info!(part = name, "{}", health.detail),
@@ -165,6 +222,9 @@ impl Hub {
     }
 
     fn tick(&mut self) {
+        if self.reload_at.take_if(|due| *due <= Now::read().steady).is_some() {
+            self.after_reading(|hub, reading| _ = hub.reload(reading, |_| false));
+        }
         let asking: HashSet<_> = self.broker.requests().map(|(session, _)| session).collect();
         self.sessions.tick(Now::read(), |session| asking.contains(&session));
         self.apply_session_effects();
@@ -187,7 +247,7 @@ impl Hub {
             }
             Event::Exited(pid) => self.sessions.on_exit(pid),
             Event::Transcript(read) => {
-                for owner in self.sessions.on_transcript(&read) {
+                for owner in self.sessions.on_transcript(&read, Now::read()) {
                     self.feed(Input::Transcript(owner, read.clone()));
                 }
             }
@@ -196,6 +256,7 @@ impl Hub {
             }
             Event::Branch { cwd, branch } => self.sessions.on_branch(&cwd, branch.as_deref()),
             Event::Health(name, health) => self.set_health(name, health),
+            Event::Edited => self.reload_at = Some(Now::read().steady + EDIT_SETTLES_MS),
             Event::Synced => {}
         }
         self.apply_session_effects();
@@ -203,12 +264,10 @@ impl Hub {
 
     fn on_hook(&mut self, hooked: &Hooked) -> Option<Owner> {
         let old = hooked.bare && !matches!(hooked.payload.event, HookEvent::PermissionRequest(_));
-        if old && !self.health.contains_key("hooks") {
-            let body = "Claude Code's settings still have the hooks of ccbridge 0.1.3, which bring \
-                        no requests. Run `ccbridge setup` to replace them.";
-            self.set_health("hooks", Health::failing(body));
-            let title = "ccbridge: run setup".into();
-            let _ = self.events.send(protocol::Event::Notice { title, body: body.into() });
+        if old {
+            let problem = "Claude Code's settings still have the hooks of ccbridge 0.1.3, which \
+                           bring no requests. Run `ccbridge setup` to replace them.";
+            self.complain("hooks", "ccbridge: run setup", problem.into());
         }
         let owner = self.sessions.on_hook(hooked, Now::read());
         self.apply_session_effects();
@@ -232,6 +291,8 @@ impl Hub {
                 Effect::TurnEnded(key, at) => self.feed(Input::TurnEnded(key, at)),
                 Effect::Prompted(key, at) => self.feed(Input::Prompted(key, at)),
                 Effect::AgentStopped(key, agent) => self.feed(Input::AgentStopped(key, agent)),
+                Effect::Sent(sent) => self.on_sent(sent),
+                Effect::Handled(handled) => self.on_handled(handled),
                 Effect::Ended(key) => self.feed(Input::SessionEnded(key)),
             }
         }

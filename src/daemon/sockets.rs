@@ -45,13 +45,6 @@ impl Runtime {
         Ok(runtime)
     }
 
-    pub fn listen(&self, socket: &Path) -> anyhow::Result<UnixListener> {
-        let listener = UnixListener::bind(socket)
-            .with_context(|| format!("cannot listen on {}", socket.display()))?;
-        fs::set_permissions(socket, Permissions::from_mode(0o600))?;
-        Ok(listener)
-    }
-
     fn remove_sockets(&self) {
         self.sockets.iter().for_each(|socket| _ = fs::remove_file(socket));
     }
@@ -61,6 +54,13 @@ impl Drop for Runtime {
     fn drop(&mut self) {
         self.remove_sockets();
     }
+}
+
+pub fn listen(socket: &Path) -> anyhow::Result<UnixListener> {
+    let listener = UnixListener::bind(socket)
+        .with_context(|| format!("cannot listen on {}", socket.display()))?;
+    fs::set_permissions(socket, Permissions::from_mode(0o600))?;
+    Ok(listener)
 }
 
 /// Serves each connection from this user in a task of its own, with the peer's pid.

@@ -35,6 +35,8 @@ pub enum Event {
         cwd: String,
         branch: Option<String>,
     },
+    /// The config, or a settings file that holds the hooks, may have changed.
+    Edited,
     Health(&'static str, Health),
     /// All that was asked of the file reader before [`super::files::Wish::Sync`] has been sent.
     Synced,

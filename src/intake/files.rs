@@ -1,6 +1,6 @@
 //! The thread that reads Claude Code's files, so that a slow disk never delays an answer.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
@@ -11,9 +11,9 @@ use notify::event::{CreateKind, ModifyKind};
 use super::Event;
 use super::follower::Follower;
 use super::registry::Registries;
-use super::watches::Watches;
 use crate::claude::{project, transcript};
 use crate::protocol::Health;
+use crate::watches::Watches;
 
 /// What the reader is asked to do.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +32,8 @@ pub enum Wish {
     Branch {
         cwd: String,
     },
+    /// Send [`Event::Edited`] whenever one of these files changes.
+    Watch(Vec<PathBuf>),
     /// Answered with [`Event::Synced`].
     Sync,
 }
@@ -58,6 +60,7 @@ impl Files {
                 registries: Registries::default(),
                 follower: Follower::new(home),
                 unwatched: None,
+                singles: BTreeMap::new(),
                 health: HashMap::new(),
             };
             while let Ok(first) = queue.recv() {
@@ -77,6 +80,8 @@ struct Reader {
     watches: Watches,
     registries: Registries,
     follower: Follower,
+    /// Files that are watched for their own sake, each with where its symlinks lead.
+    singles: BTreeMap<PathBuf, PathBuf>,
     /// Why some folder could not be watched.
     unwatched: Option<String>,
     health: HashMap<&'static str, Health>,
@@ -85,7 +90,7 @@ struct Reader {
 impl Reader {
     fn work(&mut self, batch: impl Iterator<Item = Job>, emit: &impl Fn(Event)) {
         let (mut changed, mut branches) = (BTreeSet::new(), BTreeSet::new());
-        let (mut rescan, mut syncs) = (false, 0);
+        let (mut rescan, mut edited, mut syncs) = (false, false, 0);
         for job in batch {
             match job {
                 Job::Wish(Wish::Registry { claude_dir }) => {
@@ -100,6 +105,14 @@ impl Reader {
                     rescan = true;
                 }
                 Job::Wish(Wish::Branch { cwd }) => _ = branches.insert(cwd),
+                Job::Wish(Wish::Watch(files)) => {
+                    let resolve =
+                        |file: PathBuf| (file.clone(), file.canonicalize().unwrap_or(file));
+                    let singles = files.into_iter().map(resolve).collect();
+                    let fresh = std::mem::replace(&mut self.singles, singles) != self.singles;
+                    // An edit just before its watch was added would be missed.
+                    (rescan, edited) = (rescan || fresh, edited || fresh);
+                }
                 Job::Wish(Wish::Sync) => syncs += 1,
                 Job::Changed(Ok(change)) => {
                     rescan |= self.reshapes(&change);
@@ -110,6 +123,10 @@ impl Reader {
         }
         if rescan {
             self.rescan(emit);
+        }
+        let singles = || self.singles.iter().flat_map(|(file, target)| [file, target]);
+        if edited || changed.iter().any(|path| singles().any(|file| file.starts_with(path))) {
+            emit(Event::Edited);
         }
         for path in changed {
             let _ = self.registries.changed(&path, emit) || self.follower.changed(&path, emit);
@@ -143,6 +160,9 @@ impl Reader {
         self.unwatched = loop {
             let mut folders = self.follower.folders();
             folders.extend(self.registries.folders());
+            let singles =
+                self.singles.iter().flat_map(|(file, target)| [file.parent(), target.parent()]);
+            folders.extend(singles.flatten().map(Path::to_owned));
             match self.watches.set(&folders) {
                 Ok(true) => {}
                 result => break result.err(),

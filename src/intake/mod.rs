@@ -4,9 +4,7 @@ mod event;
 pub mod files;
 mod follower;
 pub mod hooks;
-pub mod process;
 mod registry;
 mod tail;
-mod watches;
 
 pub use event::{Ask, Event, HookId, Hooked, Now, Owner, Screen, SessionKey, Transcribed};

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Event, Now, process};
+use super::{Event, Now};
 use crate::claude::registry::{self, Entry};
 use crate::claude::transcript;
+use crate::process;
 use crate::protocol::Health;
 
 #[derive(Default)]

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::{Choice, RequestId, Session, Snapshot};
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "cmd", rename_all = "snake_case")]
 pub enum Command {
@@ -21,6 +23,27 @@ pub enum Command {
     Pass {
         #[serde(flatten)]
         target: TargetFields,
+    },
+    Answer {
+        #[serde(flatten)]
+        target: TargetFields,
+        answers: Vec<Choice>,
+    },
+    Send {
+        #[serde(flatten)]
+        target: TargetFields,
+        text: String,
+        #[serde(default)]
+        wait: bool,
+    },
+    Focus {
+        #[serde(flatten)]
+        target: TargetFields,
+    },
+    Config,
+    ApplyConfig {
+        /// Which of the edits that wait to apply. All of them if absent.
+        keys: Option<Vec<String>>,
     },
     Status,
     Ls,
@@ -61,6 +84,8 @@ pub enum Answer {
     Once,
     Always,
     Deny(Option<String>),
+    /// One for each question.
+    Choices(Vec<Choice>),
     /// Leave it to the terminal.
     Pass,
 }
@@ -99,6 +124,16 @@ impl TargetFields {
         Self { id: None, only: target.is_none().then_some(true), target }
     }
 
+    /// By its id, unless two terminals have resumed the same one.
+    pub fn session(session: &Session, among: &Snapshot) -> Self {
+        let shared = among.sessions.iter().filter(|other| other.id == session.id).count() > 1;
+        Self::named_or_only(Some(if shared { &session.name } else { &session.id }.clone()))
+    }
+
+    pub fn id(id: RequestId) -> Self {
+        Self { id: Some(id.to_string()), ..Self::default() }
+    }
+
     pub fn target(self) -> Result<Target, Refusal> {
         match self {
             Self { id: Some(id), .. } => Ok(Target::Id(id)),
@@ -121,7 +156,11 @@ pub enum Code {
     Ambiguous,
     TooSoon,
     NeedsTerminal,
+    NeedsAnswer,
+    BadAnswer,
     AlwaysNotOffered,
+    NoInbox,
+    NoWindow,
     Guarded,
     NothingToUndo,
     #[serde(other)]

@@ -6,6 +6,8 @@ mod command;
 mod event;
 mod history;
 mod id;
+mod message;
+mod question;
 mod report;
 mod snapshot;
 
@@ -13,11 +15,19 @@ pub use command::{Ack, Answer, Code, Command, Decision, Refusal, Target, TargetF
 pub use event::{Done, Event, Hello, Turn};
 pub use history::{By, Delivery, History, HistoryRow, Outcome, Via};
 pub use id::RequestId;
-pub use report::{Action, Answered, Condition, Detail, Health, Shown, Status, Undone};
+pub use message::{Handled, SendStatus, Sent, TurnEnd};
+pub use question::{Choice, Mode, Question, QuestionOption};
+pub use report::{
+    Action, Answered, Change, Condition, Detail, Focused, Health, Settings, Shown, Status, Step,
+    StepKind, Undone,
+};
 pub use snapshot::{Agent, Kind, Prompt, Request, Session, Snapshot, State};
 
 /// The longest line that `ctrl.sock` accepts.
 pub const MAX_LINE: usize = 1 << 20;
+
+/// How the id of `selftest`'s made-up session starts. A real session's is a UUID.
+pub const SELFTEST: &str = "selftest-";
 
 fn is_false(value: &bool) -> bool {
     !value

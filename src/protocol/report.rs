@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Request, RequestId, Session};
+use super::{Question, Request, RequestId, Session};
 
 /// What a call will do, in terms that need no knowledge of its tool. Not yet revealed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,15 @@ pub struct Action {
     /// The change, the arguments or the plan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub change: Option<Change>,
+}
+
+/// The text that an edit replaces, and what with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub before: String,
+    pub after: String,
 }
 
 /// A request in full.
@@ -28,6 +37,8 @@ pub struct Detail {
     pub request: Request,
     pub action: Action,
     pub input: Arc<Value>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub questions: Vec<Question>,
     /// Why Always is not offered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub no_always: Option<String>,
@@ -37,6 +48,47 @@ pub struct Detail {
 pub struct Shown {
     pub session: Session,
     pub requests: Vec<Detail>,
+    /// Already revealed and cut.
+    pub last_prompt: Option<String>,
+    /// Oldest first.
+    pub recent: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    /// Greater for a step that was learnt of later.
+    pub seq: u64,
+    pub at_ms: i64,
+    pub kind: StepKind,
+    /// Already revealed and cut.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepKind {
+    Prompt,
+    Call,
+    Answer,
+    Interrupted,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Focused {
+    pub session_name: String,
+    /// Such as `its tmux pane and its sway window`.
+    pub reached: String,
+    /// What could not be done, if part of it could.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+/// The config that the daemon runs on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    pub config: Value,
+    /// The keys whose edits wait for `config apply` or a restart, with their values in the file.
+    pub waiting: BTreeMap<String, Value>,
 }
 
 /// The request that an answer settled.
@@ -49,6 +101,9 @@ pub struct Answered {
     pub subject: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
+    /// The answers to a question or plan, already revealed and cut.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub said: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

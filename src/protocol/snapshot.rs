@@ -125,6 +125,19 @@ impl Request {
             && self.pid.is_none_or(|pid| session.pid.is_none_or(|own| own == pid))
     }
 
+    /// The tool, or what it is if that says more.
+    pub fn label(&self) -> &str {
+        match self.kind {
+            Kind::Permission | Kind::Terminal => &self.prompt.tool,
+            Kind::Question => "Question",
+            Kind::Plan => "Plan",
+        }
+    }
+
+    pub fn is_selftest(&self) -> bool {
+        self.prompt.session_id.starts_with(super::SELFTEST)
+    }
+
     fn is_called(&self, id: Option<RequestId>, text: &str) -> bool {
         id == Some(self.id()) || self.tool_use_id.as_deref() == Some(text)
     }
@@ -133,6 +146,11 @@ impl Request {
 impl Snapshot {
     pub fn session_of(&self, request: &Request) -> Option<&Session> {
         self.sessions.iter().find(|session| request.belongs_to(session))
+    }
+
+    /// Not yet revealed.
+    pub fn name_of(&self, request: &Request) -> &str {
+        self.session_of(request).map_or("", |session| &session.name)
     }
 
     pub fn requests_of<'a>(&'a self, of: &'a Session) -> impl Iterator<Item = &'a Arc<Request>> {
@@ -169,6 +187,25 @@ impl Snapshot {
         }
     }
 
+    /// The session that `target` names, or whose request it names.
+    pub fn resolve_session(&self, target: &Target) -> Result<&Session, Refusal> {
+        match (target, &self.sessions[..]) {
+            (Target::Named(text), _) if self.request_called(text)?.is_none() => {
+                self.session_called(text)
+            }
+            (Target::Only, [only]) => Ok(only),
+            (Target::Only, [_, ..]) if self.requests.is_empty() => Err(Refusal {
+                code: Code::Ambiguous,
+                message: "nothing is waiting; name a session".into(),
+                candidates: self.sessions.iter().map(|session| session.name.clone()).collect(),
+            }),
+            _ => {
+                let session = self.session_of(self.resolve(target)?.0);
+                session.ok_or_else(|| Refusal::new(Code::UnknownId, "its session has ended"))
+            }
+        }
+    }
+
     /// The one request that `target` can mean, and whether it was named by its id.
     pub fn resolve(&self, target: &Target) -> Result<(&Arc<Request>, bool), Refusal> {
         let (found, nothing) = match target {
@@ -199,8 +236,7 @@ impl Snapshot {
             return Ok(found.first().copied());
         }
         let describe = |request: &&Arc<Request>| {
-            let name = self.session_of(request).map_or("", |session| &session.name);
-            format!("{}  {name}  {}", request.id(), request.prompt.tool)
+            format!("{}  {}  {}", request.id(), self.name_of(request), request.label())
         };
         Err(Refusal {
             code: Code::Ambiguous,

@@ -2,6 +2,8 @@
 //!
 //! A plain state machine: events and time in, effects out.
 
+mod messages;
+mod recent;
 mod session;
 #[cfg(test)]
 mod tests;
@@ -10,13 +12,15 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use messages::Messages;
 use session::Session;
 
 use crate::claude::hook::HookEvent;
+use crate::claude::inbox;
 use crate::claude::registry::Entry;
 use crate::intake::files::Wish;
 use crate::intake::{Hooked, Now, Owner, Screen, SessionKey, Transcribed};
-use crate::protocol::{self, Done, Event};
+use crate::protocol::{self, Code, Done, Event, Handled, Refusal, Sent, Step};
 use crate::text;
 
 const MAX_ENTRIES: usize = 8;
@@ -34,6 +38,9 @@ pub enum Effect {
     Prompted(SessionKey, i64),
     AgentStopped(SessionKey, String),
     Ended(SessionKey),
+    /// What became of a message at first, and in the end.
+    Sent(Sent),
+    Handled(Handled),
 }
 
 /// What a change gives rise to.
@@ -42,6 +49,7 @@ struct Outbox {
     effects: Vec<Effect>,
     /// The heartbeat's entries, newest first.
     entries: VecDeque<String>,
+    messages: Messages,
 }
 
 impl Outbox {
@@ -69,8 +77,50 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    pub fn new(done_grace_ms: u64) -> Self {
-        Self { done_grace_ms, ..Self::default() }
+    pub fn configure(&mut self, done_grace_ms: u64) {
+        self.done_grace_ms = done_grace_ms;
+    }
+
+    /// Starts to follow a message. Returns its id, and the socket that it is to be written to.
+    pub fn post(
+        &mut self,
+        to: &protocol::Session,
+        text: String,
+        now: Now,
+    ) -> Result<(u64, PathBuf), Refusal> {
+        let session = self.find(&to.id, to.pid).and_then(|key| self.live.get(&key));
+        let Some((session, Some(socket))) = session.map(|session| (session, session.inbox.clone()))
+        else {
+            let version = session.and_then(|session| session.version.as_ref());
+            let runs =
+                version.map(|version| format!(", and it runs {version}")).unwrap_or_default();
+            let needs = inbox::NEEDS_VERSION;
+            let message = format!(
+                "{} has no inbox socket; that needs Claude Code {needs} or later{runs}",
+                to.name
+            );
+            return Err(Refusal::new(Code::NoInbox, message));
+        };
+        let behind = match &to.activity {
+            Some(activity) if to.waiting => {
+                Some(format!("{activity}, which waits for your answer"))
+            }
+            None if to.waiting => Some("a dialog that waits for your answer".into()),
+            _ if !session.in_turn() => None,
+            activity => Some(activity.clone().unwrap_or_else(|| "the model's reply".into())),
+        };
+        Ok((self.out.messages.add(session.key, to.name.clone(), text, behind, now), socket))
+    }
+
+    /// For a message that could not be written.
+    pub fn forget_message(&mut self, id: u64) {
+        self.out.messages.forget(id);
+    }
+
+    /// The session's last prompt and steps.
+    pub fn recent(&self, of: &protocol::Session) -> (Option<String>, Vec<Step>) {
+        let session = self.find(&of.id, of.pid).and_then(|key| self.live.get(&key));
+        session.map(|session| session.recent.view()).unwrap_or_default()
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
@@ -115,7 +165,7 @@ impl Sessions {
             self.begin(&entry.session_id, Some(entry.pid), entry.cwd.clone(), now)
         });
         if let Some(session) = self.live.get_mut(&key) {
-            session.on_entry(&entry, &mut self.out);
+            session.on_entry(&entry, now, &mut self.out);
             session.guess_transcript(transcript, &mut self.out);
         }
     }
@@ -126,10 +176,10 @@ impl Sessions {
     }
 
     /// Returns the sessions that the line belongs to.
-    pub fn on_transcript(&mut self, read: &Transcribed) -> Vec<Owner> {
+    pub fn on_transcript(&mut self, read: &Transcribed, now: Now) -> Vec<Owner> {
         let sessions = self.live.values_mut().filter(|session| session.id == read.session_id);
         let owners = sessions.map(|session| {
-            session.on_transcript(read, &mut self.out);
+            session.on_transcript(read, now, &mut self.out);
             session.owner()
         });
         owners.collect()
@@ -159,6 +209,7 @@ impl Sessions {
                 self.out.effects.extend(done.map(|done| Effect::Tell(Event::Done(Arc::new(done)))));
             }
         }
+        self.out.messages.tick(now, &mut self.out.effects);
         self.end_all(|session| forget_at(session).is_some_and(|due| due <= now.steady));
     }
 
@@ -166,6 +217,7 @@ impl Sessions {
         self.live
             .values()
             .flat_map(|session| [session.done_due(), forget_at(session)])
+            .chain([self.out.messages.next_tick()])
             .flatten()
             .min()
     }
@@ -206,7 +258,7 @@ impl Sessions {
         if let Some(process) = pid.map(|pid| self.process(pid)) {
             process.ended.take_if(|ended| ended == id);
             if let Some(entry) = process.entry.clone().filter(|entry| entry.session_id == id) {
-                session.on_entry(&entry, &mut self.out);
+                session.on_entry(&entry, now, &mut self.out);
             }
         }
         self.live.insert(key, session);
@@ -222,6 +274,7 @@ impl Sessions {
         let Some(session) = self.live.remove(&key) else { return };
         self.out.entry("session ended".into());
         self.out.effects.push(Effect::Ended(key));
+        self.out.messages.on_session_ended(key, &mut self.out.effects);
         if self.find(&session.id, None).is_none() {
             self.out.effects.push(Effect::Read(Wish::Unfollow { session_id: session.id }));
         }

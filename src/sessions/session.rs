@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::recent::Recent;
 use super::{Effect, Outbox};
 use crate::claude::hook::{self, BackgroundTask, Call, HookEvent};
 use crate::claude::registry::{Activity, Dialog, Entry};
 use crate::claude::transcript::{self, Item};
 use crate::intake::files::Wish;
 use crate::intake::{Hooked, Now, Owner, Screen, SessionKey, Transcribed};
-use crate::protocol::{self, Event, State, Turn};
+use crate::protocol::{self, Event, SELFTEST, State, StepKind, Turn, TurnEnd};
 use crate::text;
 
 /// Turn events wait in a queue for slow readers, so each is bounded.
@@ -34,6 +35,11 @@ pub struct Session {
     pub branch: Option<String>,
     /// On the steady clock.
     pub heard_at: u64,
+    pub inbox: Option<PathBuf>,
+    pub version: Option<String>,
+    pub recent: Recent,
+    /// Its prompts come by hook, so the transcript need not tell of them.
+    prompts_heard: bool,
     name: Option<String>,
     registered: bool,
     unattended: bool,
@@ -62,6 +68,10 @@ impl Session {
             cwd,
             branch: None,
             heard_at: now.steady,
+            inbox: None,
+            version: None,
+            recent: Recent::default(),
+            prompts_heard: false,
             name: None,
             registered: false,
             unattended: false,
@@ -83,7 +93,14 @@ impl Session {
         self.registered
     }
 
+    pub fn in_turn(&self) -> bool {
+        self.in_turn
+    }
+
     pub fn name(&self) -> String {
+        if self.id.starts_with(SELFTEST) {
+            return "selftest".into();
+        }
         self.name.clone().unwrap_or_else(|| {
             let folder = Path::new(&self.cwd).file_name().unwrap_or("session".as_ref());
             format!("{}-{}", folder.display(), self.id.chars().take(4).collect::<String>())
@@ -105,28 +122,18 @@ impl Session {
                 self.started_at = if self.registered { self.started_at } else { *at };
             }
             HookEvent::UserPromptSubmit { prompt } => {
-                self.begin_turn(*at);
-                if !prompt.as_deref().is_some_and(hook::is_task_notification) {
-                    out.effects.push(Effect::Prompted(self.key, *at));
-                }
-                self.check_branch(out);
+                self.on_prompt(prompt.as_deref().unwrap_or_default(), *at, out)
             }
             HookEvent::Stop { last_assistant_message: text, background_tasks } => {
                 if let Some(tasks) = background_tasks {
                     self.keep_agents(tasks, out);
                 }
-                self.stop(text.as_deref(), None, *at, now.steady.saturating_add(grace_ms), out);
+                self.stop(text.as_deref(), None, (*at, now), grace_ms, out);
             }
             // A sub-agent's failure does not end its session's turn.
             HookEvent::StopFailure { last_assistant_message: text, error } if agent.is_none() => {
                 let error = error.as_ref().and_then(|error| error.as_str()).unwrap_or("unknown");
-                self.stop(
-                    text.as_deref(),
-                    Some(error),
-                    *at,
-                    now.steady.saturating_add(grace_ms),
-                    out,
-                );
+                self.stop(text.as_deref(), Some(error), (*at, now), grace_ms, out);
             }
             HookEvent::Notification { message: Some(message) } => {
                 let entry = format!("notif: {}", text::opening(message, 80));
@@ -154,9 +161,26 @@ impl Session {
         self.report_screen(out);
     }
 
-    pub(super) fn on_entry(&mut self, entry: &Entry, out: &mut Outbox) {
+    fn on_prompt(&mut self, prompt: &str, at: i64, out: &mut Outbox) {
+        self.begin_turn(at);
+        self.check_branch(out);
+        self.prompts_heard = true;
+        out.messages.on_turn_begun(self.key, &mut out.effects);
+        if hook::is_task_notification(prompt) {
+            return;
+        }
+        self.recent.add(StepKind::Prompt, transcript::prose(prompt), at);
+        // Only what is typed shows that the user is at the terminal.
+        if !out.messages.on_prompt(self.key, prompt, at, &mut out.effects) {
+            out.effects.push(Effect::Prompted(self.key, at));
+        }
+    }
+
+    pub(super) fn on_entry(&mut self, entry: &Entry, now: Now, out: &mut Outbox) {
         self.registered = true;
         self.pid = Some(entry.pid);
+        self.inbox.clone_from(&entry.messaging_socket_path);
+        self.version.clone_from(&entry.version);
         self.name = entry.name.clone().filter(|name| !name.is_empty());
         self.started_at = entry.started_at.unwrap_or(self.started_at);
         self.unattended |= entry.entrypoint.as_deref().is_some_and(hook::is_headless);
@@ -171,7 +195,7 @@ impl Session {
             (None | Some(Activity::Idle), Some(Activity::Busy)) => self.begin_turn(since),
             // Esc, and stopping the background agents, fire none of our hooks.
             (_, Some(Activity::Idle)) if since >= self.turn_changed_at => {
-                self.end_turn(since, out);
+                self.end_turn(since, now, out);
                 self.stop_agents(|_| true, out);
             }
             _ => {}
@@ -179,9 +203,21 @@ impl Session {
         self.report_screen(out);
     }
 
-    pub(super) fn on_transcript(&mut self, read: &Transcribed, out: &mut Outbox) {
+    pub(super) fn on_transcript(&mut self, read: &Transcribed, now: Now, out: &mut Outbox) {
         let main = read.agent_id.is_none();
         for item in &read.line.items {
+            let step = match item {
+                Item::ToolUse { label, .. } => Some((StepKind::Call, label.as_str())),
+                Item::Said { text, .. } => Some((StepKind::Answer, text.as_str())),
+                Item::Prompt(text) if !self.prompts_heard => {
+                    Some((StepKind::Prompt, text.as_str()))
+                }
+                Item::Interrupted => Some((StepKind::Interrupted, "")),
+                _ => None,
+            };
+            if let Some((kind, text)) = step.filter(|_| main) {
+                self.recent.add(kind, text.into(), read.line.at.unwrap_or(now.wall));
+            }
             match item {
                 Item::ToolUse { id, label, .. } => {
                     if !read.old && self.first_report(id) {
@@ -199,8 +235,12 @@ impl Session {
                     }
                 }
                 Item::Said { opening, .. } if main && !read.old => out.entry(opening.clone()),
+                Item::Enqueued(text) if !read.old => {
+                    out.messages.on_enqueued(self.key, text, &mut out.effects)
+                }
+                Item::Held if !read.old => out.messages.on_held(self.key, &mut out.effects),
                 Item::Interrupted if main && !read.old => {
-                    self.end_turn(read.line.at.unwrap_or(self.turn_changed_at), out);
+                    self.end_turn(read.line.at.unwrap_or(self.turn_changed_at), now, out);
                 }
                 _ => {}
             }
@@ -294,20 +334,21 @@ impl Session {
         }
     }
 
-    fn end_turn(&mut self, at: i64, out: &mut Outbox) {
+    fn end_turn(&mut self, at: i64, now: Now, out: &mut Outbox) {
         if at >= self.turn_changed_at {
             (self.in_turn, self.turn_changed_at) = (false, at);
             self.calls.retain(|call| call.agent.is_some());
         }
         out.effects.push(Effect::TurnEnded(self.key, at));
+        out.messages.on_turn_ended(self.key, at, now);
     }
 
     fn stop(
         &mut self,
         text: Option<&str>,
         error: Option<&str>,
-        at: i64,
-        due: u64,
+        (at, now): (i64, Now),
+        grace_ms: u64,
         out: &mut Outbox,
     ) {
         let text = text.unwrap_or_default();
@@ -321,12 +362,14 @@ impl Session {
         if just_ended && self.last_turn.as_ref() == Some(&turn) {
             return;
         }
-        self.end_turn(at, out);
+        let outcome = if error.is_some() { TurnEnd::Failed } else { TurnEnd::Done };
+        out.messages.on_stop(self.key, outcome, text, &mut out.effects);
+        self.end_turn(at, now, out);
         self.check_branch(out);
         // A sub-agent's end starts another turn, and that one is announced.
         let announce =
             !self.in_turn && !self.unattended && (self.agents.is_empty() || error.is_some());
-        self.done_at = announce.then_some(due);
+        self.done_at = announce.then_some(now.steady.saturating_add(grace_ms));
         self.last_turn = Some(turn.clone());
         out.effects.push(Effect::Tell(Event::Turn(turn)));
     }

@@ -16,7 +16,11 @@ struct World {
 impl World {
     fn new() -> Self {
         let env = Environment { pid: Some(7), ..Environment::default() };
-        Self { sessions: Sessions::new(GRACE), now: Now { wall: 1_000_000, steady: 0 }, env }
+        Self {
+            sessions: Sessions { done_grace_ms: GRACE, ..Sessions::default() },
+            now: Now { wall: 1_000_000, steady: 0 },
+            env,
+        }
     }
 
     fn hook(&mut self, session: &str, event: &str, mut fields: Value) {
@@ -141,12 +145,10 @@ fn with_no_registry_the_transcript_tells_of_escape() {
     world.hook("s", "UserPromptSubmit", json!({}));
     assert_eq!(world.listed(), [("s".into(), State::Busy)]);
     let line = Line { at: None, items: vec![Item::Interrupted] };
-    world.sessions.on_transcript(&Transcribed {
-        session_id: "s".into(),
-        agent_id: None,
-        line,
-        old: false,
-    });
+    world.sessions.on_transcript(
+        &Transcribed { session_id: "s".into(), agent_id: None, line, old: false },
+        world.now,
+    );
     assert_eq!(world.listed(), [("s".into(), State::Idle)]);
 }
 

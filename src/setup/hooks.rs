@@ -1,12 +1,16 @@
 //! Registers the hook in a settings file, and takes it out again.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use serde_json::json;
 
+use super::receipt::Receipt;
 use super::{Report, Run, file};
+use crate::claude::hook::{EVENTS, PERMISSION_REQUEST};
 use crate::claude::settings::{self, Settings};
+use crate::config::Paths;
 
 impl Run<'_> {
     pub(super) fn add_hooks(&mut self, path: &Path, program: &str) -> anyhow::Result<()> {
@@ -67,5 +71,35 @@ impl Run<'_> {
         }
         self.receipt.hooked.remove(path);
         Ok(())
+    }
+}
+
+/// The settings files that setup hooked, each with what has happened to its hooks, if anything has.
+pub fn hooked_files(paths: &Paths) -> BTreeMap<PathBuf, Option<String>> {
+    let receipt = Receipt::load(paths).unwrap_or_default();
+    // A project that was deleted has lost nothing.
+    let files = receipt.hooked.into_keys().filter(|file| file.parent().is_some_and(Path::exists));
+    files.map(|file| (file.clone(), check_hooks(&file, paths).err())).collect()
+}
+
+/// The command that Claude Code runs for a prompt, if it is hooked anywhere.
+pub fn hook_command(paths: &Paths) -> Option<String> {
+    let mut files =
+        [paths.claude.join("settings.json")].into_iter().chain(hooked_files(paths).into_keys());
+    files.find_map(|file| Some(check_hooks(&file, paths).ok()?.0))
+}
+
+/// The registered command and the program that it runs, or what is wrong with the file.
+pub fn check_hooks(path: &Path, paths: &Paths) -> Result<(String, String), String> {
+    let shown = crate::text::tilde(path, &paths.home);
+    let text = file::read(path).map_err(|error| format!("{error:#}"))?.unwrap_or_default();
+    let settings =
+        Settings::parse(text).map_err(|why| format!("Claude Code skips {shown}, since {why}"))?;
+    match (settings.hook_command(PERMISSION_REQUEST), &settings.unhooked_events()[..]) {
+        (Some((command, program)), []) => Ok((command.into(), program)),
+        (_, missing) if missing.len() == EVENTS.len() => {
+            Err(format!("{shown} has none of ccbridge's hooks"))
+        }
+        (_, missing) => Err(format!("{shown} has no hook for {}", missing.join(", "))),
     }
 }

@@ -1,7 +1,9 @@
 //! Install, uninstall and undo. All of it works with the daemon down.
 
+pub mod doctor;
 mod file;
 mod hooks;
+mod link;
 mod receipt;
 mod service;
 mod undo;
@@ -11,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, ensure};
+pub use hooks::{hook_command, hooked_files};
 use receipt::Receipt;
 pub use undo::undo_last_allow;
 
@@ -40,10 +43,13 @@ pub fn install(
     service: bool,
 ) -> anyhow::Result<Vec<Report>> {
     let (hook, daemon) = (program(HOOK_PROGRAM)?, program("ccbridged")?);
-    let settings = settings_file(paths, project)?;
+    let files = settings_files(paths, project)?;
     let mut run = Run::new(paths)?;
     run.receipt.folders.extend(missing(&paths.state));
-    run.step(|run| run.add_hooks(&settings, &hook));
+    for file in files {
+        run.step(|run| run.add_hooks(&file, &hook));
+    }
+    run.step(Run::add_link);
     let configured = run.step(Run::write_config);
     if service && configured {
         run.step(|run| run.start_service(&daemon));
@@ -56,16 +62,11 @@ pub fn install(
 /// With a project, only unhooks that.
 pub fn uninstall(paths: &Paths, project: Option<&Path>) -> anyhow::Result<Vec<Report>> {
     let mut run = Run::new(paths)?;
-    let mut files = vec![settings_file(paths, project)?];
+    let mut files = settings_files(paths, project)?;
     if project.is_none() {
-        files.extend(
-            run.receipt
-                .hooked
-                .keys()
-                .filter(|file| **file != files[0])
-                .cloned()
-                .collect::<Vec<_>>(),
-        );
+        let others: Vec<_> =
+            run.receipt.hooked.keys().filter(|file| !files.contains(file)).cloned().collect();
+        files.extend(others);
     }
     for file in files {
         run.step(|run| run.remove_hooks(&file));
@@ -73,6 +74,7 @@ pub fn uninstall(paths: &Paths, project: Option<&Path>) -> anyhow::Result<Vec<Re
     if project.is_none() {
         run.step(Run::remove_service);
         run.step(Run::remove_config);
+        run.step(Run::remove_link);
     }
     run.step(Run::remove_folders);
     if project.is_none() && paths.database().exists() {
@@ -91,12 +93,29 @@ fn program(name: &str) -> anyhow::Result<String> {
     path.to_str().map(Into::into).with_context(|| format!("{} is not UTF-8", path.display()))
 }
 
-fn settings_file(paths: &Paths, project: Option<&Path>) -> anyhow::Result<PathBuf> {
-    let Some(dir) = project else { return Ok(paths.claude.join("settings.json")) };
+/// Sets one key in the config file, and returns the config that the file now holds.
+pub fn set_config(paths: &Paths, key: &str, typed: &str) -> anyhow::Result<config::Config> {
+    let path = paths.config_file();
+    let before = file::read(&path)?.unwrap_or_else(|| config::EXAMPLE.into());
+    let after = config::set(&before, key, typed)
+        .with_context(|| format!("{} was not changed", path.display()))?;
+    file::write(&path, &after)?;
+    config::load(&path)
+}
+
+/// A broken config is reported by the step that reads it.
+fn claude_dirs(paths: &Paths) -> Vec<PathBuf> {
+    config::load(&paths.config_file()).unwrap_or_default().claude_dirs(paths)
+}
+
+fn settings_files(paths: &Paths, project: Option<&Path>) -> anyhow::Result<Vec<PathBuf>> {
+    let Some(dir) = project else {
+        return Ok(claude_dirs(paths).iter().map(|dir| dir.join("settings.json")).collect());
+    };
     let root =
         dir.canonicalize().with_context(|| format!("cannot use the project {}", dir.display()))?;
     ensure!(root.is_dir(), "{} is not a folder", dir.display());
-    Ok(project::local_settings(&root))
+    Ok(vec![project::local_settings(&root)])
 }
 
 /// For the user to paste into a shell.

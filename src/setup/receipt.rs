@@ -20,6 +20,8 @@ pub struct Receipt {
     pub config: Option<String>,
     /// The text of a unit that setup's own replaced.
     pub replaced_unit: Option<String>,
+    /// The short name, if setup linked it.
+    pub link: Option<PathBuf>,
     /// The daemon that setup started for want of systemd.
     pub daemon_pid: Option<u32>,
 }
@@ -35,7 +37,7 @@ pub struct Hooked {
 
 impl Receipt {
     pub fn load(paths: &Paths) -> anyhow::Result<Self> {
-        let path = paths.state.join("setup.json");
+        let path = paths.receipt();
         let receipt = file::read(&path)?.map(|text| serde_json::from_str(&text)).transpose();
         Ok(receipt
             .with_context(|| format!("cannot read {}; mend or remove it", path.display()))?
@@ -43,7 +45,7 @@ impl Receipt {
     }
 
     pub fn save(&self, paths: &Paths) -> anyhow::Result<()> {
-        let path = paths.state.join("setup.json");
+        let path = paths.receipt();
         if *self == Self::load(paths)? {
             Ok(())
         } else if *self == Self::default() {

@@ -7,27 +7,31 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::{Report, Run, file, quoted, unit};
 use crate::client::daemon_pid;
-use crate::store;
+use crate::config::Paths;
+use crate::{process, store};
 
-const UNIT: &str = "ccbridge.service";
+pub(super) const UNIT: &str = "ccbridge.service";
 const START_LIMIT: Duration = Duration::from_secs(10);
 
 impl Run<'_> {
     pub(super) fn start_service(&mut self, daemon: &str) -> anyhow::Result<()> {
-        if self.has_user_manager() { self.start_unit(daemon) } else { self.start_detached(daemon) }
+        if has_user_manager(self.paths) {
+            self.start_unit(daemon)
+        } else {
+            self.start_detached(daemon)
+        }
     }
 
     pub(super) fn remove_service(&mut self) -> anyhow::Result<()> {
         let path = self.paths.unit_file();
         if file::read(&path)?.is_some_and(|text| unit::is_ours(&text)) {
-            let managed = self.has_user_manager();
+            let managed = has_user_manager(self.paths);
             if managed {
-                self.systemctl(&["disable", "--now", UNIT])?;
+                systemctl(self.paths, &["disable", "--now", UNIT])?;
                 self.reports.push(Report::Changed(format!("Stopped and disabled {UNIT}")));
             }
             if let Some(text) = self.receipt.replaced_unit.clone() {
@@ -39,7 +43,7 @@ impl Run<'_> {
                 self.changed("Removed", &path);
             }
             if managed {
-                self.systemctl(&["daemon-reload"])?;
+                systemctl(self.paths, &["daemon-reload"])?;
             }
         }
         if self.stop_detached()? {
@@ -50,27 +54,6 @@ impl Run<'_> {
             self.reports.push(Report::Advice(advice));
         }
         Ok(())
-    }
-
-    fn has_user_manager(&self) -> bool {
-        self.systemctl(&["show", "--property=Version"]).is_ok()
-    }
-
-    fn systemctl(&self, arguments: &[&str]) -> anyhow::Result<String> {
-        let output = Command::new("systemctl")
-            .arg("--user")
-            .args(arguments)
-            .env("XDG_RUNTIME_DIR", self.paths.runtime.parent().unwrap_or(&self.paths.runtime))
-            .output()
-            .context("cannot run systemctl")?;
-        let error = String::from_utf8_lossy(&output.stderr);
-        ensure!(
-            output.status.success(),
-            "systemctl --user {}: {}",
-            arguments.join(" "),
-            error.trim()
-        );
-        Ok(String::from_utf8_lossy(&output.stdout).trim().into())
     }
 
     /// A unit does not get the shell's environment, so it is told of folders that were moved.
@@ -105,16 +88,16 @@ impl Run<'_> {
                 &path,
             );
             self.receipt.replaced_unit = foreign.or(self.receipt.replaced_unit.take());
-            self.systemctl(&["daemon-reload"])?;
+            systemctl(self.paths, &["daemon-reload"])?;
         }
-        if self.systemctl(&["is-enabled", UNIT]).is_err() {
+        if systemctl(self.paths, &["is-enabled", UNIT]).is_err() {
             // By path, since the manager's XDG_CONFIG_HOME need not be the shell's.
-            self.systemctl(&["enable", &path.to_string_lossy()])?;
+            systemctl(self.paths, &["enable", &path.to_string_lossy()])?;
             self.reports.push(Report::Changed(format!("Enabled {UNIT}, so it starts at login")));
         }
         self.stop_detached()?;
         let main_pid =
-            self.systemctl(&["show", "--property=MainPID", "--value", UNIT])?.parse().ok();
+            systemctl(self.paths, &["show", "--property=MainPID", "--value", UNIT])?.parse().ok();
         let report = match daemon_pid(self.paths) {
             Some(pid) if Some(pid) != main_pid => Report::Advice(format!(
                 "A daemon is already running outside systemd (pid {pid}). End it, then run: systemctl --user start ccbridge"
@@ -123,8 +106,8 @@ impl Run<'_> {
                 Report::Unchanged(format!("{UNIT} is running"))
             }
             running => {
-                let _ = self.systemctl(&["reset-failed", UNIT]);
-                self.systemctl(&["restart", UNIT])
+                let _ = systemctl(self.paths, &["reset-failed", UNIT]);
+                systemctl(self.paths, &["restart", UNIT])
                     .context("the daemon did not start; see: journalctl --user -u ccbridge")?;
                 Report::Changed(format!(
                     "{} {UNIT}",
@@ -196,17 +179,33 @@ impl Run<'_> {
         };
         let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
         pidfd_send_signal(&pidfd, Signal::TERM)?;
-        let ended = poll(
-            &mut [PollFd::new(&pidfd, PollFlags::IN)],
-            Some(&Timespec { tv_sec: 5, tv_nsec: 0 }),
-        )?;
-        ensure!(ended > 0, "the daemon (pid {}) did not stop", pid.as_raw_nonzero());
+        let pid = pid.as_raw_nonzero().get().unsigned_abs();
+        ensure!(
+            process::exits_within(pid, Duration::from_secs(5)),
+            "the daemon (pid {pid}) did not stop"
+        );
         Ok(true)
     }
 }
 
+pub(super) fn has_user_manager(paths: &Paths) -> bool {
+    systemctl(paths, &["show", "--property=Version"]).is_ok()
+}
+
+pub(super) fn systemctl(paths: &Paths, arguments: &[&str]) -> anyhow::Result<String> {
+    let output = Command::new("systemctl")
+        .arg("--user")
+        .args(arguments)
+        .env("XDG_RUNTIME_DIR", paths.runtime.parent().unwrap_or(&paths.runtime))
+        .output()
+        .context("cannot run systemctl")?;
+    let error = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "systemctl --user {}: {}", arguments.join(" "), error.trim());
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
 /// False once an upgrade has replaced the file that the process was started from.
-fn runs(pid: u32, program: &str) -> bool {
+pub(super) fn runs(pid: u32, program: &str) -> bool {
     let identity = |path: &str| fs::metadata(path).ok().map(|meta| (meta.dev(), meta.ino()));
     identity(&format!("/proc/{pid}/exe")) == identity(program)
 }

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde_json::Value;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
+use crate::config::Config;
 use crate::protocol::{
-    Answer, Answered, Code, Detail, Event, Health, History, Refusal, RequestId, Shown, Snapshot,
-    Status, Target, Undone, Via,
+    Answer, Answered, Code, Detail, Event, Focused, Handled, Health, History, Refusal, RequestId,
+    Sent, Settings, Shown, Snapshot, Status, Target, Undone, Via,
 };
 
 pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
@@ -34,6 +35,12 @@ pub enum Call {
         session: Option<String>,
         reply: Reply<History>,
     },
+    /// The receiver gets the end of the turn that handles the message.
+    Send(Target, String, Who, Reply<(Sent, oneshot::Receiver<Handled>)>),
+    Focus(Target, Who, Reply<Focused>),
+    Config(Reply<Settings>),
+    /// Applies the named edits that wait, or all of them.
+    ApplyConfig(Option<Vec<String>>, Who, Reply<Settings>),
     Status(Reply<Status>),
     Undo(Reply<Undone>),
     Simulate(Option<Value>, Who, Reply<Option<RequestId>>),
@@ -46,9 +53,10 @@ pub enum Call {
 pub struct Handle {
     /// Always the newest, so a slow reader never gets a backlog.
     pub snapshot: watch::Receiver<Arc<Snapshot>>,
+    pub config: watch::Receiver<Arc<Config>>,
     pub events: broadcast::Sender<Event>,
     pub calls: mpsc::UnboundedSender<Call>,
-    /// Turns true when the daemon is about to stop.
+    /// Turns true when the surface is to stop.
     pub stopping: watch::Receiver<bool>,
 }
 

@@ -3,5 +3,6 @@
 pub mod ctrl;
 pub mod desktop;
 mod handle;
+pub mod http;
 
 pub use handle::{Call, Handle, Reply, Who};

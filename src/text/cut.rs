@@ -69,10 +69,21 @@ pub fn opening(text: &str, width: usize) -> String {
 pub fn shorten(revealed: &str, width: Option<usize>) -> String {
     match width {
         Some(width) if revealed.width() > width => {
-            format!("{}…", revealed.unicode_truncate(width - 1).0)
+            format!("{}…", revealed.unicode_truncate(width.saturating_sub(1)).0)
         }
         _ => revealed.into(),
     }
+}
+
+/// Both ends of text that is already revealed, in `width` columns.
+pub fn squeeze(revealed: &str, width: usize) -> String {
+    if revealed.width() <= width {
+        return revealed.into();
+    }
+    let room = width.saturating_sub(GAP.width());
+    let (start, end) =
+        (revealed.unicode_truncate(room.div_ceil(2)), revealed.unicode_truncate_start(room / 2));
+    format!("{}{GAP}{}", start.0, end.0)
 }
 
 /// The heartbeat's hint, whose released shape is 60 bytes and an ellipsis.

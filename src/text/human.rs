@@ -19,6 +19,17 @@ pub fn duration(millis: i64) -> String {
     }
 }
 
+/// How long ago an epoch second was.
+pub fn age(since: i64) -> String {
+    duration((jiff::Timestamp::now().as_second() - since) * 1000)
+}
+
+/// An epoch second in local time.
+pub fn clock(second: i64, format: &str) -> String {
+    let at = jiff::Timestamp::from_second(second).unwrap_or_default();
+    at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
+}
+
 /// `1 line`, `2 lines`.
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })

@@ -4,8 +4,8 @@ mod cut;
 mod human;
 mod reveal;
 
-pub use cut::{excerpt, fits, hint, opening, shorten};
-pub use human::{count, duration, size, tilde};
+pub use cut::{excerpt, fits, hint, opening, shorten, squeeze};
+pub use human::{age, clock, count, duration, size, tilde};
 pub use reveal::{block, inert_json, line};
 
 /// Escapes text for the markup that notification servers and bars read.

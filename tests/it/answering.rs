@@ -18,7 +18,7 @@ fn a_click_on_approve_runs_the_command() {
     assert_has(&card.body, "Always: Bash(touch made)");
     assert_eq!(
         (card.actions.join(" "), card.urgency, card.expire_ms),
-        ("once always deny".into(), 2, 0)
+        ("once always deny default".into(), 2, 0)
     );
     let request = ctrl.request("touch made");
     assert!(!home.has("proj/made"));
@@ -143,43 +143,12 @@ fn a_megabyte_command_is_announced_as_cut_and_keeps_both_ends() {
             && card.body.contains(" kB cut⟩ echo xxx")
             && card.body.len() < 1000
     );
-    assert_eq!(card.actions, ["once", "deny"]);
+    assert_eq!(card.actions, ["once", "deny", "default"]);
     let request = ctrl.request("echo xxx");
     assert_eq!(home.json(&["show", id(&request)])["requests"][0]["input"]["command"], command);
     screen.click(&card, "deny");
     ctrl.turn("finished");
     assert!(home.row(id(&request), confirmed).to_string().len() < 2000);
-}
-
-#[test]
-fn a_question_or_a_plan_is_announced_and_takes_no_bare_yes() {
-    let home = Home::new();
-    let screen = Screen::start(&home);
-    let (_daemon, mut ctrl) = bridge(&home);
-    let claude = Claude::start_with(&home, &home.project, &["--permission-mode", "plan"]);
-    let options = ["Test", "Prod"].map(|label| json!({"label": label, "description": "a place"}));
-    let question = json!({"question": "Which env?", "header": "Env", "options": options, "multiSelect": false});
-    for (turn, kind, title, dialog) in [
-        (
-            tool("AskUserQuestion", json!({"questions": [question]})),
-            "question",
-            "has a question",
-            "to select",
-        ),
-        (tool("ExitPlanMode", json!({})), "plan", "has a plan", "1. Yes"),
-    ] {
-        claude.go([turn, say("finished")]);
-        let (request, card) = (ctrl.request(""), screen.card(title));
-        assert_eq!((&request["kind"], card.actions.len()), (&json!(kind), 0));
-        assert_eq!(ctrl.state.get("prompts"), None);
-        for command in ["ok", "always"] {
-            assert_has(&home.cli(&[command, id(&request)]).fails(2), "terminal");
-        }
-        claude.answer(dialog, "Enter");
-        screen.closes(&card);
-        ctrl.turn("finished");
-        ctrl.gone(&request);
-    }
 }
 
 #[test]
@@ -255,7 +224,7 @@ fn a_session_cannot_answer_for_its_user() {
     claude.go([bash(&script), say("finished")]);
     ctrl.turn("finished");
     for file in ["proj/child", "proj/orphan"] {
-        wait_until(file, || home.has(file) && home.read(file).contains("only a person answers"));
+        wait_until(file, || home.has(file) && home.read(file).contains("only a person may"));
     }
     assert_has(&home.read("proj/read"), "make deploy");
     assert!(!hook.0.has_ended());

@@ -36,16 +36,16 @@ fn a_dismissal_a_middle_click_and_another_clients_signal_decide_nothing() {
         Output::of(send.args([&format!("uint32:{}", card.id), "string:once"])).ok();
     }
     screen.wait_drawn();
-    home.write("choice", "nothing in the menu\n");
     screen.dunstctl(&["action", "0"]).ok();
-    screen.dismiss();
+    screen.card("cannot go to");
+    screen.dunstctl(&["close-all"]).ok();
     screen.closes(&card);
 
     // Signals are handled in order, so this click comes after all of the above.
     let next = session.bash("make next");
     screen.click(&screen.card("make next"), "once");
     assert_eq!(next.decision()["behavior"], "allow");
-    assert_eq!(screen.all().len(), 2);
+    assert_eq!(screen.all().len(), 3);
     ctrl.decide(&request, "deny");
     assert_eq!(hook.decision()["behavior"], "deny");
 }
@@ -135,7 +135,7 @@ fn done_comes_after_the_grace_and_a_failed_turn_says_what_happened() {
     claude.go([say("Fixed <both>\n\nof them.")]);
     let done = screen.card("Claude is done");
     assert!(done.body.starts_with("Fixed &lt;both&gt; of them.\n"), "{}", done.body);
-    assert_eq!((done.expire_ms, done.actions.len()), (60_000, 0));
+    assert_eq!((done.expire_ms, done.actions.join(" ")), (60_000, "default".into()));
     ctrl.turn("Fixed");
 
     for (status, title, error) in

@@ -8,16 +8,25 @@ mod agents;
 mod always;
 mod answering;
 mod cli;
+mod config;
 mod ctrl;
 mod daemon;
 mod desktop;
+mod doctor;
+mod focus;
 mod hook;
+mod http;
+mod messages;
 mod outages;
+mod pick;
+mod questions;
 mod rules;
 mod sessions;
 mod setup;
 mod systemd;
 mod terminal;
+mod top;
+mod waybar;
 
 /// What most tests need.
 mod prelude {
@@ -29,6 +38,7 @@ mod prelude {
     pub use crate::support::ctrl::{Ctrl, id, list};
     pub use crate::support::home::{Home, Output};
     pub use crate::support::hook::{Hook, Session, call, from_agent};
+    pub use crate::support::lines::Lines;
     pub use crate::support::screen::Screen;
     pub use crate::support::{Process, assert_has, signal, wait_for, wait_until};
 
@@ -39,6 +49,12 @@ mod prelude {
     pub fn bridge(home: &Home) -> (Process, Ctrl) {
         home.cli(&["setup", "--no-service"]).ok();
         (home.daemon(), Ctrl::subscribe(home))
+    }
+
+    pub fn question(text: &str, labels: &[&str], several: bool) -> Value {
+        let option =
+            |label: &&str| json!({"label": label, "description": format!("about {label}")});
+        json!({"question": text, "header": "Head", "options": labels.iter().map(option).collect::<Vec<_>>(), "multiSelect": several})
     }
 
     pub fn confirmed(row: &Value) -> bool {

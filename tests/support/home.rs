@@ -149,6 +149,19 @@ impl Home {
         self.run("ccbridge", arguments)
     }
 
+    pub fn cli_command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(self.bin.join("ccbridge"));
+        command.args(arguments);
+        command
+    }
+
+    /// A shell that has `ccbridge` on its PATH.
+    pub fn sh(&self, script: &str) -> Command {
+        let mut command = self.command("sh");
+        command.env("PATH", format!("{}:/usr/bin:/bin", self.bin.display())).args(["-c", script]);
+        command
+    }
+
     #[track_caller]
     pub fn json(&self, arguments: &[&str]) -> Value {
         serde_json::from_str(&self.cli(&[arguments, &["--json"]].concat()).ok()).unwrap()

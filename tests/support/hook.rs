@@ -13,17 +13,20 @@ pub struct Session<'a> {
     pub id: String,
     /// Stands for the CLI, whose end is the session's.
     pub process: Process,
+    /// What it says its process is.
+    pub pid: u32,
 }
 
 impl<'a> Session<'a> {
     pub fn new(home: &'a Home, id: &str) -> Self {
-        Self { home, id: id.into(), process: Process::spawn(home.command("sleep").arg("3600")) }
+        let process = Process::spawn(home.command("sleep").arg("3600"));
+        Self { home, id: id.into(), pid: process.pid(), process }
     }
 
     /// The hook as `setup` registers it, in the environment that Claude Code gives it.
     pub fn command(&self) -> Command {
         let mut command = self.home.command(self.home.bin.join("ccbridge-hook"));
-        command.arg("v2").env("CLAUDE_PID", self.process.pid().to_string());
+        command.arg("v2").env("CLAUDE_PID", self.pid.to_string());
         command
             .env("CLAUDE_PROJECT_DIR", &self.home.project)
             .env("CLAUDE_CODE_SESSION_ATTENDED", "1");

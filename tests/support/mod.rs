@@ -7,7 +7,9 @@ pub mod clicker;
 pub mod ctrl;
 pub mod home;
 pub mod hook;
+pub mod lines;
 pub mod screen;
+pub mod windows;
 
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};

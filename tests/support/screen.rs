@@ -79,6 +79,13 @@ fn first_line(command: &mut std::process::Command) -> (Process, String) {
     (process, line)
 }
 
+/// With its `DISPLAY`.
+pub fn xvfb(home: &Home) -> (Process, String) {
+    let arguments = "-displayfd 1 -noreset -nolisten tcp -nolisten unix -screen 0 1024x768x24";
+    let (x, number) = first_line(home.command("Xvfb").args(arguments.split(' ')));
+    (x, format!(":{number}"))
+}
+
 pub struct Screen<'a> {
     home: &'a Home,
     pub dunst: Option<Process>,
@@ -96,18 +103,7 @@ impl<'a> Screen<'a> {
     }
 
     pub fn without_server(home: &'a Home) -> Self {
-        let arguments = [
-            "-displayfd",
-            "1",
-            "-nolisten",
-            "tcp",
-            "-nolisten",
-            "unix",
-            "-screen",
-            "0",
-            "800x600x24",
-        ];
-        let (x, display) = first_line(home.command("Xvfb").args(arguments));
+        let (x, display) = xvfb(home);
         let bus = Bus::start(home);
         // dunst offers its actions through a menu; this one picks what the test has named.
         let menu = home.write("menu", "#!/bin/sh\ngrep -F -f \"$HOME/choice\"\n");
@@ -135,7 +131,7 @@ impl<'a> Screen<'a> {
             }
         });
         started.recv().unwrap();
-        Self { home, dunst: None, display: format!(":{display}"), cards, _bus: bus, _x: x }
+        Self { home, dunst: None, display, cards, _bus: bus, _x: x }
     }
 
     pub fn start_dunst(&mut self) {

@@ -86,6 +86,30 @@ impl Settings {
         self.position_of(rule).is_some()
     }
 
+    /// The events that have no entry from this version of ccbridge.
+    pub fn unhooked_events(&self) -> Vec<&'static str> {
+        EVENTS.into_iter().filter(|event| self.hook_command(event).is_none()).collect()
+    }
+
+    /// The command that is registered for `event`, and the program that it runs.
+    pub fn hook_command(&self, event: &str) -> Option<(&str, String)> {
+        self.ours(event).into_iter().find_map(|(group, handler)| {
+            let command =
+                self.value["hooks"][event][group]["hooks"][handler]["command"].as_str()?;
+            let mut words = shlex::split(command)?;
+            words
+                .pop()
+                .filter(|last| last == ARGUMENT)
+                .and(words.pop())
+                .map(|program| (command, program))
+        })
+    }
+
+    /// Only an administrator's settings can say this.
+    pub fn allows_only_managed_hooks(&self) -> bool {
+        self.value["allowManagedHooksOnly"] == true
+    }
+
     pub fn disables_hooks(&self) -> bool {
         self.value["disableAllHooks"] == true
     }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Connection;
-use crate::protocol::{Ack, Answer, Code, Command, Refusal, Target, TargetFields};
+use crate::protocol::{Ack, Answer, Code, Command, Refusal, SendStatus, Target, TargetFields};
 use crate::surfaces::Call;
 
 const HISTORY_ROWS: u32 = 20;
@@ -46,6 +46,26 @@ impl Connection {
                 self.answer(target, Answer::new(decision, message)).await
             }
             Command::Pass { target } => self.answer(target, Answer::Pass).await,
+            Command::Answer { target, answers } => {
+                self.answer(target, Answer::Choices(answers)).await
+            }
+            Command::Send { target, text, wait } => {
+                let target = target.target()?;
+                let (sent, handled) =
+                    handle.ask(|reply| Call::Send(target, text, self.who.clone(), reply)).await?;
+                if wait && matches!(sent.status, SendStatus::Delivered | SendStatus::Queued) {
+                    self.replies.push(handled);
+                }
+                data(Ok(sent))
+            }
+            Command::Focus { target } => {
+                let target = target.target()?;
+                data(handle.ask(|reply| Call::Focus(target, self.who.clone(), reply)).await)
+            }
+            Command::Config => data(handle.ask(Call::Config).await),
+            Command::ApplyConfig { keys } => {
+                data(handle.ask(|reply| Call::ApplyConfig(keys, self.who.clone(), reply)).await)
+            }
             Command::Status => data(handle.ask(Call::Status).await),
             Command::Ls => data(Ok(handle.snapshot.borrow().clone())),
             Command::Show { target } => {
@@ -57,10 +77,12 @@ impl Connection {
                 data(handle.ask(|reply| Call::History { limit, session, reply }).await)
             }
             Command::UndoLastAllow => data(handle.ask(Call::Undo).await),
-            Command::Simulate { .. } if !self.options.allow_simulate => Err(Refusal::new(
-                Code::UnknownCommand,
-                "simulate is off; set allow_simulate = true under [emit.ctrl]",
-            )),
+            Command::Simulate { .. } if !handle.config.borrow().emit.ctrl.allow_simulate => {
+                Err(Refusal::new(
+                    Code::UnknownCommand,
+                    "simulate is off; set allow_simulate = true under [emit.ctrl]",
+                ))
+            }
             Command::Simulate { event } => {
                 let id = handle.ask(|reply| Call::Simulate(event, self.who.clone(), reply)).await?;
                 Ok(id.map(|id| json!({"id": id})))

@@ -10,31 +10,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use pace::Pace;
 use serde::Serialize;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedWriteHalf;
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 
 use super::handle::Presence;
 use super::{Handle, Who};
-use crate::protocol::{Ack, Code, Event, Hello, MAX_LINE, Refusal, Topic};
+use crate::protocol::{Ack, Code, Event, Handled, Hello, MAX_LINE, Refusal, Topic};
 use crate::text;
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
-pub struct Options {
-    pub owner: String,
-    pub allow_simulate: bool,
-}
+pub const NAME: &str = "ctrl";
 
 struct Connection {
     handle: Handle,
-    options: Arc<Options>,
     who: Who,
     out: OwnedWriteHalf,
     /// The client no longer reads. What it has already sent is still carried out.
@@ -42,20 +39,22 @@ struct Connection {
     heartbeats: bool,
     presence: Option<Presence>,
     turns: Option<broadcast::Receiver<Event>>,
+    /// Of the messages that it waits for.
+    replies: FuturesUnordered<oneshot::Receiver<Handled>>,
     /// A heartbeat is owed, and waits for the pace.
     changed: bool,
     pace: Pace,
     last_heartbeat: Instant,
 }
 
-pub async fn serve(stream: UnixStream, who: Who, handle: Handle, options: Arc<Options>) {
+pub async fn serve(stream: UnixStream, who: Who, handle: Handle, owner: Arc<str>) {
     let (input, out) = stream.into_split();
     let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE);
     let mut lines = FramedRead::with_capacity(input, codec, 1024);
     let now = Instant::now();
     let mut this = Connection {
         handle,
-        options,
+        replies: FuturesUnordered::new(),
         who,
         out,
         deaf: false,
@@ -66,10 +65,12 @@ pub async fn serve(stream: UnixStream, who: Who, handle: Handle, options: Arc<Op
         pace: Pace::new(now),
         last_heartbeat: now,
     };
-    this.greet().await;
+    this.greet(&owner).await;
     // A subscriber may close its sending half and go on reading, as `echo | socat` does.
     let mut talking = true;
-    while talking || !this.deaf && (this.heartbeats || this.turns.is_some()) {
+    while talking
+        || !this.deaf && (this.heartbeats || this.turns.is_some() || !this.replies.is_empty())
+    {
         let due = if this.changed { this.pace.ready_at() } else { this.last_heartbeat + KEEPALIVE };
         tokio::select! {
             line = lines.next(), if talking => match line {
@@ -90,6 +91,11 @@ pub async fn serve(stream: UnixStream, who: Who, handle: Handle, options: Arc<Op
                 }
             }
             () = sleep_until(due), if this.heartbeats => this.heartbeat().await,
+            Some(handled) = this.replies.next() => {
+                if let Ok(handled) = handled {
+                    this.send(&handled).await;
+                }
+            }
             Some(event) = next_event(&mut this.turns) => {
                 if let Ok(Event::Turn(turn)) = event {
                     this.send(&turn.to_line()).await;
@@ -106,11 +112,10 @@ async fn next_event(
 }
 
 impl Connection {
-    async fn greet(&mut self) {
+    async fn greet(&mut self, owner: &str) {
         let now = jiff::ZonedDateTime::now();
         let time = (now.timestamp().as_second(), now.offset().seconds());
-        self.send(&json!({"hello": Hello { version: 1, owner: self.options.owner.clone(), time }}))
-            .await;
+        self.send(&json!({"hello": Hello { version: 1, owner: owner.into(), time }})).await;
         self.heartbeat().await;
     }
 

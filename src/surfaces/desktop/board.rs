@@ -1,6 +1,8 @@
 //! Which notifications should be on screen: a plain state machine, one step at a time.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+
+use tokio::time::Instant;
 
 use crate::protocol::{RequestId, Snapshot};
 
@@ -24,6 +26,8 @@ pub struct Board {
     dismissed: HashSet<RequestId>,
     /// Not shown again by the server that dropped them, or it might never stop.
     dropped: HashSet<RequestId>,
+    /// Requests whose session was looked for, each with the time until which it is held back.
+    looked: HashMap<RequestId, Option<Instant>>,
     summary: Option<u32>,
     summarised: Vec<RequestId>,
     /// Notices on screen, oldest first, each with the session whose turn it announces.
@@ -39,7 +43,9 @@ impl Board {
     /// The requests that the user has yet to see, oldest first.
     pub fn wanted(&self, snapshot: &Snapshot) -> Vec<RequestId> {
         let ids = snapshot.requests.iter().map(|request| request.id());
-        ids.filter(|id| !self.dismissed.contains(id) && !self.dropped.contains(id)).collect()
+        let held = |id: &RequestId| matches!(self.looked.get(id), Some(Some(_)));
+        ids.filter(|id| !self.dismissed.contains(id) && !self.dropped.contains(id) && !held(id))
+            .collect()
     }
 
     /// `shared` says that notices take up the same slots as cards.
@@ -48,6 +54,7 @@ impl Board {
             |id: &RequestId| snapshot.requests.binary_search_by_key(id, |r| r.id()).is_ok();
         self.dismissed.retain(pending);
         self.dropped.retain(pending);
+        self.looked.retain(|id, _| pending(id));
         let mut shown = self.wanted(snapshot);
         let rest = shown.split_off(if shown.len() > SLOTS { SLOTS - 1 } else { shown.len() });
 
@@ -90,6 +97,28 @@ impl Board {
     pub fn has_room_for_notice(&self, shared: bool) -> bool {
         !shared
             || self.cards.len() + usize::from(self.summary.is_some()) + self.notices.len() < SLOTS
+    }
+
+    /// Whether it has yet to be asked if the user is looking at this request's session.
+    pub fn first_look(&mut self, request: RequestId) -> bool {
+        self.looked.insert(request, None).is_none()
+    }
+
+    pub fn hold(&mut self, request: RequestId, until: Instant) {
+        self.looked.insert(request, Some(until));
+    }
+
+    /// Ends the holds that are over, and returns when the next one will be.
+    pub fn release(&mut self, now: Instant) -> Option<Instant> {
+        self.looked
+            .values_mut()
+            .filter_map(|until| until.take_if(|until| *until <= now).map_or(*until, |_| None))
+            .min()
+    }
+
+    /// The session whose turn a notice announces.
+    pub fn session_of(&self, id: u32) -> Option<String> {
+        self.notices.iter().find(|notice| notice.0 == id)?.1.clone()
     }
 
     pub fn shown(&mut self, request: RequestId, id: u32) {

@@ -21,6 +21,7 @@ const DISMISSED: u32 = 2;
 
 pub enum Signal {
     Clicked(u32, String),
+    Replied(u32, String),
     Closed { id: u32, by_user: bool },
 }
 
@@ -118,7 +119,7 @@ impl Server {
         };
         let hints = HashMap::from([("urgency", Variant::from(urgency))]);
         let actions: Vec<&str> =
-            card.actions.iter().flat_map(|&(key, label)| [key, label]).collect();
+            card.actions.iter().flat_map(|(key, label)| [key.as_str(), label]).collect();
         let (replaces, icon) = (replaces.unwrap_or(0), "");
         let arguments =
             ("ccbridge", replaces, icon, &card.title, &card.body, actions, hints, card.expire_ms);
@@ -135,6 +136,9 @@ fn signal(message: &Message) -> Option<Signal> {
     match message.header().member()?.as_str() {
         "ActionInvoked" => {
             message.body().deserialize().ok().map(|(id, key)| Signal::Clicked(id, key))
+        }
+        "NotificationReplied" => {
+            message.body().deserialize().ok().map(|(id, text)| Signal::Replied(id, text))
         }
         "NotificationClosed" => {
             let (id, reason): (u32, u32) = message.body().deserialize().ok()?;

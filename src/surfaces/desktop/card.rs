@@ -12,13 +12,18 @@ use crate::text;
 pub const ONCE: &str = "once";
 pub const ALWAYS: &str = "always";
 pub const DENY: &str = "deny";
+/// Servers run this one on a click on the body, so it never decides anything.
+pub const FOCUS: &str = "default";
+/// Before an option's number.
+pub const CHOICE: &str = "choice-";
+const REPLY: &str = "inline-reply";
 
 #[derive(Debug)]
 pub struct Card {
     pub title: String,
     pub body: String,
-    /// Keys and labels. Never `default`, and never just one: servers run those on a plain click.
-    pub actions: Vec<(&'static str, &'static str)>,
+    /// Keys and labels.
+    pub actions: Vec<(String, String)>,
     pub urgency: Urgency,
     /// 0 keeps it until it is closed.
     pub expire_ms: i32,
@@ -38,7 +43,8 @@ pub fn request(
     let subject = if is_file { text::tilde(&action.subject, home) } else { action.subject.clone() };
 
     // Room is given out in the order of what a person most needs to see.
-    let footer = footer(request, session, home, style);
+    let options = option_actions(detail, style);
+    let footer = footer(request, options.is_some(), session, home, style);
     let mut room = Room { style, lines: style.lines - footer.len() };
     let again = request
         .asked_again
@@ -72,10 +78,20 @@ pub fn request(
     body.extend([change, again, activity].iter().flatten().map(|line| style.styled("", line)));
     body.extend(agent.iter().chain(&always).chain(&footer).map(|line| style.styled("i", line)));
 
-    let mut actions = vec![(ONCE, "Approve"), (ALWAYS, "Always"), (DENY, "Deny")];
-    actions.retain(|&(key, _)| {
-        request.kind == Kind::Permission && (key != ALWAYS || always.is_some())
-    });
+    let mut actions = options.unwrap_or_default();
+    if request.kind == Kind::Permission {
+        let buttons =
+            [Some((ONCE, "Approve")), always.and(Some((ALWAYS, "Always"))), Some((DENY, "Deny"))];
+        actions
+            .extend(buttons.into_iter().flatten().map(|(key, label)| (key.into(), label.into())));
+    }
+    if style.inline_reply && detail.questions.len() == 1 {
+        actions.push((
+            REPLY.into(),
+            if request.kind == Kind::Plan { "Send back" } else { "Reply" }.into(),
+        ));
+    }
+    actions.push(focus_action());
     let what = match request.kind {
         Kind::Permission if request.prompt.tool.starts_with("mcp__") => "approve MCP tool?".into(),
         Kind::Permission => format!("approve {}?", request.prompt.tool),
@@ -84,6 +100,25 @@ pub fn request(
         Kind::Terminal => "is waiting".into(),
     };
     Card { title: style.title(name, &what), body: body.join("\n"), actions, urgency, expire_ms: 0 }
+}
+
+fn focus_action() -> (String, String) {
+    (FOCUS.into(), "Go to the terminal".into())
+}
+
+/// A lone question's options, if it and all of them can be shown whole.
+fn option_actions(detail: &Detail, style: &Style) -> Option<Vec<(String, String)>> {
+    let [question] = &detail.questions[..] else { return None };
+    let labels: Vec<_> = question.options.iter().map(|option| text::line(&option.label)).collect();
+    // Buttons share one row, and a menu gives each its own.
+    let width = if style.buttons { style.columns / labels.len().max(1) } else { style.columns };
+    let fits = (2..=style.options).contains(&labels.len())
+        && labels.iter().all(|label| label.width() <= width)
+        && style.height(&text::excerpt(&question.question, 400))
+            <= style.paragraph.min(style.lines - 3);
+    let action = |(number, label): (usize, String)| (format!("{CHOICE}{number}"), label);
+    (detail.request.kind == Kind::Question && !question.multi_select && fits)
+        .then(|| (1..).zip(labels).map(action).collect())
 }
 
 /// The lines of a body that are still free.
@@ -122,13 +157,21 @@ impl Room<'_> {
 }
 
 /// Where it is, and how to answer. The id also keeps servers from merging identical requests.
-fn footer(request: &Request, session: Option<&Session>, home: &Path, style: &Style) -> Vec<String> {
+fn footer(
+    request: &Request,
+    has_options: bool,
+    session: Option<&Session>,
+    home: &Path,
+    style: &Style,
+) -> Vec<String> {
     let id = request.id();
     let how = match request.kind {
         Kind::Permission if style.buttons => id.to_string(),
-        Kind::Permission if style.menu => format!("Middle-click, or: ccbridge ok {id}"),
+        Kind::Permission if style.menu => format!("dunstctl context, or ccbridge ok {id}"),
         Kind::Permission => format!("ccbridge ok {id}"),
-        _ => format!("Answer in its terminal · {id}"),
+        Kind::Question if has_options && style.buttons => id.to_string(),
+        Kind::Question | Kind::Plan => format!("ccbridge answer {id}"),
+        Kind::Terminal => format!("ccbridge focus {id}"),
     };
     let place = |spare| style.place(&request.prompt.cwd, session, home, spare);
     match how.width() + 3 {
@@ -168,7 +211,7 @@ pub fn done(done: &Done, home: &Path, style: &Style, expire_ms: u64) -> Card {
     Card {
         title: style.title(&done.session.name, what),
         body: lines.join("\n").trim_start().into(),
-        actions: Vec::new(),
+        actions: vec![focus_action()],
         urgency: Urgency::Normal,
         // Work has stopped short, which must still be there when the user looks up.
         expire_ms: if done.turn.error.is_some() {

@@ -21,7 +21,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::handle::Presence;
 use super::{Call, Handle, Who};
 use crate::config::{Notify, Paths};
-use crate::protocol::{Answer, Event, Health, Target, Via};
+use crate::focus;
+use crate::protocol::{Answer, Choice, Event, Health, RequestId, Snapshot, Target, Via};
 
 pub const NAME: &str = "desktop";
 
@@ -112,6 +113,7 @@ impl Desktop {
         let mut more = true;
         loop {
             let ready = self.retry_at <= Instant::now();
+            let held_until = self.board.release(Instant::now());
             tokio::select! {
                 biased;
                 Some(Some(signal)) = OptionFuture::from(self.server.as_mut().map(|s| s.signals.recv())) => {
@@ -127,6 +129,7 @@ impl Desktop {
                 // With no bus there is no signal to wait for, and polling would cost wake-ups.
                 Ok(()) = self.handle.snapshot.changed() => self.look |= self.bus.is_none(),
                 () = sleep_until(self.retry_at), if more => {}
+                Some(()) = OptionFuture::from(held_until.map(sleep_until)) => {}
             }
             more = true;
         }
@@ -134,26 +137,21 @@ impl Desktop {
 
     fn on_signal(&mut self, signal: Signal) {
         match signal {
+            Signal::Clicked(id, key) if key == card::FOCUS => self.focus(id),
             Signal::Clicked(id, key) => {
-                let answer = match key.as_str() {
-                    card::ONCE => Answer::Once,
-                    card::ALWAYS => Answer::Always,
-                    card::DENY => Answer::Deny(None),
-                    _ => return,
-                };
-                let (Some(request), Some(server)) = (self.board.request_of(id), &self.server)
-                else {
-                    return;
-                };
-                let (target, who) = (Target::Id(request.to_string()), who(&server.title));
-                // Nothing waits for the outcome: the next snapshot shows it.
-                self.handle.tell(Call::Answer(
-                    target,
-                    answer,
-                    who,
-                    tokio::sync::oneshot::channel().0,
-                ));
+                let number = key.strip_prefix(card::CHOICE).and_then(|number| number.parse().ok());
+                match (key.as_str(), number) {
+                    (card::ONCE, _) => self.answer(id, Answer::Once),
+                    (card::ALWAYS, _) => self.answer(id, Answer::Always),
+                    (card::DENY, _) => self.answer(id, Answer::Deny(None)),
+                    (_, Some(number)) => {
+                        self.answer(id, Answer::Choices(vec![Choice::One(number)]))
+                    }
+                    _ => {}
+                }
             }
+            // Always text: a plan must not be approved by a stray digit.
+            Signal::Replied(id, text) => self.answer(id, Answer::Choices(vec![Choice::Text(text)])),
             Signal::Closed { id, by_user } => {
                 if let Some(request) = self.board.closed(id, by_user) {
                     self.handle.tell(Call::Dismissed(request));
@@ -161,6 +159,46 @@ impl Desktop {
                 self.note_leftovers();
             }
         }
+    }
+
+    /// Nothing waits for the outcome: the next snapshot shows it.
+    fn answer(&self, id: u32, answer: Answer) {
+        if let (Some(request), Some(server)) = (self.board.request_of(id), &self.server) {
+            let (target, who) = (Target::Id(request.to_string()), who(&server.title));
+            self.handle.tell(Call::Answer(target, answer, who, tokio::sync::oneshot::channel().0));
+        }
+    }
+
+    fn focus(&self, id: u32) {
+        let named = self
+            .board
+            .request_of(id)
+            .map(|request| request.to_string())
+            .or(self.board.session_of(id));
+        let (Some(named), handle) = (named, self.handle.clone()) else { return };
+        tokio::spawn(async move {
+            if let Err(refusal) =
+                handle.ask(|reply| Call::Focus(Target::Named(named), who(""), reply)).await
+            {
+                let _ = handle
+                    .events
+                    .send(Event::Notice { title: "ccbridge".into(), body: refusal.message });
+            }
+        });
+    }
+
+    /// How long to keep a request's card back, because its prompt is in front of the user.
+    async fn hold_for(&self, id: RequestId, snapshot: &Snapshot) -> Option<Duration> {
+        let delay = Duration::from_millis(self.config.in_view_delay_ms.min(u32::MAX.into()));
+        let request = snapshot.requests.iter().find(|request| request.id() == id)?;
+        let age = jiff::Timestamp::now().as_second().abs_diff(request.since);
+        let exempt = delay.is_zero()
+            || request.background
+            || request.is_selftest()
+            || age > delay.as_secs() + 1;
+        let session =
+            snapshot.session_of(request).filter(|session| !exempt && !session.unattended)?;
+        focus::in_view(session).await.then_some(delay)
     }
 
     fn on_owner(&mut self, change: Option<Option<String>>) {
@@ -244,6 +282,12 @@ impl Desktop {
         match self.board.next(&snapshot, style.few_slots) {
             Some(Step::Close(id)) => self.reach.patiently(server.close(id)).await,
             Some(Step::Show(request)) => {
+                if self.board.first_look(request)
+                    && let Some(delay) = self.hold_for(request, &snapshot).await
+                {
+                    self.board.hold(request, Instant::now() + delay);
+                    return Ok(true);
+                }
                 let Ok(detail) = self.handle.ask(|reply| Call::Detail(request, reply)).await else {
                     self.board.skip(request);
                     return Ok(true);
@@ -262,6 +306,9 @@ impl Desktop {
                 let (card, session) = match self.notices.pop_front() {
                     Some(Event::Notice { title, body }) => {
                         (card::notice(&title, &body, style), None)
+                    }
+                    Some(Event::Done(done)) if focus::in_view(&done.session).await => {
+                        return Ok(true);
                     }
                     Some(Event::Done(done)) => {
                         let card =

@@ -20,8 +20,11 @@ pub struct Style {
     markup: bool,
     /// The servers that draw buttons are also those with a proportional font.
     pub buttons: bool,
-    /// Clicking offers the actions in a menu.
+    /// `dunstctl context` offers the actions in a menu.
     pub menu: bool,
+    /// The most options of a question that it can offer.
+    pub options: usize,
+    pub inline_reply: bool,
     /// It keeps only a few notifications of each app, whatever their urgency.
     pub few_slots: bool,
 }
@@ -31,14 +34,24 @@ impl Style {
     pub fn of(server: &str, capabilities: &[String]) -> Self {
         let has = |capability: &str| capabilities.iter().any(|own| own == capability);
         let (columns, lines, paragraph, buttons) = match server {
-            "dunst" => (40, 18, 8, false),
+            "dunst" => (41, 18, 8, false),
             "mako" => (33, 4, 4, false),
             "SwayNotificationCenter" => (52, 11, 4, true),
             "gnome-shell" => (50, 6, 6, true),
             _ => (44, 8, 5, has("actions")),
         };
         let (menu, few_slots) = (server == "dunst", server == "gnome-shell");
-        Self { columns, lines, paragraph, markup: has("body-markup"), buttons, menu, few_slots }
+        Self {
+            options: if few_slots { 3 } else { 4 },
+            inline_reply: has("inline-reply"),
+            columns,
+            lines,
+            paragraph,
+            markup: has("body-markup"),
+            buttons,
+            menu,
+            few_slots,
+        }
     }
 
     /// How many lines revealed text takes when wrapped at spaces.

@@ -45,7 +45,7 @@ fn cards_for_each_server() {
             card(&style, "Bash", json!({"subject": "make test"}), "Bash(make test)"),
             card(&style, "Edit", edit.clone(), "Edit(//home/dev/code/api/a.py)"),
         ] {
-            let labels: Vec<_> = card.actions.iter().map(|action| action.1).collect();
+            let labels: Vec<_> = card.actions.iter().map(|action| &action.1).collect();
             shown += &format!("[{server}] {}\n{}\n{labels:?}\n\n", card.title, card.body);
         }
     }

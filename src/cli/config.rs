@@ -1,0 +1,158 @@
+//! `ccbridge config`.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use clap::Subcommand;
+use serde_json::{Value, json};
+
+use super::out::{self, BOLD, DIM, WARN, paint};
+use super::{Format, complete};
+use crate::client::{self, Client};
+use crate::config::{self, Config, Paths};
+use crate::protocol::{self, Settings};
+use crate::{setup, text};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print every key with the value in effect
+    Show(Format),
+    /// Check the config file
+    Validate {
+        /// Another file to check
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Change one key, keeping the file's comments and layout
+    Set {
+        /// Such as approvals.timeout_ms
+        #[arg(add = complete::config_keys())]
+        key: String,
+        /// As in the file. Text needs no quotes
+        #[arg(allow_hyphen_values = true)]
+        value: String,
+    },
+    /// Apply the edits to the file that wait for a person
+    Apply {
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Show(format) => show(paths, format),
+        Command::Validate { file, format } => return validate(paths, file, format),
+        Command::Set { key, value } => set(paths, &key, &value),
+        Command::Apply { yes } => apply(paths, yes),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+fn assignment(key: &str, value: &Value) -> String {
+    match toml::Value::try_from(value) {
+        Ok(value) => text::line(&format!("{key} = {value}")),
+        Err(_) => paint(DIM, format!("# {key} is not set")),
+    }
+}
+
+fn show(paths: &Paths, format: Format) -> anyhow::Result<()> {
+    let settings = match Client::connect(paths) {
+        Ok(mut client) => client.ask(&protocol::Command::Config)?,
+        Err(_) => Settings {
+            config: json!(config::load(&paths.config_file())?),
+            waiting: Default::default(),
+        },
+    };
+    if format.json {
+        return out::json(&settings);
+    }
+    let defaults = config::flatten(&json!(Config::default()));
+    let line = |(key, value): (String, Value)| {
+        let line = assignment(&key, &value);
+        let line = if defaults.get(&key) == Some(&value) { line } else { paint(BOLD, line) };
+        let waits = settings.waiting.get(&key).map(|value| {
+            format!("  # waits for `ccbridge config apply`: {}", text::line(&value.to_string()))
+        });
+        line + &paint(WARN, waits.unwrap_or_default())
+    };
+    let heading =
+        paint(DIM, format!("# {}", text::line(&text::tilde(paths.config_file(), &paths.home))));
+    out::print([heading].into_iter().chain(config::flatten(&settings.config).into_iter().map(line)))
+}
+
+fn validate(paths: &Paths, named: Option<PathBuf>, format: Format) -> anyhow::Result<ExitCode> {
+    if let Some(file) = &named {
+        ensure!(file.exists(), "there is no file {}", file.display());
+    }
+    let file = named.unwrap_or_else(|| paths.config_file());
+    let loaded = config::load(&file).map_err(|error| format!("{error:#}"));
+    let warnings = loaded.as_ref().map(Config::warnings).unwrap_or_default();
+    let name = text::line(&text::tilde(&file, &paths.home));
+    match &loaded {
+        _ if format.json => out::json(
+            &json!({"file": file.to_string_lossy(), "valid": loaded.is_ok(), "error": loaded.as_ref().err(), "warnings": warnings}),
+        )?,
+        Err(error) => out::complain("ccbridge", text::block(error)),
+        Ok(_) if file.exists() => {
+            out::print(warned(&warnings).chain([format!("{name} is valid.")]))?
+        }
+        Ok(_) => out::print([format!("There is no {name}, so the defaults apply.")])?,
+    }
+    Ok(ExitCode::from(u8::from(loaded.is_err())))
+}
+
+fn warned(warnings: &[String]) -> impl Iterator<Item = String> {
+    warnings.iter().map(|warning| format!("{} {}", paint(WARN, "!"), text::line(warning)))
+}
+
+fn set(paths: &Paths, key: &str, typed: &str) -> anyhow::Result<()> {
+    let apply = |keys: &[&str]| protocol::Command::ApplyConfig {
+        keys: Some(keys.iter().map(|&key| key.into()).collect()),
+    };
+    let mut daemon = Client::connect(paths).ok();
+    // The guard speaks before the file is touched. Any other refusal is of the file, which this may mend.
+    if let Some(Err(error)) = daemon.as_mut().map(|daemon| daemon.ask::<Settings>(&apply(&[])))
+        && error
+            .downcast_ref::<protocol::Refusal>()
+            .is_some_and(|refusal| refusal.code == protocol::Code::Guarded)
+    {
+        return Err(error);
+    }
+    let config = setup::set_config(paths, key, typed)?;
+    // The daemon hangs up as it closes the socket.
+    if let Some(daemon) = daemon.as_mut().filter(|_| config.emit.ctrl.enabled) {
+        daemon
+            .ask::<Settings>(&apply(&[key]))
+            .context("the file is saved, but the daemon has not taken it")?;
+    }
+    let value = config::flatten(&json!(config)).remove(key).unwrap_or_default();
+    let next = (key == "claude.dirs").then(|| "Hook them with: ccbridge setup".into());
+    out::print([assignment(key, &value)].into_iter().chain(warned(&config.warnings())).chain(next))
+}
+
+fn apply(paths: &Paths, yes: bool) -> anyhow::Result<()> {
+    let read = || {
+        client::ask::<Settings>(paths, &protocol::Command::ApplyConfig { keys: Some(Vec::new()) })
+    };
+    let waiting = read()?.waiting;
+    if waiting.is_empty() {
+        return out::print(["No edit is waiting.".into()]);
+    }
+    out::print(waiting.iter().map(|(key, value)| assignment(key, value)))?;
+    if !yes {
+        ensure!(std::io::stdin().is_terminal(), "nothing was applied; confirm with --yes");
+        let said = out::prompt("Apply? [y/N]")?.unwrap_or_default();
+        ensure!(said.trim().to_lowercase().starts_with('y'), "nothing was applied");
+        ensure!(read()?.waiting == waiting, "the file has changed meanwhile; nothing was applied");
+    }
+    client::ask::<Settings>(
+        paths,
+        &protocol::Command::ApplyConfig { keys: Some(waiting.into_keys().collect()) },
+    )?;
+    out::print(["Applied.".into()])
+}

@@ -1,0 +1,42 @@
+//! `ccbridge doctor`.
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::Format;
+use super::out::{self, BAD, BOLD, DIM, GOOD, paint};
+use crate::config::Paths;
+use crate::protocol::Condition;
+use crate::setup::doctor;
+use crate::text;
+
+pub fn run(paths: &Paths, format: Format) -> anyhow::Result<ExitCode> {
+    let checks = doctor::examine(paths);
+    let failing = checks.iter().filter(|check| check.health.state == Condition::Failing).count();
+    if format.json {
+        out::json(&json!({"ok": failing == 0, "checks": checks}))?;
+    } else {
+        let mut lines = Vec::new();
+        for check in &checks {
+            let mark = match check.health.state {
+                Condition::Ok => paint(GOOD, "✓"),
+                Condition::Off => paint(DIM, "·"),
+                Condition::Failing => paint(BAD.bold(), "✗"),
+            };
+            lines.push(format!("{mark} {:<12} {}", check.name, text::line(&check.health.detail)));
+            lines.extend(
+                check
+                    .fix
+                    .iter()
+                    .map(|fix| format!("{:15}{} {}", "", paint(BOLD, "Fix:"), text::line(fix))),
+            );
+        }
+        lines.push(match failing {
+            0 => "\nAll is well.".into(),
+            failing => format!("\n{}.", text::count(failing, "problem")),
+        });
+        out::print(lines)?;
+    }
+    Ok(ExitCode::from(u8::from(failing > 0)))
+}

@@ -1,0 +1,173 @@
+//! `ccbridge pick`: the inbox in a dmenu-style menu.
+
+use std::io::Write;
+use std::process::{self, Stdio};
+
+use anyhow::{Context, bail};
+
+use super::{Format, answer, steer};
+use crate::client::{self, Client};
+use crate::config::{Argv, Config, Paths};
+use crate::protocol::{
+    Choice, Command, Decision, Kind, Question, Request, RequestId, Settings, Shown, Snapshot,
+    TargetFields,
+};
+use crate::text;
+use crate::view;
+
+/// The usual menus, and whether each needs Wayland. None of them is to read markup or reorder.
+const MENUS: [(&[&str], bool); 5] = [
+    (&["fuzzel", "--dmenu", "--width=120"], true),
+    (
+        &[
+            "wofi",
+            "--dmenu",
+            "--insensitive",
+            "--cache-file=/dev/null",
+            "--define=allow_markup=false",
+            "--width=80%",
+            "--prompt=ccbridge",
+        ],
+        true,
+    ),
+    (&["rofi", "-dmenu", "-i", "-p", "ccbridge", "-theme-str", "window { width: 80%; }"], false),
+    (&["bemenu", "-i", "-l", "20", "-p", "ccbridge"], false),
+    (&["dmenu", "-i", "-l", "20", "-p", "ccbridge"], false),
+];
+/// A menu cuts a longer line without a word.
+const RULE_COLUMNS: usize = 80;
+
+enum Deed {
+    Decide(RequestId, Decision),
+    Answer(RequestId),
+    GoTo(TargetFields),
+    Nothing,
+}
+
+pub fn run(paths: &Paths, menu: Option<String>, format: Format) -> anyhow::Result<()> {
+    let mut client = Client::connect(paths)?;
+    let menu = match menu {
+        Some(command) => Argv::shell(command),
+        // The daemon's, and not the file's, which a session could have edited.
+        None => {
+            serde_json::from_value::<Config>(client.ask::<Settings>(&Command::Config)?.config)?
+                .pick
+                .command
+        }
+    };
+    let menu = if menu.0.is_empty() { installed()? } else { menu };
+    let mut entries = entries(&client.snapshot()?);
+    let lines: Vec<_> = entries.iter().map(|(line, _)| line.clone()).collect();
+    let Some(picked) = offer(&menu, &lines)? else { return Ok(()) };
+    let index = lines.iter().position(|line| line.trim() == picked);
+    let index = index
+        .with_context(|| format!("'{}' is not a line of the menu", text::opening(&picked, 60)))?;
+    let by_id = |id: RequestId| TargetFields::named_or_only(Some(id.to_string()));
+    let (verb, command) = match entries.swap_remove(index).1 {
+        Deed::Decide(id, decision) => {
+            let verb = if decision == Decision::Deny { "Denied" } else { "Approved" };
+            (verb, Command::Permission { target: by_id(id), decision, message: None })
+        }
+        Deed::Answer(id) => {
+            let shown: Shown = client::ask(paths, &Command::Show { target: TargetFields::id(id) })?;
+            let questions = shown.requests.iter().flat_map(|detail| &detail.questions);
+            let answers: anyhow::Result<Option<_>> =
+                questions.map(|question| ask(&menu, question)).collect();
+            let Some(answers) = answers? else { return Ok(()) };
+            ("Answered", Command::Answer { target: by_id(id), answers })
+        }
+        Deed::GoTo(target) => return steer::go_to(paths, target, format),
+        Deed::Nothing => return Ok(()),
+    };
+    answer::report(verb, &client::ask(paths, &command)?, format)
+}
+
+fn installed() -> anyhow::Result<Argv> {
+    let wayland = std::env::var_os("WAYLAND_DISPLAY").is_some();
+    let usable = |(words, needs_wayland): &&(&[&str], bool)| {
+        (wayland || !needs_wayland) && crate::process::on_path(words[0]).is_some()
+    };
+    let (words, _) = MENUS.iter().find(usable).context(
+        "no menu was found; install fuzzel, wofi, rofi, bemenu or dmenu, or set pick.command",
+    )?;
+    Ok(Argv(words.iter().map(|&word| word.into()).collect()))
+}
+
+/// Each line starts with our own word, and has the id that makes it unlike any other.
+fn entries(snapshot: &Snapshot) -> Vec<(String, Deed)> {
+    let mut entries: Vec<_> = snapshot
+        .requests
+        .iter()
+        .flat_map(|request| deeds(request, snapshot.name_of(request)))
+        .collect();
+    for session in &snapshot.sessions {
+        let (name, state) = (text::opening(&session.name, 24), view::state(session.state).1);
+        let tag =
+            session.pid.map_or_else(|| text::opening(&session.id, 40), |pid| format!("pid {pid}"));
+        let line = format!(
+            "Go to    {name}  {state}  {}",
+            session.activity.as_deref().unwrap_or_default()
+        );
+        entries.push((
+            format!("{}  [{tag}]", line.trim_end()),
+            Deed::GoTo(TargetFields::session(session, snapshot)),
+        ));
+    }
+    if entries.is_empty() {
+        entries.push(("No Claude Code session is running".into(), Deed::Nothing));
+    }
+    entries
+}
+
+fn deeds(request: &Request, session: &str) -> Vec<(String, Deed)> {
+    let (id, name) = (request.id(), text::opening(session, 24));
+    let line = |verb: &str, what: &str| format!("{verb:<8} {name}  {what}  [{id}]");
+    let what = format!("{}: {}", text::opening(request.label(), 40), request.preview);
+    match request.kind {
+        Kind::Permission => {
+            let rule = request.always.as_deref().filter(|rule| text::fits(rule, RULE_COLUMNS));
+            let always = rule.map(|rule| {
+                (line("Always", &text::line(rule)), Deed::Decide(id, Decision::Always))
+            });
+            let [once, deny] = [("Approve", Decision::Once), ("Deny", Decision::Deny)]
+                .map(|(verb, decision)| (line(verb, &what), Deed::Decide(id, decision)));
+            [Some(once), always, Some(deny)].into_iter().flatten().collect()
+        }
+        Kind::Question | Kind::Plan => vec![(line("Answer", &what), Deed::Answer(id))],
+        Kind::Terminal => vec![(line("Go to", &request.preview), Deed::GoTo(TargetFields::id(id)))],
+    }
+}
+
+/// `None` if the person backs out. What they type in place of a line is read as `answer` reads it.
+fn ask(menu: &Argv, question: &Question) -> anyhow::Result<Option<Choice>> {
+    let heading = format!("? {}", text::excerpt(&question.question, 110));
+    let options = view::options(question).into_iter().take(question.options.len());
+    let options: Vec<_> =
+        options.map(|row| format!("{}{}", row.gutter, row.text).trim().to_owned()).collect();
+    let picked = offer(menu, &[std::slice::from_ref(&heading), &options].concat())?;
+    Ok(picked.filter(|picked| picked != heading.trim()).map(|picked| {
+        let number =
+            |line: &str| Some(options.iter().position(|option| option == line.trim())? as u64 + 1);
+        picked
+            .lines()
+            .map(number)
+            .collect::<Option<_>>()
+            .map_or_else(|| Choice::typed(&picked), Choice::Several)
+    }))
+}
+
+/// `None` if nothing was picked.
+fn offer(Argv(words): &Argv, lines: &[String]) -> anyhow::Result<Option<String>> {
+    let mut command = process::Command::new(&words[0]);
+    let spawned = command.args(&words[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+    let mut child = spawned.with_context(|| format!("cannot run the menu {}", words[0]))?;
+    let (input, lines) = (child.stdin.take(), lines.join("\n") + "\n");
+    // A menu may answer before it has read everything.
+    std::thread::spawn(move || input.map(|mut input| input.write_all(lines.as_bytes())));
+    let output = child.wait_with_output()?;
+    if matches!(output.status.code(), Some(126 | 127)) {
+        bail!("cannot run the menu; check pick.command");
+    }
+    let picked = String::from_utf8_lossy(&output.stdout).trim().to_owned();
+    Ok(Some(picked).filter(|picked| output.status.success() && !picked.is_empty()))
+}

@@ -1,0 +1,102 @@
+//! `ccbridge send` and `focus`.
+
+use std::io::{IsTerminal, Read, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use serde_json::json;
+
+use super::out::{self, DIM, WARN, paint};
+use super::{Aim, Format, complete};
+use crate::client::{self, Client};
+use crate::config::Paths;
+use crate::protocol::{
+    Command, Focused, Handled, MAX_LINE, SendStatus, Sent, TargetFields, TurnEnd,
+};
+use crate::{text, view};
+
+#[derive(Args)]
+pub struct Message {
+    /// A session's name, the start of its id, or one of its requests
+    #[arg(value_parser = NonEmptyStringValueParser::new(), add = complete::targets())]
+    target: String,
+    /// The message [default: standard input]
+    text: Vec<String>,
+    /// Print the final message of the turn that handles it
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn send(
+    paths: &Paths,
+    Message { target, text, wait, format }: Message,
+) -> anyhow::Result<ExitCode> {
+    let text = if text.is_empty() || text == ["-"] { read_input()? } else { text.join(" ") };
+    let (mut client, target) = (Client::connect(paths)?, TargetFields::named_or_only(Some(target)));
+    let sent: Sent = client.ask(&Command::Send { target, text, wait })?;
+    let taken = matches!(sent.status, SendStatus::Delivered | SendStatus::Queued);
+    let (tone, news) = view::sent(&sent);
+    match (format.json, taken, wait) {
+        (true, true, true) => {}
+        (true, ..) => out::json(&sent)?,
+        (false, true, false) => out::print([paint(out::style(tone), news)])?,
+        // Standard output is for the reply alone.
+        (false, true, true) => writeln!(anstream::stderr(), "{}", paint(DIM, news))?,
+        (false, false, _) => out::complain("ccbridge", [news]),
+    }
+    if !(taken && wait) {
+        return Ok(ExitCode::from(u8::from(!taken)));
+    }
+    let handled: Handled =
+        client.next(None).context("the message was sent, but its turn's end is not known")?;
+    if format.json {
+        let mut both = json!(sent);
+        (both["outcome"], both["text"]) = (json!(handled.outcome), json!(handled.text));
+        out::json(&both)?;
+    } else if !handled.text.is_empty() {
+        out::print(text::block(&handled.text))?;
+    }
+    let problem = match handled.outcome {
+        TurnEnd::Done => return Ok(ExitCode::SUCCESS),
+        TurnEnd::Failed => "the turn died on an API error",
+        TurnEnd::Interrupted => "the turn was interrupted",
+        TurnEnd::SessionEnded => "the session ended first",
+    };
+    out::complain("ccbridge", [problem.into()]);
+    Ok(ExitCode::FAILURE)
+}
+
+fn read_input() -> anyhow::Result<String> {
+    if std::io::stdin().is_terminal() {
+        writeln!(anstream::stderr(), "{}", paint(DIM, "Type the message, then Ctrl-D."))?;
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin()
+        .take(MAX_LINE as u64)
+        .read_to_end(&mut bytes)
+        .context("cannot read the message")?;
+    ensure!(bytes.len() < MAX_LINE, "the message is over the limit of 1 MiB");
+    let text = String::from_utf8(bytes).context("the message is not UTF-8 text")?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_end().into())
+}
+
+pub fn focus(paths: &Paths, aim: Aim) -> anyhow::Result<()> {
+    go_to(paths, TargetFields::named_or_only(aim.target), aim.format)
+}
+
+pub fn go_to(paths: &Paths, target: TargetFields, format: Format) -> anyhow::Result<()> {
+    let focused: Focused = client::ask(paths, &Command::Focus { target })?;
+    if format.json {
+        return out::json(&focused);
+    }
+    let note = focused.note.as_deref().map(|note| paint(WARN, format!("But {}", text::line(note))));
+    out::print(
+        [format!("Went to {}: {}", text::line(&focused.session_name), focused.reached)]
+            .into_iter()
+            .chain(note),
+    )
+}

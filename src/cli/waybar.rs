@@ -1,0 +1,106 @@
+//! `ccbridge waybar`.
+
+use std::ops::ControlFlow;
+
+use clap::Args;
+use serde_json::json;
+
+use super::out;
+use crate::client::{self, Client};
+use crate::config::{self, Paths};
+use crate::protocol::Snapshot;
+use crate::text::{self, markup};
+use crate::view;
+
+/// Of each list in the tooltip, which must fit on the screen.
+const MAX_LISTED: usize = 12;
+
+#[derive(Args)]
+pub struct Options {
+    /// Print only the text, for polybar, i3blocks or tmux
+    #[arg(long, conflicts_with = "json")]
+    plain: bool,
+    /// Print one line and exit
+    #[arg(long)]
+    once: bool,
+    /// The text, with {summary}, {state}, {requests}, {total}, {waiting}, {busy} and {idle} [default: waybar.format]
+    #[arg(long)]
+    format: Option<config::BarFormat>,
+    /// Print JSON, as it does by default
+    #[arg(long, hide = true)]
+    json: bool,
+}
+
+pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
+    let (mut format, mut last) = (config::Waybar::default().format, None);
+    let mut print = |snapshot: Option<&Snapshot>| {
+        // Read each time, so that an edit applies. The daemon reports a broken one.
+        let configured =
+            || config::load(&paths.config_file()).ok().map(|config| config.waybar.format);
+        if let Some(newest) = options.format.clone().or_else(configured) {
+            format = newest;
+        }
+        let (state, text) =
+            snapshot.map_or(("offline", "offline".into()), |snapshot| text(snapshot, &format));
+        let line = if options.plain {
+            text
+        } else {
+            let tooltip = snapshot.map_or("ccbridge is not running".into(), tooltip);
+            json!({"text": text, "alt": state, "class": state, "tooltip": tooltip}).to_string()
+        };
+        out::print((last.replace(line.clone()).as_ref() != Some(&line)).then_some(line))
+    };
+    if options.once {
+        return print(Client::connect(paths).and_then(|client| client.snapshot()).ok().as_ref());
+    }
+    out::exit_with_reader();
+    client::follow(paths, |snapshot| match print(snapshot) {
+        Ok(()) => ControlFlow::Continue(()),
+        error => ControlFlow::Break(error),
+    })
+}
+
+/// It holds no text from a session, since each bar has a markup of its own.
+fn text(snapshot: &Snapshot, format: &config::BarFormat) -> (&'static str, String) {
+    let (state, summary) = view::summary(snapshot);
+    let Snapshot { total, running, waiting, .. } = *snapshot;
+    let text = format.fill(|field| match field {
+        config::BarField::Summary => summary.clone(),
+        config::BarField::State => state.into(),
+        config::BarField::Requests => snapshot.requests.len().to_string(),
+        config::BarField::Total => total.to_string(),
+        config::BarField::Waiting => waiting.to_string(),
+        config::BarField::Busy => running.saturating_sub(waiting).to_string(),
+        config::BarField::Idle => total.saturating_sub(running).to_string(),
+    });
+    (state, text)
+}
+
+fn tooltip(snapshot: &Snapshot) -> String {
+    let name = |name: &str| format!("<b>{}</b>", markup(&text::opening(name, 30)));
+    let requests = snapshot.requests.iter().map(|request| {
+        let (tool, what) = (markup(&text::opening(request.label(), 30)), markup(&request.preview));
+        format!(
+            "{}  {}  {tool}: <tt>{what}</tt>",
+            text::clock(request.since, "%H:%M"),
+            name(snapshot.name_of(request))
+        )
+    });
+    let sessions = snapshot.sessions.iter().map(|session| {
+        let doing = session.activity.as_deref().filter(|_| !session.waiting).map(markup);
+        let parts = [Some(name(&session.name)), Some(view::state(session.state).1.into()), doing];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
+    });
+    let lists: Vec<_> =
+        [listed(requests), listed(sessions)].into_iter().filter(|list| !list.is_empty()).collect();
+    if lists.is_empty() { "No Claude Code session is running".into() } else { lists.join("\n\n") }
+}
+
+fn listed(lines: impl ExactSizeIterator<Item = String>) -> String {
+    let more = lines.len().checked_sub(MAX_LISTED).filter(|&more| more > 0);
+    lines
+        .take(MAX_LISTED)
+        .chain(more.map(|more| format!("and {more} more")))
+        .collect::<Vec<_>>()
+        .join("\n")
+}

@@ -1,0 +1,70 @@
+//! A subscription that outlives the daemon's restarts.
+
+use std::ops::ControlFlow;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use super::Client;
+use crate::config::Paths;
+use crate::protocol::{Command, Snapshot, Topic};
+use crate::watches::Watches;
+
+/// The daemon sends a heartbeat every 10 s, so this much silence means that it is frozen.
+const SILENCE: Duration = Duration::from_secs(15);
+/// A socket appears a moment before it listens.
+const SECOND_LOOK: Duration = Duration::from_millis(100);
+/// Only where no change to the runtime folder can tell that the daemon is back.
+const RETRY: Duration = Duration::from_secs(2);
+
+/// Gives `each` every new state, and `None` when the daemon is out of reach, until it breaks.
+pub fn follow<T>(paths: &Paths, mut each: impl FnMut(Option<&Snapshot>) -> ControlFlow<T>) -> T {
+    let mut last = None;
+    let mut tell = |state: Option<Snapshot>| match last.as_ref() == Some(&state) {
+        true => ControlFlow::Continue(()),
+        false => each(last.insert(state).as_ref()),
+    };
+    let mut connected = subscribe(paths);
+    loop {
+        if let Ok((mut client, first)) = connected {
+            let rest = std::iter::from_fn(|| client.next(Some(SILENCE)).ok());
+            if let ControlFlow::Break(end) =
+                std::iter::once(first).chain(rest).map(Some).try_for_each(&mut tell)
+            {
+                return end;
+            }
+        }
+        if let ControlFlow::Break(end) = tell(None) {
+            return end;
+        }
+        connected = Ok(wait_for_daemon(paths));
+    }
+}
+
+fn subscribe(paths: &Paths) -> anyhow::Result<(Client, Snapshot)> {
+    let mut client = Client::connect(paths)?;
+    client.ask::<()>(&Command::Subscribe { topics: vec![Topic::Heartbeat] })?;
+    let first = client.snapshot()?;
+    Ok((client, first))
+}
+
+fn wait_for_daemon(paths: &Paths) -> (Client, Snapshot) {
+    let (changes, changed) = mpsc::channel();
+    // A clone, since a watcher that could not start drops its sender.
+    let sender = changes.clone();
+    let mut watches = Watches::new(move |_| _ = sender.send(()));
+    let mut stirred = true;
+    loop {
+        let watching = watches.set(std::slice::from_ref(&paths.runtime));
+        let absent = match subscribe(paths) {
+            Ok(connected) => return connected,
+            Err(_) => super::daemon_pid(paths).is_none() || !paths.ctrl_socket().exists(),
+        };
+        let wait = match watching {
+            Ok(added) if added || stirred => SECOND_LOOK,
+            Ok(_) if absent => Duration::MAX,
+            _ => RETRY,
+        };
+        stirred = changed.recv_timeout(wait).is_ok();
+        changed.try_iter().for_each(drop);
+    }
+}

@@ -1,0 +1,160 @@
+//! The config as dotted keys: setting one, and holding back those that grant power.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, anyhow, bail};
+use serde_json::{Value, json};
+use toml_edit::{DocumentMut, Item, Table};
+
+use super::{Config, load};
+
+/// Every key that takes a value, with that value.
+pub fn flatten(config: &Value) -> BTreeMap<String, Value> {
+    let Some(table) = config.as_object() else {
+        return BTreeMap::from([(String::new(), config.clone())]);
+    };
+    let under = |(name, inner): (&String, &Value)| {
+        let dotted = |rest: String| format!("{name}.{rest}").trim_end_matches('.').to_owned();
+        flatten(inner).into_iter().map(|(rest, value)| (dotted(rest), value)).collect::<Vec<_>>()
+    };
+    table.iter().flat_map(under).collect()
+}
+
+/// A session can edit the file, so these keys do not follow it by themselves.
+fn is_held(key: &str) -> bool {
+    ["approvals.", "emit.phone.", "emit.ble."].iter().any(|table| key.starts_with(table))
+        || key.ends_with("command")
+}
+
+/// The config to run on: `file`, with `running`'s values for the held keys that are not `released`.
+/// Also gives the edits that go on waiting.
+pub fn keep_held(
+    running: &Config,
+    file: &Config,
+    released: impl Fn(&str) -> bool,
+) -> (Config, BTreeMap<String, Value>) {
+    let (mut merged, mut waiting) = (json!(file), BTreeMap::new());
+    for (key, value) in
+        flatten(&json!(running)).into_iter().filter(|(key, _)| is_held(key) && !released(key))
+    {
+        let slot = merged.pointer_mut(&format!("/{}", key.replace('.', "/")));
+        if let Some(slot) = slot.filter(|slot| **slot != value) {
+            waiting.insert(key, std::mem::replace(slot, value));
+        }
+    }
+    (serde_json::from_value(merged).unwrap_or_else(|_| running.clone()), waiting)
+}
+
+/// `text` with one key set and all else as it was. Fails unless the result is a valid config.
+pub fn set(text: &str, key: &str, typed: &str) -> anyhow::Result<String> {
+    let known = flatten(&json!(Config::default()));
+    let Some(default) = known.get(key) else {
+        let near =
+            known.keys().find(|known| known.ends_with(&format!(".{key}"))).map(String::as_str);
+        match near.or_else(|| load::closest(key, known.keys().map(String::as_str))) {
+            Some(near) => bail!("there is no key `{key}`. Did you mean `{near}`?"),
+            None => bail!("there is no key `{key}`; `ccbridge config show` lists them"),
+        }
+    };
+    // A shell has eaten the quotes that TOML would want around text.
+    let parsed = typed.parse::<toml_edit::Value>().ok().filter(|value| match default {
+        Value::String(_) | Value::Null => value.is_str(),
+        Value::Array(_) => value.is_array(),
+        _ => true,
+    });
+    let mut value = parsed.unwrap_or_else(|| typed.into());
+
+    let mut document: DocumentMut = text.parse().context("the file is not valid TOML")?;
+    let (tables, name) = key.rsplit_once('.').unwrap_or(("", key));
+    let mut item = document.as_item_mut();
+    for step in tables.split('.').chain([name]) {
+        let mut fresh = Table::new();
+        fresh.set_implicit(true);
+        let fresh = if item.is_inline_table() {
+            Item::Value(fresh.into_inline_table().into())
+        } else {
+            Item::Table(fresh)
+        };
+        let table = item
+            .as_table_like_mut()
+            .with_context(|| format!("`{tables}` is not a table in the file"))?;
+        item = table.entry(step).or_insert(fresh);
+    }
+    if let Some(old) = item.as_value() {
+        *value.decor_mut() = old.decor().clone();
+    }
+    *item = Item::Value(value);
+
+    // toml_edit drops a BOM, and writes LF.
+    let bom = if text.starts_with('\u{feff}') { "\u{feff}" } else { "" };
+    let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
+    let edited = format!("{bom}{document}").replace("\r\n", "\n").replace('\n', newline);
+    load::parse(&edited).map_err(|problem| anyhow!("line {problem}"))?;
+    Ok(edited)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{EXAMPLE, Fallback};
+
+    #[test]
+    fn set_changes_one_value_and_nothing_else() {
+        let example = EXAMPLE.replace("\nfallback = \"passthrough\"", "\nfallback = \"deny\"");
+        for (before, key, typed, after) in [
+            (EXAMPLE, "approvals.fallback", "deny", example.as_str()),
+            (
+                "\u{feff}[approvals]\r\ntimeout_ms  =  1 # why\r\n",
+                "approvals.timeout_ms",
+                "5",
+                "\u{feff}[approvals]\r\ntimeout_ms  =  5 # why\r\n",
+            ),
+            (
+                "emit = { http = { enabled = false } }\n",
+                "emit.http.enabled",
+                "true",
+                "emit = { http = { enabled = true } }\n",
+            ),
+            (
+                "",
+                "emit.notify.turn_done.expire_ms",
+                "0",
+                "[emit.notify.turn_done]\nexpire_ms = 0\n",
+            ),
+            ("", "waybar.format", "5", "[waybar]\nformat = \"5\"\n"),
+            ("", "pick.command", "['a', 'b']", "[pick]\ncommand = ['a', 'b']\n"),
+        ] {
+            assert_eq!(set(before, key, typed).unwrap(), after);
+        }
+    }
+
+    #[test]
+    fn set_refuses_what_would_not_load() {
+        for (key, typed, cause) in [
+            ("timeout_ms", "5", "Did you mean `approvals.timeout_ms`?"),
+            ("approvals.timeout_ms", "soon", "expected a whole number"),
+            ("approvals.fallback", "alow", "Did you mean `allow`?"),
+            ("claude.dirs", "['work']", "must start with / or ~/"),
+            ("waybar.format", "%{F#f00}{wating}", "there is no {wating}"),
+        ] {
+            assert!(set("", key, typed).unwrap_err().to_string().contains(cause), "{cause}");
+        }
+    }
+
+    #[test]
+    fn held_keys_wait_until_each_is_released() {
+        let file = load::parse(
+            "approvals.fallback = 'allow'\nfocus.command = 'x'\nemit.http.enabled = true",
+        )
+        .unwrap();
+        let (config, waiting) = keep_held(&Config::default(), &file, |key| key == "focus.command");
+        assert_eq!(
+            (config.approvals.fallback, config.emit.http.enabled),
+            (Fallback::Passthrough, true)
+        );
+        assert_eq!(
+            (config.focus, json!(waiting)),
+            (file.focus, json!({"approvals.fallback": "allow"}))
+        );
+    }
+}

@@ -1,0 +1,72 @@
+//! Writes a message to a session's inbox socket, and tells its sender what comes of it.
+
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
+use tokio::sync::oneshot;
+
+use super::hub::Hub;
+use crate::claude::inbox;
+use crate::intake::Now;
+use crate::protocol::{Code, Handled, Refusal, Sent, Target};
+use crate::surfaces::{Reply, Who};
+
+const WRITE_LIMIT: Duration = Duration::from_secs(2);
+
+/// Who is waiting to hear of a message.
+pub enum Letter {
+    Posted(Reply<(Sent, oneshot::Receiver<Handled>)>),
+    Taken(oneshot::Sender<Handled>),
+}
+
+impl Hub {
+    pub(super) fn send(
+        &mut self,
+        target: &Target,
+        text: String,
+        who: &Who,
+        reply: Reply<(Sent, oneshot::Receiver<Handled>)>,
+    ) {
+        let posted = self.guard(who).and_then(|()| {
+            if text.trim().is_empty() {
+                return Err(Refusal::new(Code::Malformed, "the message is empty"));
+            }
+            let snapshot = self.publish();
+            self.sessions.post(snapshot.resolve_session(target)?, text.clone(), Now::read())
+        });
+        let (id, socket) = match posted {
+            Ok(posted) => posted,
+            Err(refusal) => return drop(reply.send(Err(refusal))),
+        };
+        self.letters.insert(id, Letter::Posted(reply));
+        let write = async move {
+            UnixStream::connect(socket).await?.write_all(inbox::line(id, &text).as_bytes()).await
+        };
+        self.after(tokio::time::timeout(WRITE_LIMIT, write), move |hub, written| {
+            let Err(error) = written.unwrap_or_else(|late| Err(late.into())) else { return };
+            hub.sessions.forget_message(id);
+            if let Some(Letter::Posted(reply)) = hub.letters.remove(&id) {
+                let _ = reply.send(Err(Refusal::new(
+                    Code::NoInbox,
+                    format!("cannot write to its inbox socket: {error}"),
+                )));
+            }
+        });
+    }
+
+    pub(super) fn on_sent(&mut self, sent: Sent) {
+        self.letters.retain(|_, letter| !matches!(letter, Letter::Taken(end) if end.is_closed()));
+        if let Some(Letter::Posted(reply)) = self.letters.remove(&sent.message_id) {
+            let (end, handled) = oneshot::channel();
+            self.letters.insert(sent.message_id, Letter::Taken(end));
+            let _ = reply.send(Ok((sent, handled)));
+        }
+    }
+
+    pub(super) fn on_handled(&mut self, handled: Handled) {
+        if let Some(Letter::Taken(end)) = self.letters.remove(&handled.message_id) {
+            let _ = end.send(handled);
+        }
+    }
+}

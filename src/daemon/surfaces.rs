@@ -1,0 +1,137 @@
+//! Starts each surface, restarts it when its part of the config changes, and outlives its panics.
+
+use std::panic::AssertUnwindSafe;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::sockets;
+use crate::config::{Config, Paths};
+use crate::process;
+use crate::protocol::{Health, Via};
+use crate::surfaces::{Call, Handle, Who, ctrl, desktop, http};
+
+const RESTART_AFTER: Duration = Duration::from_secs(5);
+const WIND_DOWN: Duration = Duration::from_millis(500);
+
+/// Each is listening, or has said why not, by the time its task first waits.
+pub fn start(handle: &Handle, paths: &Paths) -> JoinSet<()> {
+    let mut all = JoinSet::new();
+    let (for_desktop, socket, owner) =
+        (paths.clone(), paths.ctrl_socket(), Arc::<str>::from(owner()));
+    all.spawn(supervise(
+        desktop::NAME,
+        handle.clone(),
+        |config| Some(config.emit.notify.clone()).filter(|notify| notify.enabled),
+        move |handle, notify| desktop::run(handle, notify, &for_desktop).boxed(),
+    ));
+    all.spawn(supervise(
+        ctrl::NAME,
+        handle.clone(),
+        move |config| config.emit.ctrl.enabled.then(|| socket.clone()),
+        move |handle, socket| listen(handle, socket, owner.clone()).boxed(),
+    ));
+    all.spawn(supervise(
+        http::NAME,
+        handle.clone(),
+        |config| config.emit.http.enabled.then(|| config.emit.http.clone()),
+        |handle, config| http::run(handle, config).boxed(),
+    ));
+    all
+}
+
+/// `section` gives what the surface needs of the config, or nothing if it is turned off.
+async fn supervise<S: Clone + PartialEq>(
+    name: &'static str,
+    mut handle: Handle,
+    section: impl Fn(&Config) -> Option<S>,
+    start: impl Fn(Handle, S) -> BoxFuture<'static, ()>,
+) {
+    while !*handle.stopping.borrow() {
+        let current = section(&handle.config.borrow_and_update());
+        let (stop, stopping) = watch::channel(false);
+        let own = Handle { stopping, ..handle.clone() };
+        let life = async {
+            let Some(current) = &current else {
+                return own.tell(Call::Health(name, Health::off("turned off in the config")));
+            };
+            while AssertUnwindSafe(start(own.clone(), current.clone()))
+                .catch_unwind()
+                .await
+                .is_err()
+            {
+                own.tell(Call::Health(name, Health::failing("it crashed, and is being restarted")));
+                sleep(RESTART_AFTER).await;
+            }
+        };
+        let mut life = std::pin::pin!(life.fuse());
+        loop {
+            tokio::select! {
+                () = &mut life => {}
+                _ = handle.stopping.changed() => break,
+                _ = handle.config.changed() => if section(&handle.config.borrow()) != current { break },
+            }
+        }
+        if !futures_util::future::FusedFuture::is_terminated(&*life) {
+            stop.send_replace(true);
+            let _ = timeout(WIND_DOWN, life).await;
+        }
+    }
+}
+
+async fn listen(handle: Handle, socket: std::path::PathBuf, owner: Arc<str>) {
+    let listener = match sockets::listen(&socket) {
+        Ok(listener) => listener,
+        Err(error) => {
+            return handle.tell(Call::Health(ctrl::NAME, Health::failing(format!("{error:#}"))));
+        }
+    };
+    handle.tell(Call::Health(ctrl::NAME, Health::ok(socket.display().to_string())));
+    let serve = |stream, pid| {
+        let (mut stopping, served) =
+            (handle.stopping.clone(), ctrl::serve(stream, who(pid), handle.clone(), owner.clone()));
+        async move {
+            tokio::select! {
+                biased;
+                () = served => {}
+                _ = stopping.changed() => {}
+            }
+        }
+    };
+    let mut stopping = handle.stopping.clone();
+    tokio::select! {
+        () = sockets::accept(listener, serve) => {}
+        _ = stopping.changed() => {}
+    }
+    let _ = std::fs::remove_file(socket);
+}
+
+fn who(pid: Option<u32>) -> Who {
+    let pid = pid.unwrap_or_default();
+    let (name, mut acts_for) = (process::name(pid), process::lineage(pid));
+    acts_for.extend(
+        process::variables(pid, &["CLAUDE_PID"]).values().filter_map(|pid| pid.parse::<u32>().ok()),
+    );
+    let via = if matches!(name.as_str(), "ccbridge" | "ccb") { Via::Cli } else { Via::Socket };
+    Who { via, client: format!("{name} (pid {pid})"), acts_for: Some(acts_for) }
+}
+
+/// The user's name, for the hello.
+fn owner() -> String {
+    let git = Command::new("git")
+        .args(["config", "user.name"])
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .output();
+    let name = git.map(|git| String::from_utf8_lossy(&git.stdout).trim().to_owned());
+    name.ok()
+        .filter(|name| !name.is_empty())
+        .or_else(|| std::env::var("USER").ok())
+        .unwrap_or_default()
+}

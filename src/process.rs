@@ -1,0 +1,84 @@
+//! Asking the kernel about processes.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::fd::OwnedFd;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use tokio::io::unix::AsyncFd;
+
+/// A field of `/proc/<pid>/stat`, numbered as in proc(5).
+fn stat_field(pid: u32, number: usize) -> Option<String> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    // The second field is a name, which may hold anything.
+    stat.rsplit_once(") ")?.1.split(' ').nth(number - 3).map(Into::into)
+}
+
+/// Whether `pid` is running, and is the process that started at `ticks` if that is known.
+pub fn is_running(pid: u32, ticks: Option<&str>) -> bool {
+    stat_field(pid, 3).is_some_and(|state| state != "Z")
+        && ticks.is_none_or(|ticks| stat_field(pid, 22).as_deref() == Some(ticks))
+}
+
+/// Completes when the process has ended, however that happens.
+pub async fn exit_of(pid: u32) {
+    let Some(raw) = i32::try_from(pid).ok().and_then(Pid::from_raw) else { return };
+    // SAFETY: an `OwnedFd` stays open and the same for as long as the `AsyncFd` owns it.
+    #[allow(unsafe_code)]
+    let watch = |pidfd: OwnedFd| unsafe { AsyncFd::register(pidfd) };
+    match pidfd_open(raw, PidfdFlags::empty()).map(watch) {
+        Ok(Ok(pidfd)) => _ = pidfd.readable().await,
+        Err(Errno::SRCH) => {}
+        _ => {
+            tracing::warn!(pid, "cannot watch a session's process; if killed, it will stay listed");
+            std::future::pending().await
+        }
+    }
+}
+
+/// Waits for the process to end, and returns whether it has.
+pub fn exits_within(pid: u32, limit: Duration) -> bool {
+    let pidfd = i32::try_from(pid)
+        .ok()
+        .and_then(Pid::from_raw)
+        .map(|pid| pidfd_open(pid, PidfdFlags::empty()));
+    let Some(Ok(pidfd)) = pidfd else { return !is_running(pid, None) };
+    poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], limit.try_into().ok().as_ref()) == Ok(1)
+}
+
+/// The program that a shell would run by this name.
+pub fn on_path(name: &str) -> Option<PathBuf> {
+    let folders = std::env::var_os("PATH")?;
+    let mut files = std::env::split_paths(&folders).map(|folder| folder.join(name));
+    files.find(|file| {
+        file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
+    })
+}
+
+pub fn name(pid: u32) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/comm")).unwrap_or_default())
+        .trim_end()
+        .into()
+}
+
+/// The process and its ancestors. Empty if it has gone.
+pub fn lineage(pid: u32) -> Vec<u32> {
+    let parent = |&pid: &u32| stat_field(pid, 4)?.parse().ok().filter(|&parent| parent != 0);
+    std::iter::successors(stat_field(pid, 4).and(Some(pid)), parent).take(256).collect()
+}
+
+/// Those of `names` that the process was started with.
+pub fn variables(pid: u32, names: &[&'static str]) -> BTreeMap<&'static str, String> {
+    let environ = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    let wanted = |variable: &[u8]| {
+        let (name, value) = str::from_utf8(variable).ok()?.split_once('=')?;
+        Some((*names.iter().find(|&&wanted| wanted == name)?, value.into()))
+    };
+    environ.split(|&byte| byte == 0).filter_map(wanted).collect()
+}

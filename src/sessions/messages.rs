@@ -1,0 +1,196 @@
+//! Follows messages into a session. Its socket never replies, so the evidence is indirect: the
+//! transcript when one is queued or held, and the UserPromptSubmit hook when it is read.
+
+use super::Effect;
+use crate::claude::inbox;
+use crate::intake::{Now, SessionKey};
+use crate::protocol::{Handled, SendStatus, Sent, TurnEnd};
+
+/// A message that has left no trace by then was dropped.
+const SILENCE_MS: u64 = 3000;
+/// The registry's `idle` can be read before the Stop hook that ran ahead of it.
+const STOP_GRACE_MS: u64 = 500;
+/// Of messages that were never read, which are kept in case they are.
+const MAX_UNREAD: usize = 256;
+
+const HELD: &str = "Claude Code holds messages to a session in bypass mode until you accept each in its \
+    terminal. To have them delivered, set crossSessionInbound: \"accept\" in its settings";
+const REFUSED: &str = "the session gave no sign of taking it. It drops messages when its settings have \
+    crossSessionInbound: \"refuse\"";
+
+struct Message {
+    id: u64,
+    session: SessionKey,
+    session_name: String,
+    text: String,
+    /// What the session was doing when it was sent, if anything.
+    behind: Option<String>,
+    enqueued: bool,
+    /// On the steady clock, until the sender has been told.
+    report_by: Option<u64>,
+    /// In epoch milliseconds.
+    read_at: Option<i64>,
+    interrupted_by: Option<u64>,
+}
+
+impl Message {
+    fn report(&mut self, status: SendStatus, effects: &mut Vec<Effect>) {
+        if self.report_by.take().is_some() {
+            let detail = match status {
+                SendStatus::Delivered => None,
+                SendStatus::Queued => self.behind.clone(),
+                SendStatus::Held => Some(HELD.into()),
+                SendStatus::Refused => Some(REFUSED.into()),
+            };
+            let session_name = self.session_name.clone();
+            effects.push(Effect::Sent(Sent { message_id: self.id, session_name, status, detail }));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Messages {
+    all: Vec<Message>,
+    last_id: u64,
+}
+
+impl Messages {
+    pub fn add(
+        &mut self,
+        session: SessionKey,
+        session_name: String,
+        text: String,
+        behind: Option<String>,
+        now: Now,
+    ) -> u64 {
+        // From the clock, so that a restarted daemon is no repeated sender.
+        self.last_id = (self.last_id + 1).max(now.wall.unsigned_abs());
+        if self.all.len() >= MAX_UNREAD {
+            self.all.remove(0);
+        }
+        self.all.push(Message {
+            id: self.last_id,
+            session,
+            session_name,
+            text,
+            behind,
+            enqueued: false,
+            report_by: Some(now.steady + SILENCE_MS),
+            read_at: None,
+            interrupted_by: None,
+        });
+        self.last_id
+    }
+
+    pub fn forget(&mut self, id: u64) {
+        self.all.retain(|message| message.id != id);
+    }
+
+    fn of(&mut self, session: SessionKey) -> impl Iterator<Item = &mut Message> {
+        self.all.iter_mut().filter(move |message| message.session == session)
+    }
+
+    pub fn on_enqueued(&mut self, session: SessionKey, text: &str, effects: &mut Vec<Effect>) {
+        if let Some(message) =
+            self.of(session).find(|m| !m.enqueued && inbox::is_same(&m.text, text))
+        {
+            message.enqueued = true;
+            // An idle session is about to read it, which is better news.
+            if message.behind.is_some() {
+                message.report(SendStatus::Queued, effects);
+            }
+        }
+    }
+
+    pub fn on_held(&mut self, session: SessionKey, effects: &mut Vec<Effect>) {
+        if let Some(message) = self.of(session).find(|message| message.report_by.is_some()) {
+            message.report(SendStatus::Held, effects);
+        }
+    }
+
+    /// Returns whether the prompt is one of these messages.
+    pub fn on_prompt(
+        &mut self,
+        session: SessionKey,
+        text: &str,
+        at: i64,
+        effects: &mut Vec<Effect>,
+    ) -> bool {
+        let unread =
+            self.of(session).filter(|m| m.read_at.is_none() && inbox::is_same(&m.text, text));
+        // One that is known to be on its way comes before one that was held.
+        let found = unread.min_by_key(|message| !message.enqueued && message.report_by.is_none());
+        found.is_some_and(|message| {
+            message.read_at = Some(at);
+            message.report(SendStatus::Delivered, effects);
+            true
+        })
+    }
+
+    /// The turn has ended, and a Stop hook may yet say how.
+    pub fn on_turn_ended(&mut self, session: SessionKey, at: i64, now: Now) {
+        for message in
+            self.of(session).filter(|message| message.read_at.is_some_and(|read| read <= at))
+        {
+            message.interrupted_by.get_or_insert(now.steady + STOP_GRACE_MS);
+        }
+    }
+
+    pub fn on_stop(
+        &mut self,
+        session: SessionKey,
+        outcome: TurnEnd,
+        text: &str,
+        effects: &mut Vec<Effect>,
+    ) {
+        self.finish(|m| m.session == session && m.read_at.is_some(), outcome, text, effects);
+    }
+
+    /// A new turn's Stop is not that of the one before.
+    pub fn on_turn_begun(&mut self, session: SessionKey, effects: &mut Vec<Effect>) {
+        self.finish(
+            |m| m.session == session && m.interrupted_by.is_some(),
+            TurnEnd::Interrupted,
+            "",
+            effects,
+        );
+    }
+
+    pub fn on_session_ended(&mut self, session: SessionKey, effects: &mut Vec<Effect>) {
+        self.of(session).for_each(|message| message.report(SendStatus::Refused, effects));
+        self.finish(|message| message.session == session, TurnEnd::SessionEnded, "", effects);
+    }
+
+    pub fn tick(&mut self, now: Now, effects: &mut Vec<Effect>) {
+        let due = |at: Option<u64>| at.is_some_and(|at| at <= now.steady);
+        for message in self.all.iter_mut().filter(|message| due(message.report_by)) {
+            message.report(
+                if message.enqueued { SendStatus::Queued } else { SendStatus::Refused },
+                effects,
+            );
+        }
+        self.finish(|message| due(message.interrupted_by), TurnEnd::Interrupted, "", effects);
+    }
+
+    pub fn next_tick(&self) -> Option<u64> {
+        self.all
+            .iter()
+            .flat_map(|message| [message.report_by, message.interrupted_by])
+            .flatten()
+            .min()
+    }
+
+    fn finish(
+        &mut self,
+        which: impl Fn(&Message) -> bool,
+        outcome: TurnEnd,
+        text: &str,
+        effects: &mut Vec<Effect>,
+    ) {
+        let handled =
+            |message: Message| Handled { message_id: message.id, outcome, text: text.into() };
+        effects.extend(
+            self.all.extract_if(.., |message| which(message)).map(handled).map(Effect::Handled),
+        );
+    }
+}

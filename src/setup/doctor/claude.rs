@@ -1,0 +1,204 @@
+//! Checks of Claude Code: the CLI, its settings, and the files that Anthropic does not document.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use super::system::VERSION;
+use super::{Check, SETUP, version_of};
+use crate::claude::registry::{self, Entry};
+use crate::claude::settings::Settings;
+use crate::claude::{hook, inbox, transcript};
+use crate::config::Paths;
+use crate::process;
+use crate::setup::hooks::check_hooks;
+use crate::setup::{claude_dirs, file, hooked_files};
+use crate::text::{self, count};
+
+/// The oldest CLI whose prompts were seen to take a hook's answer.
+const OLDEST: &str = "2.1.233";
+const MANAGED: &str = "/etc/claude-code";
+const CHANGED: &str = "approvals still work; upgrade ccbridge, or report it with this output";
+
+fn numbers(version: &str) -> Vec<u32> {
+    version.split('.').map_while(|part| part.parse().ok()).collect()
+}
+
+fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+pub fn cli() -> Check {
+    let Some(program) = process::on_path("claude") else {
+        return Check::failing(
+            "claude",
+            "not found on PATH",
+            "install Claude Code; the hooks are ready for it",
+        );
+    };
+    match version_of(&program) {
+        None => Check::failing(
+            "claude",
+            "`claude --version` gives no version",
+            "install Claude Code again",
+        ),
+        Some(version) if numbers(&version) < numbers(OLDEST) => Check::failing(
+            "claude",
+            format!("{version} is older than {OLDEST}, the oldest known to work"),
+            "claude update",
+        ),
+        Some(version) if numbers(&version) < numbers(inbox::NEEDS_VERSION) => Check::ok(
+            "claude",
+            format!("{version}; `ccbridge send` may need {}", inbox::NEEDS_VERSION),
+        ),
+        Some(version) => Check::ok("claude", version),
+    }
+}
+
+pub fn hooks(paths: &Paths) -> Vec<Check> {
+    let (mut users, projects): (Vec<_>, Vec<_>) =
+        hooked_files(paths).into_keys().partition(|file| file.ends_with("settings.json"));
+    // Hooking projects alone is a choice.
+    if !users.is_empty() || projects.is_empty() {
+        users.extend(claude_dirs(paths).iter().map(|dir| dir.join("settings.json")));
+        users.sort();
+        users.dedup();
+    }
+    let named = users.iter().map(|file| (file, text::tilde(file, &paths.home), SETUP.to_owned()));
+    let unnamed = projects.iter().map(|file| {
+        (
+            file,
+            "a project's settings".into(),
+            format!("{SETUP} --project DIR; `ccbridge status` names it"),
+        )
+    });
+    let mut checks: Vec<_> =
+        named.chain(unnamed).map(|(file, name, fix)| hooked(file, &name, fix, paths)).collect();
+
+    let managed = [Path::new(MANAGED).join("managed-settings.json")]
+        .into_iter()
+        .chain(entries(Path::new(MANAGED).join("managed-settings.d")));
+    let here = std::env::current_dir().unwrap_or_default();
+    let project = here
+        .ancestors()
+        .take_while(|dir| *dir != paths.home)
+        .find(|dir| dir.join(".claude").is_dir());
+    let local = project.into_iter().flat_map(|dir| {
+        ["settings.json", "settings.local.json"]
+            .map(|name| (dir.join(".claude").join(name), format!("this project's .claude/{name}")))
+    });
+    let sources = users
+        .into_iter()
+        .chain(managed)
+        .map(|file| (file.clone(), text::tilde(file, &paths.home)))
+        .chain(local);
+    for (path, name) in sources {
+        let Some(settings) =
+            file::read(&path).ok().flatten().and_then(|text| Settings::parse(text).ok())
+        else {
+            continue;
+        };
+        if settings.disables_hooks() {
+            checks.push(Check::failing(
+                "hooks",
+                format!("{name} turns every hook off"),
+                "remove disableAllHooks from it",
+            ));
+        } else if settings.allows_only_managed_hooks() && path.starts_with(MANAGED) {
+            checks.push(Check::failing(
+                "hooks",
+                format!("{name} has allowManagedHooksOnly"),
+                "ask your administrator to add ccbridge's hooks there",
+            ));
+        }
+    }
+    let set = hook::DISABLING
+        .into_iter()
+        .filter(|name| std::env::var(name).is_ok_and(|value| hook::is_truthy(&value)));
+    checks.extend(set.map(|name| {
+        Check::failing("hooks", format!("{name} turns every hook off"), format!("unset {name}"))
+    }));
+    checks
+}
+
+fn hooked(file: &Path, name: &str, fix: String, paths: &Paths) -> Check {
+    let anonymous = |problem: String| {
+        problem
+            .replace(&text::tilde(file, &paths.home), name)
+            .replace(&*file.to_string_lossy(), name)
+    };
+    match check_hooks(file, paths).map(|(_, program)| version_of(program.as_ref())) {
+        Err(problem) if problem.starts_with("Claude Code skips") => {
+            Check::failing("hooks", anonymous(problem), format!("mend the file, then run: {fix}"))
+        }
+        Err(problem) => Check::failing("hooks", anonymous(problem), fix),
+        Ok(None) => {
+            Check::failing("hooks", format!("{name} runs a ccbridge-hook that is gone"), fix)
+        }
+        Ok(Some(version)) if version != VERSION => {
+            Check::failing("hooks", format!("{name} runs ccbridge-hook {version}"), fix)
+        }
+        Ok(Some(_)) => Check::ok("hooks", format!("in {name}")),
+    }
+}
+
+pub fn registry(paths: &Paths) -> Check {
+    let files = claude_dirs(paths).into_iter().flat_map(|dir| entries(registry::folder(&dir)));
+    let live = files
+        .filter(|file| registry::pid_of(file).is_some_and(|pid| process::is_running(pid, None)));
+    let read: Vec<_> = live.filter_map(|file| Some(Entry::parse(&fs::read(file).ok()?))).collect();
+    let problem = read.iter().find_map(|entry| match entry {
+        Ok(entry) if entry.status.is_some() && entry.activity().is_none() => {
+            Some("a session has an unknown status".into())
+        }
+        Err(error) if error.is_data() => Some(error.to_string()),
+        _ => None,
+    });
+    match (problem, read.len()) {
+        (Some(problem), _) => {
+            Check::failing("registry", format!("its format has changed: {problem}"), CHANGED)
+        }
+        (None, 0) => Check::off("registry", "no session is running to check it with"),
+        (None, sessions) => {
+            Check::ok("registry", format!("understood for {}", count(sessions, "session")))
+        }
+    }
+}
+
+pub fn transcripts(paths: &Paths) -> Check {
+    const SAMPLE: usize = 500;
+    let files = claude_dirs(paths)
+        .into_iter()
+        .flat_map(|dir| entries(dir.join("projects")))
+        .flat_map(entries);
+    let mut files: Vec<_> =
+        files.filter(|file| file.extension() == Some("jsonl".as_ref())).collect();
+    files.sort_by_cached_key(|file| {
+        std::cmp::Reverse(file.metadata().and_then(|meta| meta.modified()).ok())
+    });
+    let lines = files
+        .iter()
+        .take(3)
+        .filter_map(|file| fs::File::open(file).ok())
+        .flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok).take(SAMPLE));
+    let items: Vec<_> = lines
+        .map(|line| transcript::parse(&line, &paths.home).ok().map(|line| line.items.len()))
+        .collect();
+    let (unread, understood) = (
+        items.iter().filter(|items| items.is_none()).count(),
+        items.iter().flatten().sum::<usize>(),
+    );
+    match items.len() {
+        0 => Check::off("transcripts", "there are none to check yet"),
+        // A session that was only opened has a few lines and no message.
+        lines if unread * 2 > lines || understood == 0 && lines > 50 => Check::failing(
+            "transcripts",
+            format!("their format has changed: {lines} recent lines tell too little"),
+            CHANGED,
+        ),
+        lines => Check::ok(
+            "transcripts",
+            format!("{} of {} understood", lines - unread, count(lines, "recent line")),
+        ),
+    }
+}

@@ -1,0 +1,106 @@
+//! `GET /status` on loopback. Nothing can be decided here: any user of the machine can connect.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HOST, HeaderValue};
+use hyper::http::uri::Authority;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Call, Handle};
+use crate::config::Http;
+use crate::protocol::Health;
+use crate::text;
+
+pub const NAME: &str = "http";
+
+/// Past this the oldest goes, so that clients which only sit there cannot lock out the next.
+const MAX_CONNECTIONS: usize = 32;
+const MAX_REQUEST: usize = 16 << 10;
+const MAX_TIME: Duration = Duration::from_secs(5);
+
+/// Returns when it is told to stop.
+pub async fn run(mut handle: Handle, config: Http) {
+    let address = config.addr.clone();
+    let listener = match listen(&config).await {
+        Ok(listener) => listener,
+        Err(why) => {
+            let health = Health::failing(format!(
+                "cannot listen on {address}: {why}; change emit.http.addr"
+            ));
+            return handle.tell(Call::Health(NAME, health));
+        }
+    };
+    let bound = listener.local_addr().map_or(address, |bound| bound.to_string());
+    handle.tell(Call::Health(NAME, Health::ok(format!("http://{bound}/status"))));
+    let mut connections = VecDeque::<AbortOnDropHandle<()>>::new();
+    loop {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            _ = handle.stopping.changed() => return,
+        };
+        let Ok((stream, _)) = accepted else {
+            sleep(Duration::from_millis(200)).await;
+            continue;
+        };
+        connections.retain(|connection| !connection.is_finished());
+        connections.truncate(MAX_CONNECTIONS - 1);
+        connections.push_front(AbortOnDropHandle::new(tokio::spawn(serve(stream, handle.clone()))));
+        // A burst of honest clients is served, and not pushed out by its own tail.
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn listen(config: &Http) -> Result<TcpListener, String> {
+    TcpListener::bind(config.address()?).await.map_err(|error| error.to_string())
+}
+
+async fn serve(stream: TcpStream, handle: Handle) {
+    let service =
+        service_fn(|request| std::future::ready(Ok::<_, Infallible>(respond(&request, &handle))));
+    let mut builder = http1::Builder::new();
+    let connection = builder
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(MAX_REQUEST)
+        .serve_connection(TokioIo::new(stream), service);
+    let _ = timeout(MAX_TIME, connection).await;
+}
+
+fn respond<B>(request: &Request<B>, handle: &Handle) -> Response<String> {
+    let hosts = request
+        .headers()
+        .get_all(HOST)
+        .iter()
+        .map(|host| Authority::try_from(host.as_bytes()).ok());
+    let mut hosts = hosts.chain(request.uri().authority().cloned().map(Some));
+    // A web page can point its own name at 127.0.0.1, but cannot change the Host that it sends.
+    let (status, kind, body) = if !hosts.all(|host| host.is_some_and(|host| is_local(host.host())))
+    {
+        (StatusCode::FORBIDDEN, "text/plain", "foreign host".into())
+    } else if request.method() == Method::GET && request.uri().path() == "/status" {
+        let json = serde_json::to_string(&*handle.snapshot.borrow()).unwrap_or_default();
+        (StatusCode::OK, "application/json", text::inert_json(json))
+    } else {
+        (StatusCode::NOT_FOUND, "text/plain", "not found".into())
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    for (name, value) in [(CONTENT_TYPE, kind), (CACHE_CONTROL, "no-store")] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+fn is_local(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}

@@ -1,0 +1,213 @@
+//! The dashboard's state: a plain state machine, with inputs and time in and jobs out.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use ratatui::crossterm::event::{Event, KeyEventKind};
+
+use super::keys::Mode;
+use crate::protocol::{
+    Command, Detail, Request, RequestId, Session, Shown, Snapshot, TargetFields,
+};
+use crate::view::{self, Row, Tone};
+
+/// Before this, a key may have been meant for what was selected before.
+const SHOWN_FOR: Duration = Duration::from_millis(500);
+
+pub enum Input {
+    Terminal(Event),
+    /// `None` while the daemon is out of reach.
+    State(Option<Box<Snapshot>>),
+    Fetched(Item, Option<Box<Shown>>),
+    Notice(Tone, String),
+    Quit,
+}
+
+#[derive(Debug)]
+pub enum Job {
+    Fetch(Item, TargetFields),
+    Run(Command),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Item {
+    Request(RequestId),
+    Session(String, Option<u32>),
+}
+
+impl Item {
+    pub fn of(session: &Session) -> Self {
+        Self::Session(session.id.clone(), session.pid)
+    }
+}
+
+#[derive(Default)]
+pub struct App {
+    pub home: PathBuf,
+    pub colour: bool,
+    pub quit: bool,
+    pub snapshot: Snapshot,
+    /// `None` until the first try to connect has ended.
+    pub online: Option<bool>,
+    pub selected: Option<Item>,
+    pub mode: Mode,
+    pub notice: Option<(Tone, String)>,
+    /// The first row of the detail pane, and how many it shows.
+    pub scroll: usize,
+    pub page: usize,
+    /// The selected item in full, and its rows at the width that they were last wrapped to.
+    shown: Option<Box<Shown>>,
+    rows: Option<(usize, Vec<Row>)>,
+    /// The user moved to the selection while requests were waiting, so none of them takes it.
+    chosen: bool,
+    /// When each request could first be seen, or was last selected for the user.
+    seen_at: HashMap<RequestId, Instant>,
+    fetching: bool,
+    stale: bool,
+    jobs: Vec<Job>,
+}
+
+impl App {
+    pub fn new(home: PathBuf, colour: bool) -> Self {
+        Self { home, colour, ..Self::default() }
+    }
+
+    pub fn on(&mut self, input: Input, now: Instant) {
+        match input {
+            Input::Terminal(Event::Key(key)) if key.kind != KeyEventKind::Release => {
+                self.on_key(key, now)
+            }
+            Input::Terminal(Event::Paste(text)) => self.on_paste(&text),
+            Input::Terminal(_) => {}
+            Input::State(snapshot) => {
+                self.online = Some(snapshot.is_some());
+                self.snapshot = *snapshot.unwrap_or_default();
+                let ids = self.snapshot.requests.iter().map(|request| request.id());
+                self.seen_at = ids.map(|id| (id, *self.seen_at.get(&id).unwrap_or(&now))).collect();
+                self.chosen &= !self.snapshot.requests.is_empty();
+                // A request does not change, and may be megabytes.
+                self.stale |= self.detail().is_none();
+            }
+            Input::Fetched(item, shown) => {
+                self.fetching = false;
+                if self.selected == Some(item) && shown.is_some() {
+                    (self.shown, self.rows) = (shown, None);
+                }
+            }
+            Input::Notice(tone, text) => self.notice = Some((tone, text)),
+            Input::Quit => self.quit = true,
+        }
+        self.keep_selection(now);
+        if let Some((item, target)) =
+            self.selected.clone().zip(self.target()).filter(|_| self.stale && !self.fetching)
+        {
+            (self.stale, self.fetching) = (false, true);
+            self.jobs.push(Job::Fetch(item, target));
+        }
+    }
+
+    pub fn take_jobs(&mut self) -> Vec<Job> {
+        std::mem::take(&mut self.jobs)
+    }
+
+    pub(super) fn run(&mut self, command: Command) {
+        self.jobs.push(Job::Run(command));
+    }
+
+    pub fn has_clocks(&self) -> bool {
+        !self.snapshot.requests.is_empty()
+    }
+
+    /// Requests first, oldest first; then sessions, in an order that does not change.
+    fn items(&self) -> Vec<Item> {
+        let requests = self.snapshot.requests.iter().map(|request| Item::Request(request.id()));
+        requests.chain(self.snapshot.sessions.iter().map(Item::of)).collect()
+    }
+
+    pub fn request(&self) -> Option<&Request> {
+        let selected = |request: &&Request| self.selected == Some(Item::Request(request.id()));
+        self.snapshot.requests.iter().map(|request| &**request).find(selected)
+    }
+
+    pub fn session(&self) -> Option<&Session> {
+        match self.request() {
+            Some(request) => self.snapshot.session_of(request),
+            None => self
+                .snapshot
+                .sessions
+                .iter()
+                .find(|session| self.selected == Some(Item::of(session))),
+        }
+    }
+
+    /// The selected request, once all of it is in the detail pane.
+    pub fn detail(&self) -> Option<&Detail> {
+        let id = self.request()?.id();
+        self.shown.as_ref()?.requests.iter().find(|detail| detail.request.id() == id)
+    }
+
+    pub(super) fn target(&self) -> Option<TargetFields> {
+        let request = self.request().map(|request| TargetFields::id(request.id()));
+        request.or_else(|| Some(TargetFields::session(self.session()?, &self.snapshot)))
+    }
+
+    /// Whether a key may answer the selected request. Each early one starts the wait again, so a
+    /// key that is held down answers one request and no more.
+    pub(super) fn is_armed(&mut self, now: Instant) -> bool {
+        let Some(id) = self.request().map(Request::id) else { return false };
+        let armed = self.detail().is_some()
+            && self.seen_at.get(&id).is_some_and(|&at| now >= at + SHOWN_FOR);
+        if !armed {
+            self.seen_at.insert(id, now);
+        }
+        armed
+    }
+
+    pub(super) fn step(&mut self, by: isize) {
+        let items = self.items();
+        let at = items.iter().position(|item| self.selected.as_ref() == Some(item)).unwrap_or(0);
+        self.select(items.get(at.saturating_add_signed(by)).or(items.last()).cloned());
+        self.chosen = !self.snapshot.requests.is_empty();
+    }
+
+    fn select(&mut self, item: Option<Item>) {
+        if self.selected != item {
+            (self.selected, self.shown, self.rows) = (item, None, None);
+            (self.scroll, self.stale) = (0, true);
+        }
+    }
+
+    fn keep_selection(&mut self, now: Instant) {
+        // What is being typed is about what was selected when it began.
+        if !matches!(self.mode, Mode::Browse) || self.request().is_some() {
+            return;
+        }
+        let next = match self.session() {
+            Some(_) if self.chosen || self.snapshot.requests.is_empty() => return,
+            _ => self.items().into_iter().next(),
+        };
+        if let Some(Item::Request(id)) = next {
+            self.seen_at.insert(id, now);
+        }
+        self.select(next);
+        self.chosen = false;
+    }
+
+    pub fn rows(&mut self, width: usize) -> &[Row] {
+        if self.rows.as_ref().is_none_or(|(wrapped_to, _)| *wrapped_to != width) {
+            let rows = match (self.detail(), &self.shown) {
+                (Some(detail), _) => view::request(detail, &self.home),
+                // The newest first, since the pane starts at its top.
+                (None, Some(shown)) => view::session(shown, &self.home)
+                    .into_iter()
+                    .chain([Row::blank()])
+                    .chain(shown.recent.iter().rev().map(view::step))
+                    .collect(),
+                (None, None) => Vec::new(),
+            };
+            self.rows = Some((width, rows.iter().flat_map(|row| row.wrapped(width)).collect()));
+        }
+        self.rows.as_ref().map_or(&[], |(_, rows)| rows)
+    }
+}

@@ -1,0 +1,320 @@
+//! Draws the dashboard. All text from a session is revealed before it gets to a cell.
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Color, Modifier, Style};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::Paragraph;
+use unicode_truncate::{Alignment, UnicodeTruncateStr};
+use unicode_width::UnicodeWidthStr;
+
+use super::app::{App, Item};
+use super::keys::{Form, HELP, Mode, Purpose};
+use crate::protocol::{Kind, Request, Session};
+use crate::text;
+use crate::view::{self, Row, Tone};
+
+/// Below this width, the columns that matter least are left out.
+const NARROW: usize = 64;
+
+#[derive(Clone, Copy)]
+struct Pen {
+    colour: bool,
+    width: usize,
+}
+
+impl Pen {
+    fn span(self, tone: Tone, text: impl Into<String>) -> Span<'static> {
+        let colour = |colour| if self.colour { Style::new().fg(colour) } else { Style::new() };
+        let style = match tone {
+            Tone::Plain => Style::new(),
+            Tone::Bold => Modifier::BOLD.into(),
+            Tone::Dim => Modifier::DIM.into(),
+            Tone::Good => colour(Color::Green),
+            Tone::Warn => colour(Color::Yellow).add_modifier(Modifier::BOLD),
+            Tone::Bad => colour(Color::Red),
+        };
+        Span::styled(text.into(), style)
+    }
+
+    /// A column of a list, with the gap after it.
+    fn cell(self, tone: Tone, revealed: &str, width: usize) -> Span<'static> {
+        let fitted = text::shorten(revealed, Some(width));
+        self.span(tone, format!("{}  ", fitted.unicode_pad(width, Alignment::Left, true)))
+    }
+
+    fn row(self, row: &Row) -> Line<'static> {
+        Line::from(vec![self.span(Tone::Dim, &row.gutter), self.span(row.tone, &row.text)])
+    }
+
+    fn rule(self, title: &str, note: &str) -> Line<'static> {
+        let title = text::shorten(title, Some(self.width.saturating_sub(note.width() + 5)));
+        let fill = "─".repeat(self.width.saturating_sub(title.width() + note.width() + 4));
+        let parts = [
+            (Tone::Dim, "── ".into()),
+            (Tone::Bold, title),
+            (Tone::Dim, format!(" {fill}")),
+            (Tone::Warn, note.into()),
+        ];
+        parts.into_iter().map(|(tone, text): (_, String)| self.span(tone, text)).collect()
+    }
+}
+
+/// `now` is in epoch seconds.
+pub fn screen(frame: &mut Frame, app: &mut App, now: i64) {
+    let (pen, height) = (
+        Pen { colour: app.colour, width: frame.area().width.into() },
+        usize::from(frame.area().height),
+    );
+    if matches!(app.mode, Mode::Help) {
+        let keys = HELP.map(|(keys, what)| {
+            Line::from(vec![pen.cell(Tone::Bold, keys, 7), pen.span(Tone::Plain, what)])
+        });
+        let lines = [pen.rule("Keys", "")]
+            .into_iter()
+            .chain(keys)
+            .chain([Line::default(), pen.span(Tone::Dim, "Any key goes back.").into()]);
+        return frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()), frame.area());
+    }
+    let (mut footer, (list, selected)) = (footer(app, pen), list(app, pen, now));
+    footer.drain(..footer.len().saturating_sub(height.saturating_sub(2).max(1)));
+    let free = height.saturating_sub(footer.len() + 1);
+    let wanted_below = app.rows(pen.width).len() + 1;
+    let list_height = list
+        .len()
+        .min((free * 2 / 5).max(free.saturating_sub(wanted_below).min(free * 3 / 5)).max(1));
+    let heights = [1, list_height, free.saturating_sub(list_height), footer.len()];
+    let [top, above, below, bottom] =
+        Layout::vertical(heights.map(|rows| Constraint::Length(rows as u16))).areas(frame.area());
+
+    frame.render_widget(header(app, pen), top);
+    let first = (selected + 1 + list_height / 2).min(list.len()).saturating_sub(list_height);
+    frame.render_widget(Paragraph::new(list[first..].to_vec()), above);
+    detail(frame, app, pen, below);
+    if let (Mode::Form(form), Some(last)) = (&app.mode, footer.last())
+        && !matches!(form.purpose, Purpose::Always(_))
+    {
+        frame.set_cursor_position((last.width() as u16, bottom.bottom().saturating_sub(1)));
+    }
+    frame.render_widget(Paragraph::new(footer), bottom);
+}
+
+fn header(app: &App, pen: Pen) -> Line<'static> {
+    let state = &app.snapshot;
+    let counts = [
+        (Tone::Warn, state.waiting, "waiting"),
+        (Tone::Good, state.running.saturating_sub(state.waiting), "busy"),
+        (Tone::Dim, state.total.saturating_sub(state.running), "idle"),
+    ];
+    let counts = counts
+        .into_iter()
+        .filter(|count| count.1 > 0)
+        .map(|(tone, n, what)| pen.span(tone, format!("  {n} {what}")));
+    let offline = (app.online == Some(false)).then(|| pen.span(Tone::Bad, "  offline"));
+    [pen.span(Tone::Bold, "ccbridge")].into_iter().chain(offline).chain(counts).collect()
+}
+
+/// Its lines, and which of them is selected.
+fn list(app: &App, pen: Pen, now: i64) -> (Vec<Line<'static>>, usize) {
+    let state = &app.snapshot;
+    if state.sessions.is_empty() {
+        let why = match app.online {
+            Some(true) => "No Claude Code session is running.",
+            Some(false) => "Waiting for the daemon. `ccbridge doctor` says how to start it.",
+            None => "",
+        };
+        return (
+            Row::new("", Tone::Dim, why)
+                .wrapped(pen.width)
+                .iter()
+                .map(|row| pen.row(row))
+                .collect(),
+            0,
+        );
+    }
+    let widest = |texts: &mut dyn Iterator<Item = String>, most: usize| {
+        texts.map(|text| text.width()).max().unwrap_or(0).min(most)
+    };
+    let names = widest(
+        &mut state.sessions.iter().map(|session| text::opening(&session.name, 30)),
+        (pen.width / 4).min(24),
+    );
+    let places =
+        widest(&mut state.sessions.iter().map(|session| place(session, app)), pen.width / 4);
+
+    let requests = state.requests.iter().map(|request| {
+        (
+            Item::Request(request.id()),
+            request_cells(request, state.name_of(request), names, pen, now),
+        )
+    });
+    let sessions = state.sessions.iter().map(|session| {
+        let (tone, word) = view::state(session.state);
+        let mut cells = vec![
+            pen.cell(Tone::Bold, &text::opening(&session.name, 30), names),
+            pen.cell(tone, word, 7),
+        ];
+        cells.extend(
+            (pen.width >= NARROW).then(|| pen.cell(Tone::Dim, &place(session, app), places)),
+        );
+        let agents = (!session.agents.is_empty())
+            .then(|| format!("[{}] ", text::count(session.agents.len(), "agent")));
+        let doing = agents.unwrap_or_default() + session.activity.as_deref().unwrap_or_default();
+        cells.push(pen.span(Tone::Plain, text::shorten(&doing, Some(room_after(&cells, pen)))));
+        (Item::of(session), cells)
+    });
+    let (mut lines, mut selected) = (Vec::new(), 0);
+    for (index, (item, cells)) in requests.chain(sessions).enumerate() {
+        if index == 0 && !state.requests.is_empty() {
+            lines.push(pen.rule(&text::count(state.requests.len(), "request"), ""));
+        }
+        if index == state.requests.len() {
+            lines.push(pen.rule(&text::count(state.sessions.len(), "session"), ""));
+        }
+        let is_selected = app.selected == Some(item);
+        selected = if is_selected { lines.len() } else { selected };
+        let mut line: Line =
+            [Span::raw(if is_selected { "▸ " } else { "  " })].into_iter().chain(cells).collect();
+        if is_selected {
+            // One style for the whole bar, which then reads well in any theme.
+            let text = line.to_string();
+            line = Line::styled(
+                text.unicode_pad(pen.width, Alignment::Left, true).into_owned(),
+                Modifier::REVERSED,
+            );
+        }
+        lines.push(line);
+    }
+    (lines, selected)
+}
+
+fn request_cells(
+    request: &Request,
+    name: &str,
+    names: usize,
+    pen: Pen,
+    now: i64,
+) -> Vec<Span<'static>> {
+    let mut cells = vec![
+        pen.cell(Tone::Bold, &text::opening(name, 30), names),
+        pen.cell(Tone::Warn, &text::duration((now - request.since) * 1000), 7),
+    ];
+    if pen.width >= NARROW {
+        cells.push(pen.span(Tone::Dim, text::opening(request.label(), 24) + ": "));
+    }
+    cells.push(pen.span(Tone::Plain, text::squeeze(&request.preview, room_after(&cells, pen))));
+    cells
+}
+
+fn room_after(cells: &[Span], pen: Pen) -> usize {
+    pen.width.saturating_sub(2 + cells.iter().map(Span::width).sum::<usize>())
+}
+
+fn place(session: &Session, app: &App) -> String {
+    let branch = session.branch.as_ref().map(|branch| format!(" {branch}")).unwrap_or_default();
+    text::opening(&(text::tilde(&session.cwd, &app.home) + &branch), 100)
+}
+
+fn detail(frame: &mut Frame, app: &mut App, pen: Pen, area: Rect) {
+    let title = match (app.request(), app.session()) {
+        (Some(request), _) => format!(
+            "{} · {}",
+            text::opening(request.label(), 60),
+            text::opening(app.snapshot.name_of(request), 30)
+        ),
+        (None, Some(session)) => text::opening(&session.name, 60),
+        (None, None) if matches!(app.mode, Mode::Form(_)) => {
+            return frame.render_widget(pen.rule("It has gone", ""), area);
+        }
+        (None, None) => return,
+    };
+    app.page = usize::from(area.height).saturating_sub(1);
+    let (page, total) = (app.page, app.rows(pen.width).len());
+    app.scroll = app.scroll.min(total.saturating_sub(page));
+    let scroll = app.scroll;
+    // What is out of sight is announced first.
+    let note = match (scroll, total.saturating_sub(scroll + page)) {
+        (0, 0) => String::new(),
+        (above, 0) => format!(" ↑ {above} more"),
+        (_, below) => format!(" ↓ {below} more: Space"),
+    };
+    let rows = app.rows(pen.width).iter().skip(scroll).take(page).map(|row| pen.row(row));
+    frame.render_widget(
+        Paragraph::new([pen.rule(&title, &note)].into_iter().chain(rows).collect::<Vec<_>>()),
+        area,
+    );
+}
+
+fn footer(app: &App, pen: Pen) -> Vec<Line<'static>> {
+    let wrapped = |rows: Vec<Row>| {
+        rows.iter()
+            .flat_map(|row| row.wrapped(pen.width))
+            .map(|row| pen.row(&row))
+            .collect::<Vec<_>>()
+    };
+    let notice = app
+        .notice
+        .iter()
+        .map(|(tone, notice)| Row::new("", *tone, text::squeeze(notice, pen.width * 3)));
+    let Mode::Form(form) = &app.mode else {
+        return wrapped(notice.collect()).into_iter().chain([hints(app, pen)]).collect();
+    };
+    let (title, rows) = form_text(form);
+    let mut lines = vec![pen.rule(&title, " Enter, or Esc")];
+    lines.extend(wrapped(rows.into_iter().chain(notice).collect()));
+    if !matches!(form.purpose, Purpose::Always(_)) {
+        let end = &form.typed
+            [form.typed.floor_char_boundary(form.typed.len().saturating_sub(4 * pen.width))..];
+        // A space that was just typed is no padding.
+        let typed = text::line(end.trim_end_matches(' ')) + &end[end.trim_end_matches(' ').len()..];
+        lines.push(
+            format!("> {}", typed.unicode_truncate_start(pen.width.saturating_sub(3)).0).into(),
+        );
+    }
+    lines
+}
+
+fn form_text(form: &Form) -> (String, Vec<Row>) {
+    match &form.purpose {
+        Purpose::Always(rule) => {
+            ("Always allow this?".into(), vec![Row::new("  ", Tone::Bold, rule)])
+        }
+        Purpose::Deny => ("Deny: say why, or not".into(), Vec::new()),
+        Purpose::Send(name) => (format!("Message to {name}"), Vec::new()),
+        Purpose::Answer(questions, answers) => {
+            let question = questions.get(answers.len()).into_iter();
+            let rows = question.flat_map(|question| {
+                view::quoted(Tone::Bold, &question.question).chain(view::options(question))
+            });
+            (format!("{}/{}: a number or text", answers.len() + 1, questions.len()), rows.collect())
+        }
+    }
+}
+
+/// The keys that matter most for the selection, as many as fit.
+fn hints(app: &App, pen: Pen) -> Line<'static> {
+    let own: &[_] = match app.request() {
+        Some(request) if request.kind == Kind::Permission && request.always.is_some() => {
+            &[("y", "approve"), ("n", "deny"), ("A", "always")]
+        }
+        Some(request) if request.kind == Kind::Permission => &[("y", "approve"), ("n", "deny")],
+        Some(request) if request.kind != Kind::Terminal => &[("a", "answer"), ("n", "deny")],
+        _ => &[],
+    };
+    let general: &[_] = if app.session().is_some() {
+        &[("Enter", "go there"), ("s", "send"), ("q", "quit")]
+    } else {
+        &[("q", "quit")]
+    };
+    let mut room = pen.width.checked_sub("? keys".len());
+    let fitting = own.iter().chain(general).take_while(|(key, what)| {
+        room = room.and_then(|room| room.checked_sub(key.len() + what.len() + 3));
+        room.is_some()
+    });
+    fitting
+        .chain(&[("?", "keys")])
+        .flat_map(|(key, what)| {
+            [pen.span(Tone::Bold, *key), pen.span(Tone::Dim, format!(" {what}  "))]
+        })
+        .collect()
+}

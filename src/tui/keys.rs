@@ -1,0 +1,200 @@
+//! What each key does.
+
+use std::time::Instant;
+
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::app::App;
+use crate::protocol::{Choice, Command, Decision, Kind, MAX_LINE, Question, Request, TargetFields};
+use crate::text;
+use crate::view::Tone;
+
+pub const HELP: [(&str, &str); 11] = [
+    ("↑ ↓ j k", "Select"),
+    ("y", "Approve"),
+    ("A", "Always approve this"),
+    ("n", "Deny, with a reason"),
+    ("a", "Answer a question or plan"),
+    ("p", "Leave it to its terminal"),
+    ("s", "Send a message"),
+    ("Enter", "Go to its terminal"),
+    ("Space b", "Scroll; also PgDn, PgUp"),
+    ("?", "These keys"),
+    ("q", "Quit"),
+];
+
+#[derive(Default)]
+pub enum Mode {
+    #[default]
+    Browse,
+    Help,
+    /// It stays open if its request goes, or the rest of the typing would be taken for keys.
+    Form(Form),
+}
+
+pub struct Form {
+    target: TargetFields,
+    pub purpose: Purpose,
+    pub typed: String,
+}
+
+pub enum Purpose {
+    /// With the rule.
+    Always(String),
+    Deny,
+    /// With the session's name.
+    Send(String),
+    /// With the answers so far.
+    Answer(Vec<Question>, Vec<Choice>),
+}
+
+impl App {
+    pub(super) fn on_key(&mut self, key: KeyEvent, now: Instant) {
+        let chord = key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
+        self.notice = None;
+        match (std::mem::take(&mut self.mode), key.code) {
+            (Mode::Form(_), KeyCode::Char('c')) if chord => {}
+            (_, KeyCode::Char('c')) if chord => self.quit = true,
+            (mode, KeyCode::PageDown | KeyCode::PageUp) => {
+                self.mode = mode;
+                self.turn_page(key.code == KeyCode::PageDown);
+            }
+            (Mode::Form(form), code) => {
+                self.mode = self.edit(form, code, chord).map_or(Mode::Browse, Mode::Form)
+            }
+            (Mode::Browse, code) if !chord => self.browse(code, now),
+            _ => {}
+        }
+    }
+
+    pub(super) fn on_paste(&mut self, text: &str) {
+        match &mut self.mode {
+            Mode::Form(form) if form.typed.len() + text.len() < MAX_LINE => {
+                form.typed += &text.replace("\r\n", "\n").replace('\r', "\n")
+            }
+            Mode::Form(_) => self.refuse("That is over the limit of 1 MiB"),
+            _ => {}
+        }
+    }
+
+    fn turn_page(&mut self, forward: bool) {
+        let page = self.page.saturating_sub(1).max(1);
+        self.scroll = if forward { self.scroll + page } else { self.scroll.saturating_sub(page) };
+    }
+
+    fn browse(&mut self, key: KeyCode, now: Instant) {
+        match key {
+            KeyCode::Char('q') => self.quit = true,
+            KeyCode::Char('?') => self.mode = Mode::Help,
+            KeyCode::Down | KeyCode::Char('j') => self.step(1),
+            KeyCode::Up | KeyCode::Char('k') => self.step(-1),
+            KeyCode::Home | KeyCode::Char('g') => self.step(isize::MIN),
+            KeyCode::End | KeyCode::Char('G') => self.step(isize::MAX),
+            KeyCode::Char(key @ (' ' | 'b')) => self.turn_page(key == ' '),
+            KeyCode::Enter => {
+                self.target().into_iter().for_each(|target| self.run(Command::Focus { target }))
+            }
+            KeyCode::Char('s') => {
+                if let Some(session) = self.session() {
+                    self.open(
+                        TargetFields::session(session, &self.snapshot),
+                        Purpose::Send(text::opening(&session.name, 30)),
+                    );
+                }
+            }
+            KeyCode::Char(key @ ('y' | 'A' | 'n' | 'a' | 'p')) => match self.request().cloned() {
+                None => self.refuse("Select a request first"),
+                // A form settles nothing until it is confirmed.
+                Some(_) if matches!(key, 'y' | 'p') && !self.is_armed(now) => {
+                    self.refuse("It has only just appeared; look, then press again")
+                }
+                Some(request) => self.answer(key, &request),
+            },
+            _ => {}
+        }
+    }
+
+    fn answer(&mut self, key: char, request: &Request) {
+        // As a name, for which the ack says what was settled.
+        let target = TargetFields::named_or_only(Some(request.id().to_string()));
+        let Some(detail) = self.detail() else {
+            return self.refuse("It has only just appeared; press again");
+        };
+        match (key, request.kind) {
+            ('p', _) => self.run(Command::Pass { target }),
+            (_, Kind::Terminal) => {
+                self.refuse("Only its terminal can answer this; Enter goes there")
+            }
+            ('n', _) => self.open(target, Purpose::Deny),
+            (_, Kind::Question | Kind::Plan) => {
+                self.open(target, Purpose::Answer(detail.questions.clone(), Vec::new()))
+            }
+            ('y', _) => {
+                self.run(Command::Permission { target, decision: Decision::Once, message: None })
+            }
+            ('A', _) => match (&request.always, &detail.no_always) {
+                (Some(rule), _) => self.open(target, Purpose::Always(text::line(rule))),
+                (None, why) => self.refuse(&format!(
+                    "Always is not offered: {}",
+                    why.as_deref().unwrap_or_default()
+                )),
+            },
+            _ => self.refuse("It has no question: y approves, n denies"),
+        }
+    }
+
+    fn open(&mut self, target: TargetFields, purpose: Purpose) {
+        self.mode = Mode::Form(Form { target, purpose, typed: String::new() });
+    }
+
+    fn refuse(&mut self, why: &str) {
+        self.notice = Some((Tone::Warn, why.into()));
+    }
+
+    /// Returns the form if it stays open.
+    fn edit(&mut self, mut form: Form, key: KeyCode, chord: bool) -> Option<Form> {
+        match (key, chord) {
+            (KeyCode::Esc, _) => return None,
+            (KeyCode::Enter, _) => return self.submit(form),
+            (KeyCode::Backspace, false) | (KeyCode::Char('h'), true) => _ = form.typed.pop(),
+            (KeyCode::Char('u'), true) => form.typed.clear(),
+            (KeyCode::Char('w') | KeyCode::Backspace, true) => {
+                form.typed.truncate(
+                    form.typed.trim_end().trim_end_matches(|c: char| !c.is_whitespace()).len(),
+                );
+            }
+            (KeyCode::Char(c), false) => form.typed.push(c),
+            _ => {}
+        }
+        Some(form)
+    }
+
+    fn submit(&mut self, mut form: Form) -> Option<Form> {
+        let (target, typed) = (form.target.clone(), form.typed.clone());
+        let command = match &mut form.purpose {
+            Purpose::Always(_) => {
+                Command::Permission { target, decision: Decision::Always, message: None }
+            }
+            Purpose::Deny => {
+                Command::Permission { target, decision: Decision::Deny, message: Some(typed) }
+            }
+            Purpose::Send(_) if typed.trim().is_empty() => return None,
+            Purpose::Send(_) => Command::Send { target, text: typed, wait: false },
+            Purpose::Answer(questions, answers) => {
+                let choice = Choice::typed(&typed);
+                if let Err(why) = questions.get(answers.len())?.picked(&choice) {
+                    self.refuse(&why);
+                    return Some(form);
+                }
+                answers.push(choice);
+                if answers.len() < questions.len() {
+                    form.typed.clear();
+                    return Some(form);
+                }
+                Command::Answer { target, answers: answers.clone() }
+            }
+        };
+        self.run(command);
+        None
+    }
+}

@@ -1,0 +1,128 @@
+//! `ccbridge top`. This file has the terminal and the threads; `app` decides and `draw` shows.
+
+mod app;
+mod draw;
+mod keys;
+#[cfg(test)]
+mod tests;
+
+use std::io::{IsTerminal, stdin, stdout};
+use std::ops::ControlFlow;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use app::{App, Input, Job};
+use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste};
+use ratatui::crossterm::{cursor, execute};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::client;
+use crate::config::Paths;
+use crate::protocol::{Answered, Command, Decision, Focused};
+use crate::text;
+use crate::view::{self, Tone};
+
+pub fn run(paths: &Paths) -> anyhow::Result<()> {
+    ensure!(
+        stdin().is_terminal() && stdout().is_terminal(),
+        "top needs a terminal; for a script, use: ccbridge ls --json"
+    );
+    let (tell, inputs) = mpsc::channel();
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
+    // ratatui's own hook, which runs first, restores the rest.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        let _ = execute!(stdout(), DisableBracketedPaste, cursor::Show);
+        report(panic);
+    }));
+    let mut terminal = ratatui::try_init().context("cannot use the terminal")?;
+    // Or pasted text would be taken for keys, `y` among them.
+    let _ = execute!(stdout(), EnableBracketedPaste);
+
+    spawn(&tell, move |_| signals.forever().next().map_or(Input::Quit, |_| Input::Quit));
+    spawn(&tell, |tell| {
+        while event::read().is_ok_and(|event| tell.send(Input::Terminal(event)).is_ok()) {}
+        Input::Quit
+    });
+    let followed = paths.clone();
+    spawn(&tell, move |tell| {
+        client::follow(&followed, |snapshot| {
+            match tell.send(Input::State(snapshot.cloned().map(Box::new))) {
+                Ok(()) => ControlFlow::Continue(()),
+                Err(_) => ControlFlow::Break(Input::Quit),
+            }
+        })
+    });
+
+    let mut app = App::new(
+        paths.home.clone(),
+        std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+    );
+    let result = loop {
+        if let Err(error) =
+            terminal.draw(|frame| draw::screen(frame, &mut app, jiff::Timestamp::now().as_second()))
+        {
+            break Err(error);
+        }
+        let to_next_second = Duration::from_millis(
+            1000 - u64::from(jiff::Timestamp::now().subsec_millisecond().unsigned_abs()),
+        );
+        let first =
+            inputs.recv_timeout(if app.has_clocks() { to_next_second } else { Duration::MAX });
+        for input in first.into_iter().chain(inputs.try_iter()) {
+            app.on(input, Instant::now());
+        }
+        if app.quit {
+            break Ok(());
+        }
+        for job in app.take_jobs() {
+            let paths = paths.clone();
+            spawn(&tell, move |_| work(&paths, job));
+        }
+    };
+    let _ = execute!(stdout(), DisableBracketedPaste, cursor::Show);
+    let _ = ratatui::try_restore();
+    // Its drop prints a complaint if the terminal has gone, and that would panic.
+    std::mem::forget(terminal);
+    result.context("cannot draw")
+}
+
+/// Runs `work` off the loop, so that no key waits for the daemon. Its result is an input too.
+fn spawn(
+    tell: &mpsc::Sender<Input>,
+    work: impl FnOnce(&mpsc::Sender<Input>) -> Input + Send + 'static,
+) {
+    let tell = tell.clone();
+    std::thread::spawn(move || tell.send(work(&tell)));
+}
+
+fn work(paths: &Paths, job: Job) -> Input {
+    let command = match job {
+        Job::Fetch(item, target) => {
+            return Input::Fetched(item, client::ask(paths, &Command::Show { target }).ok());
+        }
+        Job::Run(command) => command,
+    };
+    let answered = |verb: &str| {
+        let answered: Answered = client::ask(paths, &command)?;
+        Ok((Tone::Good, format!("{verb} {}", view::answered(&answered))))
+    };
+    let outcome = match &command {
+        Command::Send { .. } => client::ask(paths, &command).map(|sent| view::sent(&sent)),
+        Command::Focus { .. } => client::ask(paths, &command).map(|focused: Focused| {
+            (
+                Tone::Good,
+                format!("Went to {}: {}", text::line(&focused.session_name), focused.reached),
+            )
+        }),
+        Command::Permission { decision: Decision::Deny, .. } => answered("Denied"),
+        Command::Permission { .. } => answered("Approved"),
+        Command::Pass { .. } => answered("Left to the terminal"),
+        _ => answered("Answered"),
+    };
+    let (tone, notice) =
+        outcome.unwrap_or_else(|error| (Tone::Bad, text::line(&format!("{error:#}"))));
+    Input::Notice(tone, notice)
+}

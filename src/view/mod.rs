@@ -1,0 +1,119 @@
+//! Requests and sessions in full, as rows that `show` prints and `top` draws.
+
+mod request;
+mod session;
+
+pub use request::{options, quoted, request};
+pub use session::{facts as session, step, summary};
+use unicode_truncate::UnicodeTruncateStr;
+use unicode_width::UnicodeWidthStr;
+
+use crate::protocol::{Answered, SendStatus, Sent, State};
+use crate::text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    Plain,
+    Bold,
+    Dim,
+    Good,
+    Warn,
+    Bad,
+}
+
+/// Revealed text behind a gutter of our own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub gutter: String,
+    pub tone: Tone,
+    pub text: String,
+}
+
+/// Every row of a session's text is behind it, so that none can pass for one of ours.
+const BAR: &str = "  │ ";
+
+impl Row {
+    pub fn new(gutter: impl Into<String>, tone: Tone, text: impl Into<String>) -> Self {
+        Self { gutter: gutter.into(), tone, text: text.into() }
+    }
+
+    pub fn blank() -> Self {
+        Self::new("", Tone::Plain, "")
+    }
+
+    pub fn fact(name: &str, text: impl Into<String>) -> Self {
+        Self::new(format!("  {name:<11}"), Tone::Plain, text)
+    }
+
+    /// Breaks after a space where one is near, and drops nothing.
+    pub fn wrapped(&self, width: usize) -> Vec<Self> {
+        let room = width.saturating_sub(self.gutter.width()).max(2);
+        let hanging = if self.gutter.starts_with(BAR) {
+            self.gutter.clone()
+        } else {
+            " ".repeat(self.gutter.width())
+        };
+        let (mut rows, mut rest) = (Vec::new(), self.text.as_str());
+        while rows.is_empty() || !rest.is_empty() {
+            let fits = rest.unicode_truncate(room).0;
+            let space =
+                fits.rfind(' ').filter(|&at| fits.len() < rest.len() && at > fits.len() / 2);
+            let (part, after) = rest
+                .split_at(space.map_or(fits.len(), |at| at + 1).max(rest.ceil_char_boundary(1)));
+            rows.push(Self::new(
+                if rows.is_empty() { &self.gutter } else { &hanging },
+                self.tone,
+                part,
+            ));
+            rest = after;
+        }
+        rows
+    }
+}
+
+pub fn state(state: State) -> (Tone, &'static str) {
+    match state {
+        State::Idle => (Tone::Dim, "idle"),
+        State::Busy => (Tone::Good, "busy"),
+        State::Waiting => (Tone::Warn, "waiting"),
+    }
+}
+
+/// What follows the verb in the report of an answer.
+pub fn answered(answered: &Answered) -> String {
+    let name = text::line(&answered.session_name);
+    match &answered.said {
+        Some(said) => format!("for {name}: {said}"),
+        None => format!("for {name}: {} {}", text::line(&answered.tool), answered.subject),
+    }
+}
+
+pub fn sent(sent: &Sent) -> (Tone, String) {
+    let (name, detail) = (text::line(&sent.session_name), sent.detail.as_deref());
+    match (sent.status, detail.unwrap_or_default()) {
+        (SendStatus::Delivered, _) => (Tone::Good, format!("Delivered to {name}")),
+        (SendStatus::Queued, "") => (Tone::Good, format!("Queued for {name}")),
+        (SendStatus::Queued, behind) => (Tone::Good, format!("Queued for {name}, behind {behind}")),
+        (SendStatus::Held, why) => (Tone::Warn, format!("Held by {name}: {why}")),
+        (SendStatus::Refused, why) => (Tone::Bad, format!("Refused by {name}: {why}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #[test]
+        fn wrapping_drops_nothing_and_keeps_the_bar(raw in "[a-z 漢é😀\t]{0,200}", width in 6..90_usize) {
+            let row = Row::new(BAR, Tone::Plain, text::line(&raw));
+            let rows = row.wrapped(width);
+            prop_assert!(rows.iter().all(|row| row.gutter == BAR && row.text.width() + 4 <= width));
+            prop_assert_eq!(rows.into_iter().map(|row| row.text).collect::<String>(), row.text);
+        }
+    }
+}

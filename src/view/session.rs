@@ -1,0 +1,46 @@
+//! A session in full, and all of them in a few words.
+
+use std::path::Path;
+
+use super::{Row, Tone};
+use crate::protocol::{Shown, Snapshot, Step, StepKind};
+use crate::text;
+
+pub fn facts(shown: &Shown, home: &Path) -> Vec<Row> {
+    let session = &shown.session;
+    let known = [
+        ("folder", Some(text::line(&text::tilde(&session.cwd, home)))),
+        ("branch", session.branch.as_deref().map(text::line)),
+        ("id", Some(text::line(&session.id))),
+        ("pid", session.pid.map(|pid| pid.to_string())),
+        ("prompt", shown.last_prompt.clone()),
+        ("doing", session.activity.clone()),
+    ];
+    let agents = session.agents.iter().map(|agent| {
+        let activity = agent.activity.as_deref().unwrap_or_default();
+        Row::fact("sub-agent", format!("{}  {activity}", text::line(&agent.kind)).trim_end())
+    });
+    let known = known.into_iter().filter_map(|(name, value)| Some(Row::fact(name, value?)));
+    known.chain(agents).collect()
+}
+
+pub fn step(step: &Step) -> Row {
+    let (mark, tone, text) = match step.kind {
+        StepKind::Prompt => ('❯', Tone::Bold, step.text.as_str()),
+        StepKind::Call => ('·', Tone::Dim, step.text.as_str()),
+        StepKind::Answer => ('●', Tone::Plain, step.text.as_str()),
+        StepKind::Interrupted => ('!', Tone::Warn, "interrupted"),
+    };
+    Row::new(format!("  {} {mark} ", text::clock(step.at_ms / 1000, "%H:%M:%S")), tone, text)
+}
+
+/// The most pressing state, and a few words on it. None of them comes from a session.
+pub fn summary(snapshot: &Snapshot) -> (&'static str, String) {
+    let (state, sessions) = match *snapshot {
+        Snapshot { waiting: waiting @ 1.., .. } => ("waiting", waiting),
+        Snapshot { running: running @ 1.., .. } => ("busy", running),
+        Snapshot { total: 0, .. } => return ("idle", "no sessions".into()),
+        Snapshot { total, .. } => ("idle", total),
+    };
+    (state, format!("{sessions} {state}"))
+}
