@@ -160,7 +160,11 @@ impl Run<'_> {
             .spawn()
             .with_context(|| format!("cannot run {daemon}"))?;
         let started = Instant::now();
-        while daemon_pid(self.paths) != Some(child.id()) {
+        // The control socket comes a moment after the hooks'.
+        let has_ctrl = crate::config::load(&self.paths.config_file())?.emit.ctrl.enabled;
+        while daemon_pid(self.paths) != Some(child.id())
+            || has_ctrl && crate::client::Client::connect(self.paths).is_err()
+        {
             if child.try_wait()?.is_some() || started.elapsed() > START_LIMIT {
                 bail!("the daemon did not start:\n{}", fs::read_to_string(log)?.trim());
             }

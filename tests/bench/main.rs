@@ -36,11 +36,24 @@ fn figure(
     Figure { name, value, at_most: at_most.into(), detail }
 }
 
+type Part = fn() -> Vec<Figure>;
+
 fn main() -> ExitCode {
-    let parts: [fn() -> Vec<Figure>; 6] =
-        [allowed_calls, event_hook, request_latency, idle, burst, clicks];
+    let parts: [(&str, Part); _] = [
+        ("calls", allowed_calls),
+        ("hook", event_hook),
+        ("latency", request_latency),
+        ("idle", idle),
+        ("burst", burst),
+        ("clicks", clicks),
+        ("ls", listing),
+        ("watchers", watchers),
+    ];
+    let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let parts =
+        parts.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|word| word == name));
     let mut missed = false;
-    for Figure { name, value, at_most, detail } in parts.iter().flat_map(|part| part()) {
+    for Figure { name, value, at_most, detail } in parts.flat_map(|(_, part)| part()) {
         let verdict = match at_most {
             Some(limit) if value > limit => format!("MISSED {limit}"),
             Some(limit) => format!("at most {limit}"),
@@ -181,8 +194,8 @@ fn mebibytes(daemon: &Process, field: &str) -> f64 {
     status_sum([format!("/proc/{}/status", daemon.pid()).into()], field) / 1024.0
 }
 
-fn switches_in(daemon: &Process, period: Duration) -> f64 {
-    let threads = || fs::read_dir(format!("/proc/{}/task", daemon.pid())).unwrap();
+fn switches_in(pid: u32, period: Duration) -> f64 {
+    let threads = || fs::read_dir(format!("/proc/{pid}/task")).unwrap();
     let count =
         || status_sum(threads().map(|task| task.unwrap().path().join("status")), "ctxt_switches");
     let before = count();
@@ -203,10 +216,10 @@ fn idle() -> Vec<Figure> {
     std::thread::sleep(Duration::from_secs(45));
     wait_until("its idle notice", || home.cli(&["ls", "--json"]).ok().contains("notif: "));
     std::thread::sleep(Duration::from_secs(3));
-    let alone = switches_in(&daemon, Duration::from_secs(60));
+    let alone = switches_in(daemon.pid(), Duration::from_secs(60));
     let _ctrl = Ctrl::subscribe(&home);
     std::thread::sleep(Duration::from_secs(1));
-    let subscribed = switches_in(&daemon, Duration::from_secs(30));
+    let subscribed = switches_in(daemon.pid(), Duration::from_secs(30));
     vec![
         figure(
             "Idle: MiB resident",
@@ -270,4 +283,37 @@ fn clicks() -> Vec<Figure> {
         .filter(|decision| decision["behavior"] != "allow")
         .count();
     vec![figure("1,000 instant clicks: lost", lost as f64, 0.0, "ten requests at a time".into())]
+}
+
+fn listing() -> Vec<Figure> {
+    let home = Home::new();
+    let _daemon = home.daemon();
+    let sessions: Vec<_> = (0..100)
+        .map(|n| Session::new(&home, &format!("{n:04}0000-aaaa-4bbb-8ccc-000000000001")))
+        .collect();
+    sessions.iter().for_each(|session| session.event("UserPromptSubmit", json!({"prompt": "go"})));
+    Ctrl::subscribe(&home).until("all", |state| state["sessions"][99]["branch"] == "main");
+    vec![against_true(&home, "ls with 100 sessions, × /bin/true", Some(5.0), || {
+        run(home.cli_command(&["ls"]).stdout(Stdio::null()))
+    })]
+}
+
+fn watchers() -> Vec<Figure> {
+    let home = Home::new();
+    let _daemon = home.daemon();
+    let session = Session::new(&home, "s");
+    session.event("SessionStart", json!({}));
+    let top = claude::Terminal::open(&home, &home.cli_command(&["top"]), (80, 24));
+    let mut bar = support::lines::Lines::of(&mut home.cli_command(&["waybar"]));
+    top.shows("branch");
+    bar.until("1 idle");
+    std::thread::sleep(Duration::from_secs(1));
+    let counting = [top.pid, bar.process.pid()]
+        .map(|pid| std::thread::spawn(move || switches_in(pid, Duration::from_secs(30))));
+    let [top, bar] = counting.map(|thread| thread.join().unwrap());
+    let detail = || "the daemon's 3 keepalives".into();
+    vec![
+        figure("Idle top: wake-ups in 30 s", top, 3.0, detail()),
+        figure("Idle waybar: wake-ups in 30 s", bar, 3.0, detail()),
+    ]
 }

@@ -112,7 +112,7 @@ fn a_call_that_asks_again_despite_its_rule_says_so() {
     let _hook = session.bash("make");
     let request = ctrl.request("make");
     assert_eq!((&request["asked_again"], request.get("always")), (&json!(true), None));
-    assert_eq!(screen.card("asked again").actions, ["once", "deny"]);
+    assert_eq!(screen.card("asked again").actions, ["once", "deny", "default"]);
 }
 
 #[test]

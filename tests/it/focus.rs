@@ -23,7 +23,7 @@ fn the_command_and_a_click_on_the_body_go_to_the_window() {
         let (one, _two) =
             (session_in(&home, "one", windows[0].pid), session_in(&home, "two", windows[1].pid));
         let mut hook = one.bash("make");
-        screen.click(&screen.card("make"), "default");
+        screen.invoke(&screen.card("make"), "default");
         desktop.has_focus("one");
         assert_eq!(home.cli(&["focus", "two"]).ok(), "Went to proj-two: its window\n");
         desktop.has_focus("two");

@@ -94,7 +94,7 @@ fn a_notification_offers_the_options_or_says_where_to_answer() {
     let card = screen.card("2 questions");
     assert_eq!(card.actions, ["default"]);
     assert_has(&card.body, "ccbridge answer");
-    claude.answer("Which env?", "Escape");
+    claude.answer("to select", "Escape");
     screen.closes(&card);
 }
 

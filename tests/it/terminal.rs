@@ -107,7 +107,10 @@ fn auto_modes_dialog_is_a_terminal_request() {
         ("permission prompt", PROCEED, "Escape"),
     ] {
         let (request, card) = (ctrl.request(hint), screen.card(hint));
-        assert_eq!((&request["kind"], card.actions.len()), (&json!("terminal"), 0));
+        assert_eq!(
+            (&request["kind"], card.actions.join(" ")),
+            (&json!("terminal"), "default".into())
+        );
         assert_has(&card.body, "Bash: perl -e");
         let ack = ctrl.send(json!({"cmd": "permission", "id": id(&request), "decision": "once"}));
         assert_eq!(ack["error"], "needs_terminal");

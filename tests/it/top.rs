@@ -48,7 +48,7 @@ fn its_screens_read_well_at_80_by_24_and_on_a_phone() {
     after("a", "a number or text");
     after("C-c k", "return 2");
     tmux(&terminal, &["resize-window", "-x", "36", "-y", "20"]);
-    after("", "n deny  ? keys");
+    after("", "A always  ? keys");
     let filters = vec![(r"\b\ds ", "0s "), (r"\b\d\ds", "0s ")];
     insta::with_settings!({filters => filters}, { insta::assert_snapshot!(screens.join("========\n")) });
 }
@@ -86,7 +86,7 @@ fn keys_approve_deny_answer_and_send_through_a_restart() {
     assert!(home.has("proj/made") && !home.has("proj/other"));
     terminal.shows("● finished");
     terminal.press("Enter");
-    terminal.shows("no terminal shows its tmux pane");
+    terminal.shows("cannot tell which window");
 }
 
 #[test]

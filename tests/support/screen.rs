@@ -176,10 +176,15 @@ impl<'a> Screen<'a> {
     /// Picks the action from dunst's menu.
     #[track_caller]
     pub fn click(&self, card: &Card, action: &str) {
+        self.invoke(card, action);
+        self.closes(card);
+    }
+
+    #[track_caller]
+    pub fn invoke(&self, card: &Card, action: &str) {
         self.home.write("choice", &format!("[{},{action}]\n", card.id));
         self.wait_drawn();
         self.dunstctl(&["context"]).ok();
-        self.closes(card);
     }
 
     /// Closes the top notification, as a plain click does.

@@ -38,7 +38,7 @@ impl<'a> Desktop<'a> {
             Kind::X11 => {
                 let mut openbox = home.command("openbox");
                 openbox.env("DISPLAY", &display).args(["--startup", "touch managed"]);
-                let openbox = Process::spawn(openbox.stderr(Stdio::null()));
+                let openbox = Process::spawn(openbox.stdout(Stdio::null()).stderr(Stdio::null()));
                 wait_until("openbox", || home.has("proj/managed") || home.has("managed"));
                 (openbox, vec![("DISPLAY", display.clone())])
             }
