@@ -26,15 +26,38 @@ pub fn is_running(pid: u32, ticks: Option<&str>) -> bool {
         && ticks.is_none_or(|ticks| stat_field(pid, 22).as_deref() == Some(ticks))
 }
 
+pub async fn readable(fd: OwnedFd) -> std::io::Result<()> {
+    // SAFETY: an `OwnedFd` stays open and the same for as long as the `AsyncFd` owns it.
+    #[allow(unsafe_code)]
+    let watched = unsafe { AsyncFd::register(fd) }?;
+    watched.readable().await.map(drop)
+}
+
+/// From now on this thread runs only when a core has nothing else to do.
+pub fn run_thread_when_idle() {
+    // SAFETY: it only reads the struct that it is given.
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed());
+    }
+}
+
+/// glibc keeps freed memory for later, which an idle daemon has no use for.
+pub fn return_free_memory() {
+    // SAFETY: it has no preconditions.
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Completes when the process has ended, however that happens.
 pub async fn exit_of(pid: u32) {
     let Some(raw) = i32::try_from(pid).ok().and_then(Pid::from_raw) else { return };
-    // SAFETY: an `OwnedFd` stays open and the same for as long as the `AsyncFd` owns it.
-    #[allow(unsafe_code)]
-    let watch = |pidfd: OwnedFd| unsafe { AsyncFd::register(pidfd) };
-    match pidfd_open(raw, PidfdFlags::empty()).map(watch) {
-        Ok(Ok(pidfd)) => _ = pidfd.readable().await,
-        Err(Errno::SRCH) => {}
+    match async { readable(pidfd_open(raw, PidfdFlags::empty())?).await }.await {
+        Ok(()) => {}
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
         _ => {
             tracing::warn!(pid, "cannot watch a session's process; if killed, it will stay listed");
             std::future::pending().await

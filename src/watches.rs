@@ -30,34 +30,38 @@ impl Watches {
         known
     }
 
-    /// Watches exactly these folders, or the nearest parent of one that is missing. Returns whether
-    /// a watch was added, after which the caller must look again for what it may have missed.
-    pub fn set(&mut self, folders: &[PathBuf]) -> Result<bool, String> {
+    /// Watches exactly these folders, or the nearest parent of one that is missing. Returns those
+    /// that were added, where the caller must look again for what it may have missed.
+    pub fn set(&mut self, folders: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
         let existing = |folder: &Path| {
             let meta = folder.metadata().ok().filter(|meta| meta.is_dir())?;
             Some((folder.to_owned(), meta.ino()))
         };
-        let wanted: HashMap<_, _> =
+        let ordered: Vec<_> =
             folders.iter().filter_map(|folder| folder.ancestors().find_map(existing)).collect();
+        let wanted: HashMap<_, _> = ordered.iter().cloned().collect();
         let stale =
             self.watched.iter().filter(|&(folder, inode)| wanted.get(folder) != Some(inode));
         for folder in stale.map(|(folder, _)| folder.clone()).collect::<Vec<_>>() {
             self.forget(&folder);
         }
         let watcher = self.watcher.as_mut().map_err(|error| error.to_string())?;
-        let mut result = Ok(false);
-        for (folder, inode) in wanted {
+        let (mut added, mut problem) = (Vec::new(), None);
+        // In the order given, so that the last go without if watches run out.
+        for (folder, inode) in ordered {
             if self.watched.contains_key(&folder) {
                 continue;
             }
             match watcher.watch(&folder, RecursiveMode::NonRecursive) {
                 Ok(()) => {
-                    self.watched.insert(folder, inode);
-                    result = result.map(|_| true);
+                    self.watched.insert(folder.clone(), inode);
+                    added.push(folder);
                 }
-                Err(error) => result = Err(error.to_string()),
+                // It has just gone, and its parent will tell.
+                Err(_) if !folder.exists() => {}
+                Err(error) => problem = Some(notify::Error::new(error.kind).to_string()),
             }
         }
-        result
+        problem.map_or(Ok(added), Err)
     }
 }

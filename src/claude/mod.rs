@@ -1,5 +1,6 @@
 //! All that ccbridge knows of Claude Code. Tolerant of what it sends: fields come and go.
 
+pub mod bill;
 pub mod hook;
 pub mod inbox;
 mod json;

@@ -201,10 +201,20 @@ impl Raw<'_> {
     }
 }
 
+/// The folder of all transcripts.
+pub fn root(claude_dir: &Path) -> PathBuf {
+    claude_dir.join("projects")
+}
+
+/// Of the folder under [`root`] for the sessions that begin in `cwd`.
+pub fn folder_name(cwd: &str) -> String {
+    cwd.replace(|c: char| !c.is_ascii_alphanumeric(), "-")
+}
+
 /// The transcript of a session that has sent no hook yet. It may not exist before the first prompt.
 pub fn locate(claude_dir: &Path, cwd: &str, session_id: &str) -> PathBuf {
-    let (projects, name) = (claude_dir.join("projects"), format!("{session_id}.jsonl"));
-    let usual = projects.join(cwd.replace(|c: char| !c.is_ascii_alphanumeric(), "-")).join(&name);
+    let (projects, name) = (root(claude_dir), format!("{session_id}.jsonl"));
+    let usual = projects.join(folder_name(cwd)).join(&name);
     if usual.exists() {
         return usual;
     }

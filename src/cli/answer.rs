@@ -10,7 +10,8 @@ use super::{Aim, Format};
 use crate::client::{self, Client};
 use crate::config::Paths;
 use crate::protocol::{
-    Answered, Choice, Command, Decision, Kind, Mode, Question, Shown, TargetFields,
+    Answered, Choice, Code, Command, Decision, Kind, Mode, Question, Refusal, Shown, Target,
+    TargetFields,
 };
 use crate::text;
 use crate::view::{self, Row, Tone};
@@ -68,6 +69,22 @@ pub fn deny(paths: &Paths, aim: Aim, why: &[String]) -> anyhow::Result<()> {
     if why.is_empty() {
         why = target.take_if(is_reason).unwrap_or_default();
     }
+    if let Some(first) = &target {
+        // `ccbridge no a smaller change`: the `a` is hardly meant as the start of an id.
+        let is_word = !why.is_empty()
+            && first.len() < 3
+            && snapshot.sessions.iter().all(|s| s.name != *first && s.id != *first);
+        let unknown = snapshot
+            .resolve_session(&Target::Named(first.clone()))
+            .err()
+            .filter(|refusal| refusal.code == Code::UnknownId);
+        if is_word || unknown.is_some() && !snapshot.requests.is_empty() {
+            let message = format!(
+                "no pending request or live session is called '{first}'; to give only a reason, quote it: ccbridge no \"not now\""
+            );
+            return Err(Refusal::new(Code::UnknownId, message).into());
+        }
+    }
     let target = TargetFields::named_or_only(target);
     let answered = client.ask(&Command::Permission {
         target,
@@ -83,9 +100,20 @@ pub fn pass(paths: &Paths, aim: Aim) -> anyhow::Result<()> {
     report(&paint(BOLD, "Left to the terminal"), &answered, aim.format)
 }
 
-pub fn choose(paths: &Paths, Choices { aim, choices, text }: Choices) -> anyhow::Result<()> {
+pub fn choose(
+    paths: &Paths,
+    Choices { mut aim, mut choices, text }: Choices,
+) -> anyhow::Result<()> {
     let read = |typed: &str| if text { Choice::Text(typed.into()) } else { Choice::typed(typed) };
     let mut client = Client::connect(paths)?;
+    // `ccbridge answer 2`: an option's number, and not the start of an id.
+    let sessions = client.snapshot()?.sessions;
+    let is_choice = |first: &mut String| {
+        let is_number = |part: &str| part.len() == 1 && part.parse::<u8>().is_ok();
+        first.split(',').all(is_number)
+            && sessions.iter().all(|s| s.name != *first && s.id != *first)
+    };
+    choices.splice(..0, aim.target.take_if(is_choice));
     let mut target = TargetFields::named_or_only(aim.target);
     let mut answers: Vec<_> = choices.iter().map(|typed| read(typed)).collect();
     if answers.is_empty() && std::io::stdin().is_terminal() {

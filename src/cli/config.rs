@@ -131,7 +131,8 @@ fn set(paths: &Paths, key: &str, typed: &str) -> anyhow::Result<()> {
             .context("the file is saved, but the daemon has not taken it")?;
     }
     let value = config::flatten(&json!(config)).remove(key).unwrap_or_default();
-    let next = (key == "claude.dirs").then(|| "Hook them with: ccbridge setup".into());
+    let next = (key == "claude.dirs" && !config.claude.dirs.is_empty())
+        .then(|| "Hook them with: ccbridge setup".into());
     out::print([assignment(key, &value)].into_iter().chain(warned(&config.warnings())).chain(next))
 }
 

@@ -42,7 +42,7 @@ fn requests(snapshot: &Snapshot) -> Vec<String> {
 }
 
 fn sessions(snapshot: &Snapshot, home: &Path) -> Vec<String> {
-    let header = ["SESSION", "STATE", "FOLDER", "BRANCH", "DOING"];
+    let header = ["SESSION", "STATE", "FOLDER", "BRANCH", "TOKENS", "DOING"];
     let (mut rows, mut doing) = (Vec::new(), Vec::new());
     for session in &snapshot.sessions {
         rows.push(vec![
@@ -50,6 +50,7 @@ fn sessions(snapshot: &Snapshot, home: &Path) -> Vec<String> {
             out::state(session.state),
             text::line(&text::tilde(&session.cwd, home)),
             text::opening(session.branch.as_deref().unwrap_or("-"), 30),
+            text::quantity(session.tokens),
         ]);
         let own = |activity: &&String| {
             session.agents.iter().all(|agent| agent.activity.as_ref() != Some(activity))
@@ -57,7 +58,7 @@ fn sessions(snapshot: &Snapshot, home: &Path) -> Vec<String> {
         doing.push(session.activity.as_ref().filter(own));
         for agent in &session.agents {
             let name = paint(DIM, format!("└ {}", text::opening(&agent.kind, 28)));
-            rows.push(vec![name, String::new(), String::new(), String::new()]);
+            rows.push([vec![name], vec![String::new(); 4]].concat());
             doing.push(agent.activity.as_ref());
         }
     }

@@ -3,6 +3,7 @@
 mod answer;
 mod complete;
 mod config;
+mod dates;
 mod doctor;
 mod history;
 mod install;
@@ -13,6 +14,7 @@ mod selftest;
 mod show;
 mod status;
 mod steer;
+mod tokens;
 mod waybar;
 
 use std::process::ExitCode;
@@ -90,6 +92,8 @@ enum Command {
     Waybar(waybar::Options),
     /// List past requests, and who answered them
     History(history::Options),
+    /// Count the tokens that were used, by day, project, session or model
+    Tokens(tokens::Options),
     /// Show how the daemon is doing
     Status(Format),
     /// Check the whole installation, and say how to mend it
@@ -161,6 +165,7 @@ pub fn main() -> ExitCode {
             Command::Always(aim) => answer::decide(&paths, aim, Decision::Always),
             Command::Pass(aim) => answer::pass(&paths, aim),
             Command::History(options) => history::run(&paths, options),
+            Command::Tokens(options) => tokens::run(&paths, options),
             Command::Status(format) => status::run(&paths, format),
             Command::Install(command) => return install::run(&paths, command),
         }
@@ -198,7 +203,11 @@ fn fail(program: &str, error: &anyhow::Error) -> ExitCode {
     out::complain(program, std::iter::once(text::line(&refusal.message)).chain(candidates));
     let absent = matches!(
         refusal.code,
-        Code::UnknownId | Code::NothingPending | Code::NothingToUndo | Code::NoWindow
+        Code::UnknownId
+            | Code::NothingPending
+            | Code::NothingToUndo
+            | Code::NoWindow
+            | Code::UnknownProject
     );
     ExitCode::from(if absent { 1 } else { 2 })
 }

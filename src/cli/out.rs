@@ -56,23 +56,39 @@ pub fn columns() -> Option<usize> {
 
 /// Aligned rows, under a header unless that is empty.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+    table_with_numbers(header, rows, 0..0)
+}
+
+/// The columns in `numbers` are aligned on the right.
+pub fn table_with_numbers(
+    header: &[&str],
+    rows: impl IntoIterator<Item = Vec<String>>,
+    numbers: std::ops::Range<usize>,
+) -> Vec<String> {
     let mut table = Table::new();
     table.load_style(NOTHING);
     if !header.is_empty() {
         table.add_row(header.iter().map(|title| paint(DIM, title)));
     }
     table.add_rows(rows);
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if numbers.contains(&index) {
+            column.set_cell_alignment(comfy_table::CellAlignment::Right);
+        }
+    }
     table.lines().map(|line| line.trim_end().into()).collect()
 }
 
 /// The width left for one more column after these rows.
 pub fn room_after(header: &[&str], rows: &[Vec<String>]) -> Option<usize> {
+    columns().map(|columns| columns.saturating_sub(width_before_last(header, rows)).max(30))
+}
+
+pub fn width_before_last(header: &[&str], rows: &[Vec<String>]) -> usize {
     let mut table = Table::new();
     table.add_row(&header[..header.len() - 1]).add_rows(rows);
-    let used: usize =
-        table.column_max_content_widths().iter().map(|&width| usize::from(width) + 2).sum();
-    columns().map(|columns| columns.saturating_sub(used).max(30))
+    table.column_max_content_widths().iter().map(|&width| usize::from(width) + 2).sum()
 }
 
 pub fn style(tone: Tone) -> Style {

@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::process::{self, Stdio};
 
-use anyhow::{Context, bail};
+use crate::protocol::Detail;
+use anyhow::{Context, bail, ensure};
 
 use super::{Format, answer, steer};
 use crate::client::{self, Client};
@@ -70,9 +71,12 @@ pub fn run(paths: &Paths, menu: Option<String>, format: Format) -> anyhow::Resul
         }
         Deed::Answer(id) => {
             let shown: Shown = client::ask(paths, &Command::Show { target: TargetFields::id(id) })?;
-            let questions = shown.requests.iter().flat_map(|detail| &detail.questions);
+            let questions = shown
+                .requests
+                .iter()
+                .flat_map(|detail| detail.questions.iter().map(move |question| (detail, question)));
             let answers: anyhow::Result<Option<_>> =
-                questions.map(|question| ask(&menu, question)).collect();
+                questions.map(|(detail, question)| ask(&menu, detail, question)).collect();
             let Some(answers) = answers? else { return Ok(()) };
             ("Answered", Command::Answer { target: by_id(id), answers })
         }
@@ -84,6 +88,10 @@ pub fn run(paths: &Paths, menu: Option<String>, format: Format) -> anyhow::Resul
 
 fn installed() -> anyhow::Result<Argv> {
     let wayland = std::env::var_os("WAYLAND_DISPLAY").is_some();
+    ensure!(
+        wayland || std::env::var_os("DISPLAY").is_some(),
+        "there is no desktop here for a menu; use: ccbridge top"
+    );
     let usable = |(words, needs_wayland): &&(&[&str], bool)| {
         (wayland || !needs_wayland) && crate::process::on_path(words[0]).is_some()
     };
@@ -138,22 +146,40 @@ fn deeds(request: &Request, session: &str) -> Vec<(String, Deed)> {
     }
 }
 
-/// `None` if the person backs out. What they type in place of a line is read as `answer` reads it.
-fn ask(menu: &Argv, question: &Question) -> anyhow::Result<Option<Choice>> {
-    let heading = format!("? {}", text::excerpt(&question.question, 110));
+/// `None` if the person backs out. Typing in a menu filters its lines, so words get an empty one.
+fn ask(menu: &Argv, detail: &Detail, question: &Question) -> anyhow::Result<Option<Choice>> {
+    let is_plan = detail.request.kind == Kind::Plan;
+    let (heading, own) = match (is_plan, question.multi_select) {
+        (true, _) => (
+            format!("Read it with: ccbridge show {}", detail.request.id()),
+            "Send it back with feedback…",
+        ),
+        (_, true) => (
+            text::excerpt(&question.question, 110),
+            "Type several numbers, as in 1,2, or an answer…",
+        ),
+        _ => (text::excerpt(&question.question, 110), "Type an answer…"),
+    };
     let options = view::options(question).into_iter().take(question.options.len());
     let options: Vec<_> =
         options.map(|row| format!("{}{}", row.gutter, row.text).trim().to_owned()).collect();
-    let picked = offer(menu, &[std::slice::from_ref(&heading), &options].concat())?;
-    Ok(picked.filter(|picked| picked != heading.trim()).map(|picked| {
-        let number =
-            |line: &str| Some(options.iter().position(|option| option == line.trim())? as u64 + 1);
-        picked
-            .lines()
-            .map(number)
-            .collect::<Option<_>>()
-            .map_or_else(|| Choice::typed(&picked), Choice::Several)
-    }))
+    let heading = format!("? {}", heading.trim());
+    let Some(mut picked) =
+        offer(menu, &[std::slice::from_ref(&heading), &options[..], &[own.into()]].concat())?
+    else {
+        return Ok(None);
+    };
+    ensure!(picked != heading, "that line is the question, and no answer was given");
+    let number =
+        |line: &str| Some(options.iter().position(|option| option == line.trim())? as u64 + 1);
+    if let Some(numbers) = picked.lines().map(number).collect() {
+        return Ok(Some(Choice::Several(numbers)));
+    }
+    if picked == own {
+        let Some(typed) = offer(menu, &[])? else { return Ok(None) };
+        picked = typed;
+    }
+    Ok(Some(if is_plan { Choice::Text(picked) } else { Choice::typed(&picked) }))
 }
 
 /// `None` if nothing was picked.
@@ -161,7 +187,8 @@ fn offer(Argv(words): &Argv, lines: &[String]) -> anyhow::Result<Option<String>>
     let mut command = process::Command::new(&words[0]);
     let spawned = command.args(&words[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
     let mut child = spawned.with_context(|| format!("cannot run the menu {}", words[0]))?;
-    let (input, lines) = (child.stdin.take(), lines.join("\n") + "\n");
+    let (input, lines) =
+        (child.stdin.take(), lines.iter().map(|line| format!("{line}\n")).collect::<String>());
     // A menu may answer before it has read everything.
     std::thread::spawn(move || input.map(|mut input| input.write_all(lines.as_bytes())));
     let output = child.wait_with_output()?;

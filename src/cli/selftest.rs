@@ -34,7 +34,7 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
     let say = |line: String| out::print((!format.json).then_some(line));
     Client::connect(paths)?;
     let command = setup::hook_command(paths)
-        .context("Claude Code's settings have none of ccbridge's hooks; run: ccbridge setup")?;
+        .context("Claude Code would run none of ccbridge's hooks; run `ccbridge setup`, or see why with `ccbridge doctor`")?;
     let session = format!("{SELFTEST}{}", process::id());
     let (tell, happenings) = mpsc::channel();
     let mut hook = start_hook(&command, &session, paths, tell.clone())?;

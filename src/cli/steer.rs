@@ -8,7 +8,7 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
-use super::out::{self, DIM, WARN, paint};
+use super::out::{self, DIM, paint};
 use super::{Aim, Format, complete};
 use crate::client::{self, Client};
 use crate::config::Paths;
@@ -58,13 +58,20 @@ pub fn send(
         (both["outcome"], both["text"]) = (json!(handled.outcome), json!(handled.text));
         out::json(&both)?;
     } else if !handled.text.is_empty() {
-        out::print(text::block(&handled.text))?;
+        // Tabs stay, since the reply may be code on its way into a file.
+        let line = |line: &str| {
+            line.split('\t').map(|part| text::block(part).concat()).collect::<Vec<_>>().join("\t")
+        };
+        out::print(handled.text.lines().map(line))?;
     }
     let problem = match handled.outcome {
         TurnEnd::Done => return Ok(ExitCode::SUCCESS),
         TurnEnd::Failed => "the turn died on an API error",
         TurnEnd::Interrupted => "the turn was interrupted",
         TurnEnd::SessionEnded => "the session ended first",
+        TurnEnd::Unknown => {
+            "no hook told of its turn, so the reply is not known; see `ccbridge show` and `ccbridge doctor`"
+        }
     };
     out::complain("ccbridge", [problem.into()]);
     Ok(ExitCode::FAILURE)
@@ -93,10 +100,6 @@ pub fn go_to(paths: &Paths, target: TargetFields, format: Format) -> anyhow::Res
     if format.json {
         return out::json(&focused);
     }
-    let note = focused.note.as_deref().map(|note| paint(WARN, format!("But {}", text::line(note))));
-    out::print(
-        [format!("Went to {}: {}", text::line(&focused.session_name), focused.reached)]
-            .into_iter()
-            .chain(note),
-    )
+    let (tone, news) = view::focused(&focused);
+    out::print([paint(out::style(tone), news)])
 }

@@ -23,7 +23,7 @@ pub struct Options {
     /// Print one line and exit
     #[arg(long)]
     once: bool,
-    /// The text, with {summary}, {state}, {requests}, {total}, {waiting}, {busy} and {idle} [default: waybar.format]
+    /// The text, with {summary}, {state}, {requests}, {total}, {waiting}, {busy}, {idle} and {tokens_today} [default: waybar.format]
     #[arg(long)]
     format: Option<config::BarFormat>,
     /// Print JSON, as it does by default
@@ -68,6 +68,7 @@ fn text(snapshot: &Snapshot, format: &config::BarFormat) -> (&'static str, Strin
         config::BarField::Summary => summary.clone(),
         config::BarField::State => state.into(),
         config::BarField::Requests => snapshot.requests.len().to_string(),
+        config::BarField::TokensToday => text::quantity(snapshot.tokens_today),
         config::BarField::Total => total.to_string(),
         config::BarField::Waiting => waiting.to_string(),
         config::BarField::Busy => running.saturating_sub(waiting).to_string(),
@@ -88,7 +89,10 @@ fn tooltip(snapshot: &Snapshot) -> String {
     });
     let sessions = snapshot.sessions.iter().map(|session| {
         let doing = session.activity.as_deref().filter(|_| !session.waiting).map(markup);
-        let parts = [Some(name(&session.name)), Some(view::state(session.state).1.into()), doing];
+        let tokens =
+            (session.tokens > 0).then(|| format!("{} tokens", text::quantity(session.tokens)));
+        let parts =
+            [Some(name(&session.name)), Some(view::state(session.state).1.into()), tokens, doing];
         parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
     });
     let lists: Vec<_> =

@@ -60,7 +60,7 @@ fn wait_for_daemon(paths: &Paths) -> (Client, Snapshot) {
             Err(_) => super::daemon_pid(paths).is_none() || !paths.ctrl_socket().exists(),
         };
         let wait = match watching {
-            Ok(added) if added || stirred => SECOND_LOOK,
+            Ok(added) if stirred || !added.is_empty() => SECOND_LOOK,
             Ok(_) if absent => Duration::MAX,
             _ => RETRY,
         };

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 pub use follow::follow;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::sockopt::socket_peercred;
 use serde::de::DeserializeOwned;
 
@@ -52,9 +53,31 @@ impl Client {
 
     /// A refusal comes back as a [`crate::protocol::Refusal`] error.
     pub fn ask<T: DeserializeOwned>(&mut self, command: &Command) -> anyhow::Result<T> {
+        self.send(command)?;
+        self.ack()
+    }
+
+    /// For a command that may take long. Calls `meanwhile` ten times a second until its ack comes.
+    pub fn ask_patiently<T: DeserializeOwned>(
+        &mut self,
+        command: &Command,
+        mut meanwhile: impl FnMut() -> anyhow::Result<()>,
+    ) -> anyhow::Result<T> {
+        self.send(command)?;
+        let tick = Duration::from_millis(100).try_into()?;
+        while poll(&mut [PollFd::new(self.reader.get_ref(), PollFlags::IN)], Some(&tick)) != Ok(1) {
+            meanwhile()?;
+        }
+        self.ack()
+    }
+
+    fn send(&mut self, command: &Command) -> anyhow::Result<()> {
         let line = serde_json::to_string(command)? + "\n";
         ensure!(line.len() <= MAX_LINE, "the command is over the limit of 1 MiB");
-        self.reader.get_mut().write_all(line.as_bytes()).context("cannot write to the daemon")?;
+        self.reader.get_mut().write_all(line.as_bytes()).context("cannot write to the daemon")
+    }
+
+    fn ack<T: DeserializeOwned>(&mut self) -> anyhow::Result<T> {
         let ack: Ack = serde_json::from_str(&self.line()?).context(MISMATCH)?;
         match ack.refusal {
             Some(refusal) if refusal.message.is_empty() => bail!(MISMATCH),
@@ -96,8 +119,7 @@ fn unreachable(paths: &Paths, error: io::Error) -> anyhow::Error {
     };
     match config::load(&paths.config_file()) {
         Ok(config) if !config.emit.ctrl.enabled => anyhow!(
-            "the control socket is off; set enabled = true under [emit.ctrl] in {} and restart the daemon",
-            paths.config_file().display()
+            "the control socket is off under [emit.ctrl]; run: ccbridge config set emit.ctrl.enabled true"
         ),
         Ok(_) => anyhow!("the daemon is not running.\n{start}"),
         Err(error) => anyhow!(

@@ -13,9 +13,10 @@ pub enum BarField {
     Waiting,
     Busy,
     Idle,
+    TokensToday,
 }
 
-const FIELDS: [(&str, BarField); 7] = [
+const FIELDS: [(&str, BarField); 8] = [
     ("{summary}", BarField::Summary),
     ("{state}", BarField::State),
     ("{requests}", BarField::Requests),
@@ -23,6 +24,7 @@ const FIELDS: [(&str, BarField); 7] = [
     ("{waiting}", BarField::Waiting),
     ("{busy}", BarField::Busy),
     ("{idle}", BarField::Idle),
+    ("{tokens_today}", BarField::TokensToday),
 ];
 
 /// One line with fields in braces. Other braces, such as polybar's `%{F#f00}`, stay as they are.

@@ -24,6 +24,7 @@ pub fn flatten(config: &Value) -> BTreeMap<String, Value> {
 fn is_held(key: &str) -> bool {
     ["approvals.", "emit.phone.", "emit.ble."].iter().any(|table| key.starts_with(table))
         || key.ends_with("command")
+        || key == "tokens.state_path"
 }
 
 /// The config to run on: `file`, with `running`'s values for the held keys that are not `released`.
@@ -62,7 +63,14 @@ pub fn set(text: &str, key: &str, typed: &str) -> anyhow::Result<String> {
         Value::Array(_) => value.is_array(),
         _ => true,
     });
-    let mut value = parsed.unwrap_or_else(|| typed.into());
+    let lone = || {
+        if key == "claude.dirs" {
+            toml_edit::Array::from_iter([typed]).into()
+        } else {
+            typed.into()
+        }
+    };
+    let mut value = parsed.unwrap_or_else(lone);
 
     let mut document: DocumentMut = text.parse().context("the file is not valid TOML")?;
     let (tables, name) = key.rsplit_once('.').unwrap_or(("", key));
@@ -121,6 +129,7 @@ mod tests {
                 "0",
                 "[emit.notify.turn_done]\nexpire_ms = 0\n",
             ),
+            ("", "claude.dirs", "~/w", "[claude]\ndirs = [\"~/w\"]\n"),
             ("", "waybar.format", "5", "[waybar]\nformat = \"5\"\n"),
             ("", "pick.command", "['a', 'b']", "[pick]\ncommand = ['a', 'b']\n"),
         ] {

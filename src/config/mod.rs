@@ -54,7 +54,7 @@ table!(Approvals {
 
 table!(History { retention_days: NonZeroU32 = const { NonZeroU32::new(90).unwrap() } });
 
-table!(Claude { dirs: Vec<Folder> = Vec::new() });
+table!(Claude { dirs: Vec<Rooted> = Vec::new() });
 
 table!(Program { command: Argv = Argv::default() });
 
@@ -87,7 +87,7 @@ table!(Ble {
 });
 
 table!(Tokens {
-    state_path: Option<PathBuf> = None,
+    state_path: Option<Rooted> = None,
 });
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -149,14 +149,20 @@ impl From<WrittenArgv> for Argv {
 /// Absolute, or under `~`. The daemon has no folder that another would be relative to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "PathBuf")]
-pub struct Folder(PathBuf);
+pub struct Rooted(PathBuf);
 
-impl TryFrom<PathBuf> for Folder {
+impl TryFrom<PathBuf> for Rooted {
     type Error = &'static str;
 
     fn try_from(path: PathBuf) -> Result<Self, Self::Error> {
         let rooted = path.is_absolute() || path.starts_with("~");
-        rooted.then_some(Self(path)).ok_or("a folder must start with / or ~/")
+        rooted.then_some(Self(path)).ok_or("a path must start with / or ~/")
+    }
+}
+
+impl Rooted {
+    pub fn resolve(&self, paths: &Paths) -> PathBuf {
+        self.0.strip_prefix("~").map_or_else(|_| self.0.clone(), |rest| paths.home.join(rest))
     }
 }
 
@@ -183,12 +189,17 @@ impl Config {
         http.into_iter().chain(allow).collect()
     }
 
+    pub fn tokens_file(&self, paths: &Paths) -> PathBuf {
+        self.tokens
+            .state_path
+            .as_ref()
+            .map_or_else(|| paths.tokens_file(), |path| path.resolve(paths))
+    }
+
     /// Every Claude Code folder whose sessions share the inbox, the usual one first.
     pub fn claude_dirs(&self, paths: &Paths) -> Vec<PathBuf> {
         let mut dirs = vec![paths.claude.clone()];
-        for Folder(dir) in &self.claude.dirs {
-            let dir =
-                dir.strip_prefix("~").map_or_else(|_| dir.clone(), |rest| paths.home.join(rest));
+        for dir in self.claude.dirs.iter().map(|dir| dir.resolve(paths)) {
             if !dirs.contains(&dir) {
                 dirs.push(dir);
             }

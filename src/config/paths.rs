@@ -59,6 +59,14 @@ impl Paths {
         self.state.join("ccbridge.db")
     }
 
+    pub fn ledger(&self) -> PathBuf {
+        self.state.join("ledger.db")
+    }
+
+    pub fn tokens_file(&self) -> PathBuf {
+        self.state.join("tokens.json")
+    }
+
     /// What setup has added.
     pub fn receipt(&self) -> PathBuf {
         self.state.join("setup.json")

@@ -58,6 +58,7 @@ impl Hub {
                     reply.send(async { focus::go_to(&session?, &command, &asker).await }.await)
                 });
             }
+            Call::Tokens(query, reply) => self.report_tokens(query, reply),
             Call::Config(reply) => _ = reply.send(Ok(self.settings())),
             Call::ApplyConfig(keys, who, reply) => match self.guard(&who) {
                 Ok(()) => self.after_reading(|hub, reading| {
@@ -142,7 +143,13 @@ impl Hub {
             .filter(|&id| named.is_none_or(|named| named == id));
         let requests = ids.filter_map(|id| self.broker.detail(id)).collect();
         let (last_prompt, recent) = self.sessions.recent(session);
-        Ok(Shown { session: session.clone(), requests, last_prompt, recent })
+        Ok(Shown {
+            session: session.clone(),
+            requests,
+            last_prompt,
+            recent,
+            tokens: self.tokens.of(&session.id),
+        })
     }
 
     fn status(&mut self) -> Status {
@@ -155,6 +162,7 @@ impl Hub {
             sessions: snapshot.total,
             requests: snapshot.requests.len(),
             health: self.health.clone(),
+            scan: self.tokens.progress.get(),
         }
     }
 }

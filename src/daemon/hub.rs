@@ -13,6 +13,7 @@ use tokio::sync::{broadcast, mpsc, watch};
 
 use super::reload::Reading;
 use super::send::Letter;
+use super::tokens::Tokens;
 use super::{Vital, snapshot};
 use crate::approvals::history::{Job, Table};
 use crate::approvals::{self, Broker, Input};
@@ -26,6 +27,7 @@ use crate::protocol::{self, Condition, Health, RequestId, Snapshot};
 use crate::sessions::{self, Sessions};
 use crate::store;
 use crate::surfaces::{Call, Handle, Who};
+use crate::tokens;
 
 /// How many queued events may share one snapshot.
 const BATCH: usize = 64;
@@ -33,7 +35,17 @@ const BATCH: usize = 64;
 /// An editor empties a file before it writes it, and an empty config is a valid one.
 const EDIT_SETTLES_MS: u64 = 300;
 
-type Later = Box<dyn FnOnce(&mut Hub) + Send>;
+type Work = Box<dyn FnOnce(&mut Hub) + Send>;
+
+/// Lets a task or a thread go on in the hub's loop.
+#[derive(Clone)]
+pub struct Later(mpsc::UnboundedSender<Work>);
+
+impl Later {
+    pub fn run(&self, work: impl FnOnce(&mut Hub) + Send + 'static) {
+        let _ = self.0.send(Box::new(work));
+    }
+}
 
 pub struct Hub {
     pub(super) paths: Paths,
@@ -48,8 +60,10 @@ pub struct Hub {
     pub(super) waiting: BTreeMap<String, serde_json::Value>,
     pub(super) letters: HashMap<u64, Letter>,
     pub(super) files: Files,
+    pub(super) claude_dirs: HashSet<std::path::PathBuf>,
+    pub(super) tokens: Tokens,
     /// What tasks hand back once they have waited for something.
-    later: (mpsc::UnboundedSender<Later>, mpsc::UnboundedReceiver<Later>),
+    later: (Later, mpsc::UnboundedReceiver<Work>),
     /// When to read the files that were edited, on the steady clock.
     reload_at: Option<u64>,
     links: HashMap<HookId, Link>,
@@ -79,7 +93,7 @@ impl Hub {
             stopping: stopping.subscribe(),
         };
 
-        let opened = store::open(&paths.database()).and_then(|db| {
+        let opened = store::open(&paths.database(), store::MAIN).and_then(|db| {
             let table = Table::new(db, config.history.retention_days)?;
             Ok((table.last_id()?, table))
         });
@@ -95,7 +109,12 @@ impl Hub {
             }
             Err(error) => (RequestId::default(), None, Health::failing(format!("{error:#}"))),
         };
+        let (later, work) = mpsc::unbounded_channel();
+        let tokens = Tokens::start(paths, config, Later(later.clone()), || vital("tokens"))?;
+        let ledger = tokens.jobs.clone();
+        let stir = move |paths| _ = ledger.send(tokens::Job::Stirred(paths));
         let mut hub = Self {
+            tokens,
             paths: paths.clone(),
             sessions: Sessions::default(),
             broker: Broker::new(config.approvals.clone(), last_id),
@@ -106,10 +125,16 @@ impl Hub {
             config: running,
             waiting: BTreeMap::new(),
             letters: HashMap::new(),
-            later: mpsc::unbounded_channel(),
+            claude_dirs: HashSet::new(),
+            later: (Later(later), work),
             reload_at: Some(0),
             links: HashMap::new(),
-            files: Files::spawn(paths.home.as_path().into(), intake.0.clone(), vital("files"))?,
+            files: Files::spawn(
+                paths.home.as_path().into(),
+                intake.0.clone(),
+                stir,
+                vital("files"),
+            )?,
             intake,
             calls,
             snapshot,
@@ -172,7 +197,7 @@ impl Hub {
         let later = self.later.0.clone();
         tokio::spawn(async move {
             let result = work.await;
-            let _ = later.send(Box::new(|hub| then(hub, result)));
+            later.run(|hub| then(hub, result));
         });
     }
 
@@ -204,7 +229,7 @@ impl Hub {
     }
 
     pub(super) fn publish(&mut self) -> Arc<Snapshot> {
-        let fresh = Arc::new(snapshot::build(&self.sessions, &self.broker));
+        let fresh = Arc::new(snapshot::build(&self.sessions, &self.broker, &self.tokens));
         self.snapshot
             .send_if_modified(|current| *std::mem::replace(current, fresh.clone()) != *fresh);
         fresh
@@ -278,7 +303,14 @@ impl Hub {
         use sessions::Effect;
         for effect in self.sessions.take_effects() {
             match effect {
-                Effect::Read(wish) => self.files.wish(wish),
+                Effect::Read(Wish::Registry { claude_dir }) => self.add_claude_dir(claude_dir),
+                Effect::Read(wish) => {
+                    if let Wish::Unfollow { session_id } = &wish {
+                        self.tokens.tell(tokens::Job::Untrack(session_id.clone()));
+                    }
+                    self.files.wish(wish);
+                }
+                Effect::Began(id) => self.tokens.tell(tokens::Job::Track(id)),
                 Effect::WatchProcess(pid) => {
                     let intake = self.intake();
                     tokio::spawn(async move {
@@ -286,7 +318,13 @@ impl Hub {
                         let _ = intake.send(Event::Exited(pid)).await;
                     });
                 }
-                Effect::Tell(event) => _ = self.events.send(event),
+                Effect::Tell(mut event) => {
+                    if let protocol::Event::Done(done) = &mut event {
+                        Arc::make_mut(done).session.tokens =
+                            self.tokens.of(&done.session.id).output;
+                    }
+                    let _ = self.events.send(event);
+                }
                 Effect::Screen(owner, screen) => self.feed(Input::Screen(owner, screen)),
                 Effect::TurnEnded(key, at) => self.feed(Input::TurnEnded(key, at)),
                 Effect::Prompted(key, at) => self.feed(Input::Prompted(key, at)),

@@ -9,6 +9,7 @@ mod simulate;
 mod snapshot;
 mod sockets;
 mod surfaces;
+mod tokens;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -26,6 +26,13 @@ impl Reading {
 }
 
 impl Hub {
+    pub(super) fn add_claude_dir(&mut self, claude_dir: std::path::PathBuf) {
+        if self.claude_dirs.insert(claude_dir.clone()) {
+            self.tokens.tell(crate::tokens::Job::ClaudeDir(claude_dir.clone()));
+            self.files.wish(Wish::Registry { claude_dir });
+        }
+    }
+
     pub(super) fn adopt(&mut self, config: Config) {
         self.sessions.configure(config.emit.notify.turn_done.idle_grace_ms);
         self.broker.configure(config.approvals.clone());
@@ -33,8 +40,9 @@ impl Hub {
             let _ = jobs.send(Job::Retain(config.history.retention_days));
         }
         for claude_dir in config.claude_dirs(&self.paths) {
-            self.files.wish(Wish::Registry { claude_dir });
+            self.add_claude_dir(claude_dir);
         }
+        self.tokens.tell(crate::tokens::Job::TotalsFile(config.tokens_file(&self.paths)));
         self.health.remove("ble");
         if config.emit.ble.enabled {
             self.set_health("ble", Health::failing("enabled, but not part of this version"));
@@ -50,10 +58,13 @@ impl Hub {
     ) -> Result<Settings, Refusal> {
         let mut watched = vec![self.paths.config_file(), self.paths.receipt()];
         watched.extend(reading.hooked.keys().cloned());
+        watched.extend(std::env::var_os("TZ").is_none().then(|| crate::clock::ZONE_FILE.into()));
+        jiff::tz::reset_system_time_zone_cache();
+        self.tokens.zone_changed.notify_one();
         self.files.wish(Wish::Watch(watched));
         // A folder that setup hooked shares the inbox, also if a later setup was run for another.
         for file in reading.hooked.keys().filter(|file| file.ends_with("settings.json")) {
-            self.files.wish(Wish::Registry { claude_dir: file.parent().unwrap_or(file).into() });
+            self.add_claude_dir(file.parent().unwrap_or(file).into());
         }
         let lost: Vec<_> = reading.hooked.into_values().flatten().collect();
         if lost.is_empty() {

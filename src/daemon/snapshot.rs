@@ -7,7 +7,7 @@ use crate::protocol::{Kind, Snapshot};
 use crate::sessions::Sessions;
 use crate::text;
 
-pub fn build(sessions: &Sessions, broker: &Broker) -> Snapshot {
+pub fn build(sessions: &Sessions, broker: &Broker, tokens: &super::tokens::Tokens) -> Snapshot {
     let asking: HashSet<_> = broker.requests().map(|(session, _)| session).collect();
     let permissions = || broker.requests().filter(|(_, request)| request.kind == Kind::Permission);
     let mut seen = HashSet::new();
@@ -20,6 +20,7 @@ pub fn build(sessions: &Sessions, broker: &Broker) -> Snapshot {
             view.agent_type.clone_from(&request.prompt.agent_type);
         }
     }
+    views.iter_mut().for_each(|view| view.tokens = tokens.of(&view.id).output);
     let running = views.iter().filter(|view| view.running).count();
     let waiting = views.iter().filter(|view| view.waiting).count();
     let prompts: Vec<_> = oldest.iter().map(|request| request.prompt.clone()).collect();
@@ -40,6 +41,7 @@ pub fn build(sessions: &Sessions, broker: &Broker) -> Snapshot {
         prompts,
         requests: broker.requests().map(|(_, request)| request.clone()).collect(),
         sessions: views,
-        ..Snapshot::default()
+        tokens: tokens.figures.all,
+        tokens_today: tokens.figures.today,
     }
 }

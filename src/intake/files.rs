@@ -15,6 +15,9 @@ use crate::claude::{project, transcript};
 use crate::protocol::Health;
 use crate::watches::Watches;
 
+/// Only while some folder cannot be watched.
+const POLL: std::time::Duration = std::time::Duration::from_secs(1);
+
 /// What the reader is asked to do.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wish {
@@ -34,6 +37,8 @@ pub enum Wish {
     },
     /// Send [`Event::Edited`] whenever one of these files changes.
     Watch(Vec<PathBuf>),
+    /// The folders to watch for the ledger, besides those of live sessions.
+    Transcripts(Vec<PathBuf>),
     /// Answered with [`Event::Synced`].
     Sync,
 }
@@ -41,14 +46,17 @@ pub enum Wish {
 enum Job {
     Wish(Wish),
     Changed(notify::Result<notify::Event>),
+    Poll,
 }
 
 pub struct Files(mpsc::Sender<Job>);
 
 impl Files {
+    /// `stir` hears of each path that may have changed, and `None` when any may have.
     pub fn spawn(
         home: Arc<Path>,
         events: tokio::sync::mpsc::Sender<Event>,
+        stir: impl Fn(Option<Vec<PathBuf>>) + Send + 'static,
         alive: impl Send + 'static,
     ) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel();
@@ -60,10 +68,26 @@ impl Files {
                 registries: Registries::default(),
                 follower: Follower::new(home),
                 unwatched: None,
+                overflows: 0,
+                transcripts: Vec::new(),
+                stir: Box::new(stir),
                 singles: BTreeMap::new(),
                 health: HashMap::new(),
             };
-            while let Ok(first) = queue.recv() {
+            let mut poll_at = std::time::Instant::now();
+            loop {
+                let wait = reader
+                    .unwatched
+                    .as_ref()
+                    .map(|_| poll_at.saturating_duration_since(std::time::Instant::now()));
+                let first = match queue.recv_timeout(wait.unwrap_or(std::time::Duration::MAX)) {
+                    Ok(job) => job,
+                    Err(mpsc::RecvTimeoutError::Timeout) => {
+                        poll_at = std::time::Instant::now() + POLL;
+                        Job::Poll
+                    }
+                    Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                };
                 let batch = std::iter::once(first).chain(queue.try_iter().take(4096));
                 reader.work(batch, &|event| _ = events.blocking_send(event));
             }
@@ -84,13 +108,17 @@ struct Reader {
     singles: BTreeMap<PathBuf, PathBuf>,
     /// Why some folder could not be watched.
     unwatched: Option<String>,
+    /// How often the kernel has dropped events.
+    overflows: usize,
+    transcripts: Vec<PathBuf>,
+    stir: Box<dyn Fn(Option<Vec<PathBuf>>)>,
     health: HashMap<&'static str, Health>,
 }
 
 impl Reader {
     fn work(&mut self, batch: impl Iterator<Item = Job>, emit: &impl Fn(Event)) {
         let (mut changed, mut branches) = (BTreeSet::new(), BTreeSet::new());
-        let (mut rescan, mut edited, mut syncs) = (false, false, 0);
+        let (mut rescan, mut blind, mut edited, mut syncs) = (false, false, false, 0);
         for job in batch {
             match job {
                 Job::Wish(Wish::Registry { claude_dir }) => {
@@ -113,16 +141,33 @@ impl Reader {
                     // An edit just before its watch was added would be missed.
                     (rescan, edited) = (rescan || fresh, edited || fresh);
                 }
+                Job::Wish(Wish::Transcripts(folders)) => {
+                    (self.transcripts, rescan) = (folders, true)
+                }
                 Job::Wish(Wish::Sync) => syncs += 1,
+                Job::Changed(Ok(change)) if change.need_rescan() => {
+                    tracing::warn!("inotify's queue overflowed; rescanning");
+                    (self.overflows, blind) = (self.overflows + 1, true);
+                }
                 Job::Changed(Ok(change)) => {
                     rescan |= self.reshapes(&change);
                     changed.extend(change.paths);
                 }
-                Job::Changed(Err(_)) => rescan = true,
+                Job::Changed(Err(_)) | Job::Poll => blind = true,
             }
         }
-        if rescan {
+        if rescan || blind {
             self.rescan(emit);
+        }
+        if blind {
+            edited = true;
+            (self.stir)(None);
+        }
+        let is_counted =
+            |path: &&PathBuf| self.transcripts.iter().any(|folder| path.starts_with(folder));
+        let stirred: Vec<_> = changed.iter().filter(is_counted).cloned().collect();
+        if !stirred.is_empty() {
+            (self.stir)(Some(stirred));
         }
         let singles = || self.singles.iter().flat_map(|(file, target)| [file, target]);
         if edited || changed.iter().any(|path| singles().any(|file| file.starts_with(path))) {
@@ -142,7 +187,6 @@ impl Reader {
     fn reshapes(&mut self, change: &notify::Event) -> bool {
         let any = |test: fn(&Path) -> bool| change.paths.iter().any(|path| test(path));
         match change.kind {
-            _ if change.need_rescan() => true,
             EventKind::Create(CreateKind::File) => {
                 any(|path| transcript::agent_of(path).is_some() || path.is_dir())
             }
@@ -158,13 +202,14 @@ impl Reader {
     fn rescan(&mut self, emit: &impl Fn(Event)) {
         // Until it holds still: a folder made just before its parent was watched sends no event.
         self.unwatched = loop {
-            let mut folders = self.follower.folders();
-            folders.extend(self.registries.folders());
+            let mut folders: Vec<_> = self.registries.folders().collect();
+            folders.extend(self.follower.folders());
             let singles =
                 self.singles.iter().flat_map(|(file, target)| [file.parent(), target.parent()]);
             folders.extend(singles.flatten().map(Path::to_owned));
+            folders.extend_from_slice(&self.transcripts);
             match self.watches.set(&folders) {
-                Ok(true) => {}
+                Ok(added) if !added.is_empty() => (self.stir)(Some(added)),
                 result => break result.err(),
             }
         };
@@ -173,15 +218,22 @@ impl Reader {
     }
 
     fn report(&mut self, emit: &impl Fn(Event)) {
-        let parts =
-            [("registry", self.registries.health()), ("transcripts", self.follower.health())];
+        let watches = match (&self.unwatched, self.overflows) {
+            (Some(error), _) => Health::failing(format!(
+                "cannot watch every folder ({error}), so they are rescanned each second"
+            )),
+            (None, 0) => Health::ok("every change is heard"),
+            (None, n) => Health::ok(format!(
+                "rescanned after {} of inotify's queue",
+                crate::text::count(n, "overflow")
+            )),
+        };
+        let parts = [
+            ("registry", self.registries.health()),
+            ("transcripts", self.follower.health()),
+            ("watches", watches),
+        ];
         for (name, health) in parts {
-            let health = self.unwatched.as_ref().map_or(health, |error| {
-                Health::failing(format!(
-                    "cannot watch Claude Code's files ({error}), so a Yes in the terminal clears \
-                     late; raise the fs.inotify.max_user_* limits and restart"
-                ))
-            });
             if self.health.insert(name, health.clone()).as_ref() != Some(&health) {
                 emit(Event::Health(name, health));
             }

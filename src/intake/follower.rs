@@ -7,10 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::tail::{MAX_LINE, Tail};
 use super::{Event, Now, Transcribed};
 use crate::claude::transcript::{self, Item};
 use crate::protocol::Health;
+use crate::tail::{MAX_LINE, Tail};
 use crate::text::count;
 
 /// How far back to look for the calls that were open when following began.
@@ -100,7 +100,7 @@ impl Follower {
         let Session { started_at, followed_at, .. } = *self.sessions.get(session_id)?;
         let agent_id = transcript::agent_of(path).map(String::from);
         let mut lines = Vec::new();
-        let read = tail.read(path, MAX_LINE, |bytes| {
+        let read = tail.read(path, MAX_LINE, |_, bytes| {
             match bytes.map(|bytes| transcript::parse(bytes, &self.home)) {
                 Some(Ok(line)) if line.items.is_empty() => {}
                 // What an earlier process left open will never finish.

@@ -5,6 +5,5 @@ pub mod files;
 mod follower;
 pub mod hooks;
 mod registry;
-mod tail;
 
 pub use event::{Ask, Event, HookId, Hooked, Now, Owner, Screen, SessionKey, Transcribed};

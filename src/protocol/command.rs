@@ -55,6 +55,7 @@ pub enum Command {
         limit: Option<u32>,
         session: Option<String>,
     },
+    Tokens(super::TokenQuery),
     UndoLastAllow,
     Simulate {
         event: Option<Value>,
@@ -163,6 +164,7 @@ pub enum Code {
     NoWindow,
     Guarded,
     NothingToUndo,
+    UnknownProject,
     #[serde(other)]
     Failed,
 }

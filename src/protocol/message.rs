@@ -39,4 +39,6 @@ pub enum TurnEnd {
     Failed,
     Interrupted,
     SessionEnded,
+    /// No hook told of the turn.
+    Unknown,
 }

@@ -10,6 +10,7 @@ mod message;
 mod question;
 mod report;
 mod snapshot;
+mod tokens;
 
 pub use command::{Ack, Answer, Code, Command, Decision, Refusal, Target, TargetFields, Topic};
 pub use event::{Done, Event, Hello, Turn};
@@ -22,6 +23,7 @@ pub use report::{
     StepKind, Undone,
 };
 pub use snapshot::{Agent, Kind, Prompt, Request, Session, Snapshot, State};
+pub use tokens::{Counts, Grouping, Scan, TokenQuery, TokenReport, TokenRow};
 
 /// The longest line that `ctrl.sock` accepts.
 pub const MAX_LINE: usize = 1 << 20;

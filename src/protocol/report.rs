@@ -52,6 +52,8 @@ pub struct Shown {
     pub last_prompt: Option<String>,
     /// Oldest first.
     pub recent: Vec<Step>,
+    #[serde(default)]
+    pub tokens: super::Counts,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,6 +127,8 @@ pub struct Status {
     pub sessions: usize,
     pub requests: usize,
     pub health: BTreeMap<String, Health>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scan: Option<super::Scan>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

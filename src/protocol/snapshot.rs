@@ -103,6 +103,8 @@ pub struct Session {
     pub pid: Option<u32>,
     #[serde(skip_serializing_if = "is_false")]
     pub unattended: bool,
+    /// Its output tokens, with those of its sub-agents.
+    pub tokens: u64,
 }
 
 /// A sub-agent that is at work.

@@ -10,6 +10,8 @@ use crate::protocol::{Handled, SendStatus, Sent, TurnEnd};
 const SILENCE_MS: u64 = 3000;
 /// The registry's `idle` can be read before the Stop hook that ran ahead of it.
 const STOP_GRACE_MS: u64 = 500;
+/// When one has run already, only a second could still be on its way.
+const SECOND_STOP_GRACE_MS: u64 = 100;
 /// Of messages that were never read, which are kept in case they are.
 const MAX_UNREAD: usize = 256;
 
@@ -30,7 +32,10 @@ struct Message {
     report_by: Option<u64>,
     /// In epoch milliseconds.
     read_at: Option<i64>,
-    interrupted_by: Option<u64>,
+    /// How its turn last tried to stop. Another Stop hook may make it go on.
+    stopped: Option<(TurnEnd, String)>,
+    /// On the steady clock, once its turn is over.
+    ends_by: Option<u64>,
 }
 
 impl Message {
@@ -77,7 +82,8 @@ impl Messages {
             enqueued: false,
             report_by: Some(now.steady + SILENCE_MS),
             read_at: None,
-            interrupted_by: None,
+            stopped: None,
+            ends_by: None,
         });
         self.last_id
     }
@@ -121,7 +127,7 @@ impl Messages {
         // One that is known to be on its way comes before one that was held.
         let found = unread.min_by_key(|message| !message.enqueued && message.report_by.is_none());
         found.is_some_and(|message| {
-            message.read_at = Some(at);
+            (message.read_at, message.ends_by) = (Some(at), None);
             message.report(SendStatus::Delivered, effects);
             true
         })
@@ -129,68 +135,87 @@ impl Messages {
 
     /// The turn has ended, and a Stop hook may yet say how.
     pub fn on_turn_ended(&mut self, session: SessionKey, at: i64, now: Now) {
-        for message in
-            self.of(session).filter(|message| message.read_at.is_some_and(|read| read <= at))
-        {
-            message.interrupted_by.get_or_insert(now.steady + STOP_GRACE_MS);
+        for message in self.of(session) {
+            let grace = match (message.read_at, &message.stopped) {
+                (Some(read), _) if read > at => continue,
+                (Some(_), Some(_)) => SECOND_STOP_GRACE_MS,
+                (Some(_), None) => STOP_GRACE_MS,
+                // Its id is the time at which it was sent.
+                (None, _) if message.id > at.unsigned_abs() => continue,
+                // A session without our hooks never says that it has read it.
+                (None, _) => SILENCE_MS,
+            };
+            message.ends_by.get_or_insert(now.steady + grace);
         }
     }
 
+    pub fn on_interrupted(&mut self, session: SessionKey) {
+        self.of(session).for_each(|message| message.stopped = None);
+    }
+
+    /// `certain` says that the turn cannot be seen to go on after this.
     pub fn on_stop(
         &mut self,
         session: SessionKey,
-        outcome: TurnEnd,
-        text: &str,
+        (outcome, text): (TurnEnd, &str),
+        certain: bool,
         effects: &mut Vec<Effect>,
     ) {
-        self.finish(|m| m.session == session && m.read_at.is_some(), outcome, text, effects);
+        for message in self.of(session).filter(|message| message.read_at.is_some()) {
+            message.stopped = Some((outcome, text.into()));
+        }
+        self.finish(
+            |m| certain && m.session == session && m.stopped.is_some(),
+            TurnEnd::Done,
+            effects,
+        );
     }
 
     /// A new turn's Stop is not that of the one before.
     pub fn on_turn_begun(&mut self, session: SessionKey, effects: &mut Vec<Effect>) {
+        let over =
+            |m: &Message| m.read_at.is_some() && (m.ends_by.is_some() || m.stopped.is_some());
         self.finish(
-            |m| m.session == session && m.interrupted_by.is_some(),
+            |message| message.session == session && over(message),
             TurnEnd::Interrupted,
-            "",
             effects,
         );
     }
 
     pub fn on_session_ended(&mut self, session: SessionKey, effects: &mut Vec<Effect>) {
         self.of(session).for_each(|message| message.report(SendStatus::Refused, effects));
-        self.finish(|message| message.session == session, TurnEnd::SessionEnded, "", effects);
+        self.finish(|message| message.session == session, TurnEnd::SessionEnded, effects);
     }
 
     pub fn tick(&mut self, now: Now, effects: &mut Vec<Effect>) {
         let due = |at: Option<u64>| at.is_some_and(|at| at <= now.steady);
         for message in self.all.iter_mut().filter(|message| due(message.report_by)) {
-            message.report(
-                if message.enqueued { SendStatus::Queued } else { SendStatus::Refused },
-                effects,
-            );
+            let status = match (message.enqueued, message.ends_by) {
+                (true, Some(_)) => SendStatus::Delivered,
+                (true, None) => SendStatus::Queued,
+                (false, _) => SendStatus::Refused,
+            };
+            message.report(status, effects);
         }
-        self.finish(|message| due(message.interrupted_by), TurnEnd::Interrupted, "", effects);
+        self.finish(|m| due(m.ends_by) && m.read_at.is_some(), TurnEnd::Interrupted, effects);
+        self.finish(|m| due(m.ends_by) && m.enqueued, TurnEnd::Unknown, effects);
+        self.all.iter_mut().for_each(|message| _ = message.ends_by.take_if(|at| due(Some(*at))));
     }
 
     pub fn next_tick(&self) -> Option<u64> {
-        self.all
-            .iter()
-            .flat_map(|message| [message.report_by, message.interrupted_by])
-            .flatten()
-            .min()
+        self.all.iter().flat_map(|message| [message.report_by, message.ends_by]).flatten().min()
     }
 
+    /// `otherwise` is the outcome for those whose turn had no Stop.
     fn finish(
         &mut self,
         which: impl Fn(&Message) -> bool,
-        outcome: TurnEnd,
-        text: &str,
+        otherwise: TurnEnd,
         effects: &mut Vec<Effect>,
     ) {
-        let handled =
-            |message: Message| Handled { message_id: message.id, outcome, text: text.into() };
-        effects.extend(
-            self.all.extract_if(.., |message| which(message)).map(handled).map(Effect::Handled),
-        );
+        for message in self.all.extract_if(.., |message| which(message)) {
+            let (outcome, text) = message.stopped.unwrap_or((otherwise, String::new()));
+            effects.push(Effect::Handled(Handled { message_id: message.id, outcome, text }));
+        }
     }
 }

@@ -37,6 +37,7 @@ pub enum Effect {
     TurnEnded(SessionKey, i64),
     Prompted(SessionKey, i64),
     AgentStopped(SessionKey, String),
+    Began(String),
     Ended(SessionKey),
     /// What became of a message at first, and in the end.
     Sent(Sent),
@@ -254,6 +255,7 @@ impl Sessions {
         let key = SessionKey(self.keys_used);
         self.out.entry(format!("session: {}", text::excerpt(&cwd, 200)));
         self.out.effects.push(Effect::Read(Wish::Branch { cwd: cwd.clone() }));
+        self.out.effects.push(Effect::Began(id.into()));
         let mut session = Session::new(key, id.into(), pid, cwd, now);
         if let Some(process) = pid.map(|pid| self.process(pid)) {
             process.ended.take_if(|ended| ended == id);

@@ -195,7 +195,8 @@ impl Session {
             (None | Some(Activity::Idle), Some(Activity::Busy)) => self.begin_turn(since),
             // Esc, and stopping the background agents, fire none of our hooks.
             (_, Some(Activity::Idle)) if since >= self.turn_changed_at => {
-                self.end_turn(since, now, out);
+                self.end_turn(since, out);
+                out.messages.on_turn_ended(self.key, since, now);
                 self.stop_agents(|_| true, out);
             }
             _ => {}
@@ -240,7 +241,10 @@ impl Session {
                 }
                 Item::Held if !read.old => out.messages.on_held(self.key, &mut out.effects),
                 Item::Interrupted if main && !read.old => {
-                    self.end_turn(read.line.at.unwrap_or(self.turn_changed_at), now, out);
+                    let at = read.line.at.unwrap_or(self.turn_changed_at);
+                    self.end_turn(at, out);
+                    out.messages.on_interrupted(self.key);
+                    out.messages.on_turn_ended(self.key, at, now);
                 }
                 _ => {}
             }
@@ -297,6 +301,7 @@ impl Session {
             agents,
             pid: self.pid,
             unattended: self.unattended,
+            tokens: 0,
         }
     }
 
@@ -334,13 +339,12 @@ impl Session {
         }
     }
 
-    fn end_turn(&mut self, at: i64, now: Now, out: &mut Outbox) {
+    fn end_turn(&mut self, at: i64, out: &mut Outbox) {
         if at >= self.turn_changed_at {
             (self.in_turn, self.turn_changed_at) = (false, at);
             self.calls.retain(|call| call.agent.is_some());
         }
         out.effects.push(Effect::TurnEnded(self.key, at));
-        out.messages.on_turn_ended(self.key, at, now);
     }
 
     fn stop(
@@ -363,8 +367,12 @@ impl Session {
             return;
         }
         let outcome = if error.is_some() { TurnEnd::Failed } else { TurnEnd::Done };
-        out.messages.on_stop(self.key, outcome, text, &mut out.effects);
-        self.end_turn(at, now, out);
+        // Another Stop hook may refuse the stop, which shows as a registry that stays busy. So do sub-agents.
+        let certain = error.is_some()
+            || !self.agents.is_empty()
+            || !matches!(self.status, Some((Activity::Busy, _)));
+        out.messages.on_stop(self.key, (outcome, text), certain, &mut out.effects);
+        self.end_turn(at, out);
         self.check_branch(out);
         // A sub-agent's end starts another turn, and that one is announced.
         let announce =

@@ -7,10 +7,11 @@ use anyhow::{Context, anyhow};
 use serde_json::json;
 
 use super::receipt::Receipt;
-use super::{Report, Run, file};
+use super::{Report, Run};
 use crate::claude::hook::{EVENTS, PERMISSION_REQUEST};
 use crate::claude::settings::{self, Settings};
 use crate::config::Paths;
+use crate::store::file;
 
 impl Run<'_> {
     pub(super) fn add_hooks(&mut self, path: &Path, program: &str) -> anyhow::Result<()> {
@@ -84,9 +85,16 @@ pub fn hooked_files(paths: &Paths) -> BTreeMap<PathBuf, Option<String>> {
 
 /// The command that Claude Code runs for a prompt, if it is hooked anywhere.
 pub fn hook_command(paths: &Paths) -> Option<String> {
-    let mut files =
+    let files =
         [paths.claude.join("settings.json")].into_iter().chain(hooked_files(paths).into_keys());
-    files.find_map(|file| Some(check_hooks(&file, paths).ok()?.0))
+    let runs_hooks = |path: &PathBuf| {
+        file::read(path)
+            .ok()
+            .flatten()
+            .and_then(|text| Settings::parse(text).ok())
+            .is_some_and(|settings| !settings.disables_hooks())
+    };
+    files.filter(runs_hooks).find_map(|file| Some(check_hooks(&file, paths).ok()?.0))
 }
 
 /// The registered command and the program that it runs, or what is wrong with the file.

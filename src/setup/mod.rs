@@ -1,7 +1,6 @@
 //! Install, uninstall and undo. All of it works with the daemon down.
 
 pub mod doctor;
-mod file;
 mod hooks;
 mod link;
 mod receipt;
@@ -12,6 +11,7 @@ mod unit;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use crate::store::file;
 use anyhow::{Context, ensure};
 pub use hooks::{hook_command, hooked_files};
 use receipt::Receipt;
@@ -46,7 +46,12 @@ pub fn install(
     let files = settings_files(paths, project)?;
     let mut run = Run::new(paths)?;
     run.receipt.folders.extend(missing(&paths.state));
-    for file in files {
+    // What was hooked earlier must follow an upgrade too, and the user should know that it still is.
+    let earlier =
+        run.receipt.hooked.keys().filter(|file| project.is_none() && !files.contains(file));
+    let earlier: Vec<_> =
+        earlier.filter(|file| hooks::check_hooks(file, paths).is_ok()).cloned().collect();
+    for file in files.into_iter().chain(earlier) {
         run.step(|run| run.add_hooks(&file, &hook));
     }
     run.step(Run::add_link);

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::{Report, Run, file, quoted, unit};
+use super::{Report, Run, quoted, unit};
 use crate::client::daemon_pid;
 use crate::config::Paths;
+use crate::store::file;
 use crate::{process, store};
 
 pub(super) const UNIT: &str = "ccbridge.service";

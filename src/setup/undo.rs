@@ -2,12 +2,12 @@
 
 use anyhow::Context;
 
-use super::file;
 use crate::claude::project;
 use crate::claude::settings::Settings;
 use crate::config::Paths;
 use crate::protocol::{Code, Refusal, Undone};
 use crate::store::allow_log::{Log, Target};
+use crate::store::file;
 
 pub fn undo_last_allow(paths: &Paths) -> Result<Undone, Refusal> {
     match undo(paths) {

@@ -2,6 +2,7 @@
 //! own queries.
 
 pub mod allow_log;
+pub mod file;
 
 use std::fs::{DirBuilder, OpenOptions, Permissions};
 use std::io;
@@ -13,18 +14,20 @@ use rusqlite::Connection;
 use rusqlite_migration::{M, Migrations};
 
 /// Only ever appended to: a released database must keep opening.
-const MIGRATIONS: &[M] = &[M::up(include_str!("migrations/01-history.sql"))];
+pub const MAIN: &[M] = &[M::up(include_str!("migrations/main-01.sql"))];
+/// A database of its own, so that a long scan never holds the lock that the others need.
+pub const LEDGER: &[M] = &[M::up(include_str!("migrations/ledger-01.sql"))];
 
 /// Makes the folder that will hold `file`, for this user alone.
 pub fn make_parent(file: &Path) -> io::Result<()> {
     file.parent().map_or(Ok(()), |dir| DirBuilder::new().recursive(true).mode(0o700).create(dir))
 }
 
-pub fn open(file: &Path) -> anyhow::Result<Connection> {
-    try_open(file).with_context(|| format!("cannot open {}", file.display()))
+pub fn open(file: &Path, migrations: &[M]) -> anyhow::Result<Connection> {
+    try_open(file, migrations).with_context(|| format!("cannot open {}", file.display()))
 }
 
-fn try_open(file: &Path) -> anyhow::Result<Connection> {
+fn try_open(file: &Path, migrations: &[M]) -> anyhow::Result<Connection> {
     make_parent(file)?;
     // SQLite gives its journal files the mode of the database.
     OpenOptions::new()
@@ -35,12 +38,12 @@ fn try_open(file: &Path) -> anyhow::Result<Connection> {
         .set_permissions(Permissions::from_mode(0o600))?;
     let mut db = Connection::open(file)?;
     let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    ensure!(version as usize <= MIGRATIONS.len(), "a newer ccbridge wrote it; upgrade this one");
+    ensure!(version as usize <= migrations.len(), "a newer ccbridge wrote it; upgrade this one");
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
          PRAGMA cache_size = -256; PRAGMA secure_delete = ON;",
     )?;
-    Migrations::from_slice(MIGRATIONS).to_latest(&mut db)?;
+    Migrations::from_slice(migrations).to_latest(&mut db)?;
     Ok(db)
 }
 
@@ -56,7 +59,7 @@ mod tests {
         std::fs::write(&broken, "not a database, and long enough to be read as one").unwrap();
         for (file, cause) in [(newer, "a newer ccbridge"), (broken, "not a database")] {
             let before = std::fs::read(&file).unwrap();
-            assert!(format!("{:#}", open(&file).unwrap_err()).contains(cause));
+            assert!(format!("{:#}", open(&file, MAIN).unwrap_err()).contains(cause));
             assert_eq!(std::fs::read(&file).unwrap(), before);
         }
     }

@@ -9,7 +9,7 @@ use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use crate::config::Config;
 use crate::protocol::{
     Answer, Answered, Code, Detail, Event, Focused, Handled, Health, History, Refusal, RequestId,
-    Sent, Settings, Shown, Snapshot, Status, Target, Undone, Via,
+    Sent, Settings, Shown, Snapshot, Status, Target, TokenQuery, TokenReport, Undone, Via,
 };
 
 pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
@@ -38,6 +38,7 @@ pub enum Call {
     /// The receiver gets the end of the turn that handles the message.
     Send(Target, String, Who, Reply<(Sent, oneshot::Receiver<Handled>)>),
     Focus(Target, Who, Reply<Focused>),
+    Tokens(TokenQuery, Reply<TokenReport>),
     Config(Reply<Settings>),
     /// Applies the named edits that wait, or all of them.
     ApplyConfig(Option<Vec<String>>, Who, Reply<Settings>),

@@ -10,6 +10,29 @@ pub fn size(bytes: usize) -> String {
     }
 }
 
+/// `842`, `4.1k`, `117M`.
+pub fn quantity(n: u64) -> String {
+    let (scale, unit) = match n {
+        ..1000 => return n.to_string(),
+        1000..999_500 => (1e3, 'k'),
+        999_500..999_500_000 => (1e6, 'M'),
+        _ => (1e9, 'B'),
+    };
+    let scaled = n as f64 / scale;
+    format!("{scaled:.*}{unit}", usize::from(scaled < 99.95))
+}
+
+/// `1,234,567`.
+pub fn thousands(n: u64) -> String {
+    if n < 1000 { n.to_string() } else { format!("{},{:03}", thousands(n / 1000), n % 1000) }
+}
+
+/// A share of `width` columns, to an eighth of one. Any share above nothing shows.
+pub fn bar(share: f64, width: usize) -> String {
+    let eighths = (share.clamp(0.0, 1.0) * width as f64 * 8.0).ceil() as usize;
+    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
+}
+
 pub fn duration(millis: i64) -> String {
     match millis.max(0) / 1000 {
         s @ ..60 => format!("{s}s"),
@@ -50,6 +73,11 @@ mod tests {
 
     #[test]
     fn units_change_at_their_boundaries() {
+        assert_eq!(
+            [999, 4140, 99_950, 999_500, 2_500_000_000].map(quantity),
+            ["999", "4.1k", "100k", "1.0M", "2.5B"]
+        );
+        assert_eq!([0, 1_002_030].map(thousands), ["0", "1,002,030"]);
         assert_eq!([999, 1000, 999_960].map(size), ["999 B", "1.0 kB", "1.0 MB"]);
         assert_eq!([-5, 59_999, 61_000, 7_260_000].map(duration), ["0s", "59s", "1m01s", "2h01m"]);
     }

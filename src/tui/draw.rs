@@ -111,7 +111,15 @@ fn header(app: &App, pen: Pen) -> Line<'static> {
         .filter(|count| count.1 > 0)
         .map(|(tone, n, what)| pen.span(tone, format!("  {n} {what}")));
     let offline = (app.online == Some(false)).then(|| pen.span(Tone::Bad, "  offline"));
-    [pen.span(Tone::Bold, "ccbridge")].into_iter().chain(offline).chain(counts).collect()
+    let today = (state.tokens_today > 0 && pen.width >= NARROW).then(|| {
+        pen.span(Tone::Dim, format!("  {} tokens today", text::quantity(state.tokens_today)))
+    });
+    [pen.span(Tone::Bold, "ccbridge")]
+        .into_iter()
+        .chain(offline)
+        .chain(counts)
+        .chain(today)
+        .collect()
 }
 
 /// Its lines, and which of them is selected.
@@ -156,6 +164,10 @@ fn list(app: &App, pen: Pen, now: i64) -> (Vec<Line<'static>>, usize) {
         ];
         cells.extend(
             (pen.width >= NARROW).then(|| pen.cell(Tone::Dim, &place(session, app), places)),
+        );
+        cells.extend(
+            (pen.width >= NARROW)
+                .then(|| pen.span(Tone::Dim, format!("{:>5}  ", text::quantity(session.tokens)))),
         );
         let agents = (!session.agents.is_empty())
             .then(|| format!("[{}] ", text::count(session.agents.len(), "agent")));

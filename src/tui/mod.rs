@@ -111,12 +111,9 @@ fn work(paths: &Paths, job: Job) -> Input {
     };
     let outcome = match &command {
         Command::Send { .. } => client::ask(paths, &command).map(|sent| view::sent(&sent)),
-        Command::Focus { .. } => client::ask(paths, &command).map(|focused: Focused| {
-            (
-                Tone::Good,
-                format!("Went to {}: {}", text::line(&focused.session_name), focused.reached),
-            )
-        }),
+        Command::Focus { .. } => {
+            client::ask(paths, &command).map(|focused: Focused| view::focused(&focused))
+        }
         Command::Permission { decision: Decision::Deny, .. } => answered("Denied"),
         Command::Permission { .. } => answered("Approved"),
         Command::Pass { .. } => answered("Left to the terminal"),

@@ -88,6 +88,14 @@ pub fn answered(answered: &Answered) -> String {
     }
 }
 
+pub fn focused(focused: &crate::protocol::Focused) -> (Tone, String) {
+    let went = format!("Went to {}: {}", text::line(&focused.session_name), focused.reached);
+    match &focused.note {
+        Some(note) => (Tone::Warn, format!("{went}. But {}", text::line(note))),
+        None => (Tone::Good, went),
+    }
+}
+
 pub fn sent(sent: &Sent) -> (Tone, String) {
     let (name, detail) = (text::line(&sent.session_name), sent.detail.as_deref());
     match (sent.status, detail.unwrap_or_default()) {

@@ -13,6 +13,7 @@ pub fn facts(shown: &Shown, home: &Path) -> Vec<Row> {
         ("branch", session.branch.as_deref().map(text::line)),
         ("id", Some(text::line(&session.id))),
         ("pid", session.pid.map(|pid| pid.to_string())),
+        ("tokens", (shown.tokens != Default::default()).then(|| tokens(shown.tokens))),
         ("prompt", shown.last_prompt.clone()),
         ("doing", session.activity.clone()),
     ];
@@ -22,6 +23,11 @@ pub fn facts(shown: &Shown, home: &Path) -> Vec<Row> {
     });
     let known = known.into_iter().filter_map(|(name, value)| Some(Row::fact(name, value?)));
     known.chain(agents).collect()
+}
+
+fn tokens(counts: crate::protocol::Counts) -> String {
+    let [input, output, write, read] = counts.all().map(text::quantity);
+    format!("{output} out, {input} in, cache {write} written and {read} read")
 }
 
 pub fn step(step: &Step) -> Row {

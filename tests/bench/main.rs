@@ -5,6 +5,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod history;
+mod tokens;
+
 use std::fs::{self, File};
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         ("clicks", clicks),
         ("ls", listing),
         ("watchers", watchers),
+        ("tokens", tokens::ledger),
     ];
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let parts =
@@ -160,27 +164,31 @@ fn request_latency() -> Vec<Figure> {
     let home = Home::new();
     let _daemon = home.daemon();
     let (session, mut ctrl) = (Session::new(&home, "s"), Ctrl::subscribe(&home));
-    let payload = home.write(
-        "payload",
-        &session.payload("PermissionRequest", call("Bash", json!({"command": "make"}))),
-    );
     vec![against_true(
         &home,
         "Hook start to a subscriber seeing it, × /bin/true",
         Some(2.5),
-        || {
-            let mut command = session.command();
-            command.stdin(File::open(&payload).unwrap()).stdout(Stdio::null());
-            let started = start_clock();
-            let mut hook = Process::spawn(&mut command);
-            let request = ctrl.requests(1).remove(0);
-            let took = started.elapsed();
-            ctrl.decide(&request, "once");
-            hook.0.wait().unwrap();
-            ctrl.requests(0);
-            took
-        },
+        || request_seen_after(&home, &session, &mut ctrl),
     )]
+}
+
+fn request_seen_after(home: &Home, session: &Session, ctrl: &mut Ctrl) -> Duration {
+    if !home.has("request") {
+        home.write(
+            "request",
+            &session.payload("PermissionRequest", call("Bash", json!({"command": "make"}))),
+        );
+    }
+    let mut command = session.command();
+    command.stdin(File::open(home.path.join("request")).unwrap()).stdout(Stdio::null());
+    let started = start_clock();
+    let mut hook = Process::spawn(&mut command);
+    let request = ctrl.requests(1).remove(0);
+    let took = started.elapsed();
+    ctrl.decide(&request, "once");
+    hook.0.wait().unwrap();
+    ctrl.requests(0);
+    took
 }
 
 /// The sum of a field of `/proc/…/status` over these files.

@@ -47,6 +47,9 @@ fn an_answer_with_no_id_is_taken_only_when_it_can_mean_one_request() {
     assert_has(&home.cli(&["ok", "aa"]).fails(2), "proj-aa22");
     home.cli(&["ok", ""]).fails(2);
     home.cli(&["ok", "nobody"]).fails(1);
+    for first in ["b", "use"] {
+        assert_has(&home.cli(&["no", first, "smaller", "change"]).fails(1), "quote it");
+    }
 
     assert_eq!(
         when_shown(&home, &["ok", "proj-aa11"]).ok(),

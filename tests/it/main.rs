@@ -25,6 +25,7 @@ mod sessions;
 mod setup;
 mod systemd;
 mod terminal;
+mod tokens;
 mod top;
 mod waybar;
 

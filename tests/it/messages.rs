@@ -34,10 +34,10 @@ fn an_idle_session_gets_each_message_and_keeps_its_draft() {
     }
     assert_eq!(claude.api.heard().matches("run the tests").count(), 2);
 
-    claude.api.script([bash("true"), say("All \x1b[31mgreen.\nShip it.")]);
+    claude.api.script([bash("true"), say("All \x1b[31mgreen.\n\tShip it.")]);
     let piped =
         format!("printf '\\357\\273\\277one\\r\\n<two>\\r\\n' | ccbridge send --wait {name}");
-    assert_eq!(Output::of(&mut home.sh(&piped)).ok(), "All ⟨ESC⟩[31mgreen.\nShip it.\n");
+    assert_eq!(Output::of(&mut home.sh(&piped)).ok(), "All ⟨ESC⟩[31mgreen.\n\tShip it.\n");
     assert_has(&claude.api.heard(), r"one\n<two>");
     claude.terminal.shows("half a thought");
     assert!(!claude.api.heard().contains("half a thought"));
@@ -142,4 +142,29 @@ fn show_has_the_recent_steps_and_follows_the_session_to_its_end() {
     shown.until("the session has ended");
     assert_eq!(shown.seen.iter().filter(|line| line.contains("first answer")).count(), 1);
     assert_eq!(shown.code(), Some(0));
+}
+
+#[test]
+fn waiting_outlasts_a_stop_that_another_hook_refuses() {
+    let home = Home::new();
+    let refuse = json!({"type": "command", "command": "[ -e refused ] || { touch refused; echo more >&2; exit 2; }"});
+    home.write(
+        "proj/.claude/settings.json",
+        &json!({"hooks": {"Stop": [{"hooks": [refuse]}]}}).to_string(),
+    );
+    let (_daemon, _ctrl, claude, name) = start(&home);
+    claude.api.script([say("a draft"), bash("sleep 1"), say("the last word")]);
+    assert_eq!(home.cli(&["send", "--wait", &name, "go"]).ok(), "the last word\n");
+}
+
+#[test]
+fn waiting_ends_for_a_session_that_runs_no_hooks() {
+    let home = Home::new();
+    home.write("proj/.claude/settings.json", r#"{"disableAllHooks": true}"#);
+    let (_daemon, _ctrl, claude, name) = start(&home);
+    assert_has(
+        &home.cli(&["send", "--wait", &name, "hello there"]).fails(1),
+        "no hook told of its turn",
+    );
+    assert_has(&claude.api.heard(), "hello there");
 }

@@ -62,3 +62,19 @@ fn a_command_cannot_add_a_line_to_the_menu() {
     assert_eq!(menu.lines().map(|line| &line[..4]).collect::<Vec<_>>(), ["Appr", "Deny", "Go t"]);
     assert!(!menu.replace('\n', "").contains(char::is_control));
 }
+
+#[test]
+fn what_is_typed_for_a_plan_is_feedback_and_has_no_line_to_match() {
+    let home = Home::new();
+    let (_daemon, mut ctrl) = bridge(&home);
+    let session = Session::new(&home, "s");
+    let hook = session.ask(call("ExitPlanMode", json!({"plan": "# Plan"})));
+    ctrl.requests(1);
+    home.cli(&[
+        "pick",
+        "--menu",
+        "cat >menu; grep -e ^Answer -e ^Send menu || { test -s menu || echo 3; }",
+    ])
+    .ok();
+    assert_eq!(hook.decision(), json!({"behavior": "deny", "message": "3"}));
+}

@@ -63,6 +63,10 @@ fn a_wrong_answer_or_a_bare_yes_leaves_the_request_and_a_terminal_is_asked() {
         assert_has(&home.cli(&[&[command, id(&request)], typed].concat()).fails(2), why);
     }
 
+    wait_until("half a second", || {
+        home.cli(&["answer", "1", "1,4"]).fails(2).contains("no option 4")
+    });
+
     let terminal = Terminal::open(&home, &home.cli_command(&["answer"]), (80, 40));
     for (shown, typed) in
         [("Which env?", "7\n"), ("no option 7", "2\n"), ("Which extras?", "1,3\n")]

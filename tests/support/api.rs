@@ -52,6 +52,10 @@ struct Scripts {
     agent: VecDeque<Turn>,
     /// The conversation in the main thread's newest request.
     heard: String,
+    /// Input, output, cache write and cache read tokens of every reply so far.
+    bill: [u64; 4],
+    /// As some gateways do, give every reply this id.
+    constant_id: Option<&'static str>,
 }
 
 pub struct Api {
@@ -85,6 +89,15 @@ impl Api {
         self.scripts.lock().unwrap().agent = turns.into_iter().collect();
     }
 
+    pub fn bill(&self) -> Value {
+        let [input, output, cache_write, cache_read] = self.scripts.lock().unwrap().bill;
+        json!({"input": input, "output": output, "cache_write": cache_write, "cache_read": cache_read})
+    }
+
+    pub fn use_one_id(&self, id: &'static str) {
+        self.scripts.lock().unwrap().constant_id = Some(id);
+    }
+
     pub fn heard(&self) -> String {
         self.scripts.lock().unwrap().heard.clone()
     }
@@ -112,7 +125,7 @@ fn serve(mut stream: &TcpStream, scripts: &Mutex<Scripts>) -> Option<()> {
                 json!({"type": "error", "error": {"type": "api_error", "message": "scripted"}});
             (status, "application/json", error.to_string())
         }
-        turn => (200, "text/event-stream", events(turn)),
+        turn => (200, "text/event-stream", events(turn, &mut scripts.lock().unwrap())),
     };
     let length = body.len();
     let head = format!(
@@ -136,7 +149,13 @@ impl Scripts {
     }
 }
 
-fn events(turn: Turn) -> String {
+fn events(turn: Turn, scripts: &mut Scripts) -> String {
+    // No two replies cost the same, so that a miss and a repeat cannot cancel out.
+    let step = scripts.bill[0];
+    let cost @ [input, output, write, read] = [10, 42 + step, 300 + step, 5000 + step];
+    scripts.bill = std::array::from_fn(|kind| scripts.bill[kind] + cost[kind]);
+    let usage = json!({"input_tokens": input, "output_tokens": 1, "cache_creation_input_tokens": write, "cache_read_input_tokens": read,
+"cache_creation": {"ephemeral_5m_input_tokens": write - 100, "ephemeral_1h_input_tokens": 100}});
     static NEXT: AtomicU32 = AtomicU32::new(1);
     let fresh = |prefix: &str| format!("{prefix}_{:04}", NEXT.fetch_add(1, Ordering::Relaxed));
     let (blocks, stop): (Vec<_>, _) = match turn {
@@ -158,15 +177,15 @@ fn events(turn: Turn) -> String {
         Turn::Status(_) => unreachable!(),
     };
     let mut events = vec![json!({"type": "message_start", "message": {
-        "id": fresh("msg"), "type": "message", "role": "assistant", "model": "claude-opus-5-6",
-        "content": [], "usage": {"input_tokens": 10, "output_tokens": 1},
+        "id": scripts.constant_id.map_or_else(|| fresh("msg"), Into::into), "type": "message", "role": "assistant", "model": "claude-opus-5-6",
+        "content": [], "usage": usage,
     }})];
     for (index, (start, delta)) in blocks.into_iter().enumerate() {
         events.push(json!({"type": "content_block_start", "index": index, "content_block": start}));
         events.push(json!({"type": "content_block_delta", "index": index, "delta": delta}));
         events.push(json!({"type": "content_block_stop", "index": index}));
     }
-    events.push(json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 42}}));
+    events.push(json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": output}}));
     events.push(json!({"type": "message_stop"}));
     events
         .iter()

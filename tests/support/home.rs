@@ -203,10 +203,13 @@ impl Home {
 
     /// Returns once it is ready.
     pub fn daemon(&self) -> Process {
+        self.daemon_by(&mut self.command(self.bin.join("ccbridged")))
+    }
+
+    pub fn daemon_by(&self, command: &mut Command) -> Process {
         let starts = || self.log().matches(" ready ").count();
         let before = starts();
-        let mut daemon =
-            Process::spawn(self.command(self.bin.join("ccbridged")).stderr(Stdio::piped()));
+        let mut daemon = Process::spawn(command.stderr(Stdio::piped()));
         let (lines, log) =
             (BufReader::new(daemon.0.stderr.take().unwrap()).lines(), self.log.clone());
         std::thread::spawn(move || {

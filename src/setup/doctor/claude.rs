@@ -12,7 +12,8 @@ use crate::claude::{hook, inbox, transcript};
 use crate::config::Paths;
 use crate::process;
 use crate::setup::hooks::check_hooks;
-use crate::setup::{claude_dirs, file, hooked_files};
+use crate::setup::{claude_dirs, hooked_files};
+use crate::store::file;
 use crate::text::{self, count};
 
 /// The oldest CLI whose prompts were seen to take a hook's answer.

@@ -97,7 +97,11 @@ fn part(name: &str, health: Health) -> Check {
         ("http", _) => "ccbridge config set emit.http.addr 127.0.0.1:PORT",
         ("ble", _) => "ccbridge config set emit.ble.enabled false",
         ("hooks", _) => SETUP,
-        ("history", _) => {
+        ("watches", _) => {
+            "raise fs.inotify.max_user_watches and max_user_instances with sysctl, then restart the daemon"
+        }
+        ("tokens", _) if health.detail.starts_with("cannot read") => "make the file readable",
+        ("history" | "tokens", _) => {
             "free some disk space, or move the database away; then restart the daemon"
         }
         _ => "restart the daemon; if that does not help, report it with this output",

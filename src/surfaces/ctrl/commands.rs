@@ -62,6 +62,7 @@ impl Connection {
                 let target = target.target()?;
                 data(handle.ask(|reply| Call::Focus(target, self.who.clone(), reply)).await)
             }
+            Command::Tokens(query) => data(handle.ask(|reply| Call::Tokens(query, reply)).await),
             Command::Config => data(handle.ask(Call::Config).await),
             Command::ApplyConfig { keys } => {
                 data(handle.ask(|reply| Call::ApplyConfig(keys, self.who.clone(), reply)).await)

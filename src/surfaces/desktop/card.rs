@@ -203,10 +203,17 @@ pub fn done(done: &Done, home: &Path, style: &Style, expire_ms: u64) -> Card {
         Some("rate_limit") => "hit a rate limit",
         Some(_) => "API error",
     };
+    let tokens = Some(done.session.tokens)
+        .filter(|&tokens| tokens > 0)
+        .map(|tokens| format!(" · {} tokens", text::quantity(tokens)))
+        .unwrap_or_default();
     let words: Vec<_> = done.turn.text.split_whitespace().take(100).collect();
     let lines = [
         style.styled("", &style.fit(3, |width| text::opening(&words.join(" "), width))),
-        style.styled("i", &style.place(&done.session.cwd, Some(&done.session), home, 0)),
+        style.styled(
+            "i",
+            &(style.place(&done.session.cwd, Some(&done.session), home, tokens.width()) + &tokens),
+        ),
     ];
     Card {
         title: style.title(&done.session.name, what),

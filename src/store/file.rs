@@ -27,6 +27,15 @@ pub fn remove(path: &Path) -> anyhow::Result<()> {
     fs::remove_file(target(path)).with_context(|| format!("cannot remove {}", path.display()))
 }
 
+/// Moves a file that cannot be understood out of the way, and returns where to.
+pub fn set_aside(path: &Path) -> anyhow::Result<PathBuf> {
+    let path = target(path);
+    let aside =
+        path.with_added_extension(format!("corrupt-{}", jiff::Timestamp::now().as_millisecond()));
+    fs::rename(&path, &aside).with_context(|| format!("cannot set {} aside", path.display()))?;
+    Ok(aside)
+}
+
 /// Not `canonicalize`, which fails for a link whose file is yet to be made.
 fn target(path: &Path) -> PathBuf {
     let next = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));

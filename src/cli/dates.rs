@@ -1,0 +1,129 @@
+//! Dates as people type them.
+
+use std::ops::Range;
+
+use anyhow::{Context, bail};
+use jiff::civil::{Date, DateTime};
+use jiff::fmt::strtime::BrokenDownTime;
+use jiff::{Span, Timestamp, ToSpan, ZonedDateTime};
+
+const HINT: &str = "that is no date; write it like 2026-12-01, dec 1, monday, yesterday, 7d or 3h";
+
+/// The day, week, month or moment that `typed` names, in epoch seconds.
+pub fn period(typed: &str, now: &ZonedDateTime) -> anyhow::Result<Range<i64>> {
+    let second = |at: DateTime| anyhow::Ok(now.time_zone().to_timestamp(at)?.as_second());
+    let (typed, today) = (typed.trim(), now.date());
+    let words = typed
+        .to_lowercase()
+        .replace([',', '/', '.'], " ")
+        .split_whitespace()
+        .map(plain)
+        .collect::<Vec<_>>()
+        .join(" ");
+    let monday = today.checked_sub(today.weekday().to_monday_zero_offset().days())?;
+    let (first, length) = match words.as_str() {
+        "now" => return Ok(moment(now.timestamp().as_second())),
+        "today" => (today, 1.day()),
+        "yesterday" => (today.yesterday()?, 1.day()),
+        "this week" => (monday, 1.week()),
+        "last week" => (monday.checked_sub(1.week())?, 1.week()),
+        "this month" => (today.first_of_month(), 1.month()),
+        "last month" => (today.first_of_month().checked_sub(1.month())?, 1.month()),
+        _ if typed.contains(':') => {
+            let time = typed.parse().ok().or_else(|| {
+                Some(today.to_datetime(jiff::civil::Time::strptime("%H:%M", typed).ok()?))
+            });
+            return match typed.parse::<Timestamp>() {
+                Ok(at) => Ok(moment(at.as_second())),
+                Err(_) => Ok(moment(second(time.context(HINT)?)?)),
+            };
+        }
+        _ => match typed.to_lowercase().parse::<Span>().map(Span::abs) {
+            Ok(span) if (span.get_hours(), span.get_minutes(), span.get_seconds()) == (0, 0, 0) => {
+                (today.checked_sub(span)?, 1.day())
+            }
+            Ok(span) => return Ok(moment(now.checked_sub(span)?.timestamp().as_second())),
+            Err(_) => named(&words.replace('-', " "), typed.contains('.'), today)?,
+        },
+    };
+    Ok(second(first.into())?..second(first.checked_add(length)?.into())?)
+}
+
+fn moment(second: i64) -> Range<i64> {
+    second..second + 1
+}
+
+/// `1st` as `1`.
+fn plain(word: &str) -> &str {
+    if word.starts_with(|c: char| c.is_ascii_digit()) {
+        word.trim_end_matches(['s', 't', 'n', 'd', 'r', 'h'])
+    } else {
+        word
+    }
+}
+
+/// What is left out is the newest that is not in the future.
+fn named(words: &str, dotted: bool, today: Date) -> anyhow::Result<(Date, Span)> {
+    let read = |format: &str| {
+        let long = format.replace("%b", "%B").replace("%a", "%A");
+        let parts = [format, &long]
+            .into_iter()
+            .find_map(|format| BrokenDownTime::parse(format, words).ok())?;
+        parts.year().is_none_or(|year| year >= 2000).then_some(parts)
+    };
+    if let Some(weekday) = read("%a").and_then(|parts| parts.weekday()) {
+        return Ok((today.tomorrow()?.nth_weekday(-1, weekday)?, 1.day()));
+    }
+    let (day_first, month_first) = (read("%d %m %Y"), read("%m %d %Y").filter(|_| !dotted));
+    if let (Some(one), Some(other)) = (&day_first, &month_first)
+        && one.day() != other.day()
+    {
+        bail!("that could be {} or {}; write one of those", one.to_date()?, other.to_date()?);
+    }
+    let formats = [
+        "%Y %m %d", "%Y%m%d", "%Y %m", "%Y", "%b %d %Y", "%d %b %Y", "%b %Y", "%b %d", "%d %b",
+        "%b",
+    ];
+    let parts =
+        day_first.or(month_first).or_else(|| formats.into_iter().find_map(read)).context(HINT)?;
+    let date = |year| Date::new(year, parts.month().unwrap_or(1), parts.day().unwrap_or(1)).ok();
+    let mut years = parts
+        .year()
+        .into_iter()
+        .chain((0..8).map(|back| today.year() - back).filter(|_| parts.year().is_none()));
+    let first =
+        years.find_map(|year| date(year).filter(|&date| parts.year().is_some() || date <= today));
+    let length = if parts.day().is_some() {
+        1.day()
+    } else if parts.month().is_some() {
+        1.month()
+    } else {
+        1.year()
+    };
+    Ok((first.context("there is no such day")?, length))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_people_type() {
+        let now: ZonedDateTime = "2026-11-03T15:00[Europe/Berlin]".parse().unwrap();
+        let typed = "today|Yesterday|7d|2w|3 days ago|1mo|3h|90m|last week|this month|monday|Tue|2026-10-25|2026/1/5|20261025|\
+                     2026-10|2025|oct 1|1st October|Dec 24|December 24, 2025|march|25.10.2026|1.2.2026|10/25/2026|25/10/2026|\
+                     2026-10-25 14:30|9:15|2026-10-25T12:00:00Z|01/02/2026|2026-02-30|10/25/26|soon|7|";
+        let show = |second| {
+            Timestamp::from_second(second)
+                .unwrap()
+                .to_zoned_datetime(now.time_zone().clone())
+                .strftime("%F %R")
+                .to_string()
+        };
+        let line = |typed| match period(typed, &now) {
+            Ok(period) => format!("{typed:<21} {} to {}", show(period.start), show(period.end)),
+            Err(error) => format!("{typed:<21} {error}"),
+        };
+        insta::assert_snapshot!(typed.split('|').map(line).collect::<Vec<_>>().join("\n"));
+    }
+}

@@ -1,0 +1,180 @@
+//! Brings the tables up to what is on disk, and keeps the heartbeat's figures in step with them.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rusqlite::Result;
+
+use super::scan::{self, Progress, Read};
+use super::table::{Origin, Table};
+use super::walk::{Found, Lively, Walk};
+use crate::process;
+use crate::protocol::Counts;
+
+/// Bytes of transcripts in one transaction. Small at first, so that the cores start to overlap;
+/// then large, since each transaction rewrites most of the table.
+const FIRST_WAVE: u64 = 128 << 20;
+const LARGEST_WAVE: u64 = 512 << 20;
+
+/// Output tokens, and every kind for each live session.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Figures {
+    pub all: u64,
+    pub today: u64,
+    pub sessions: HashMap<String, Counts>,
+}
+
+pub struct Ledger {
+    pub table: Table,
+    pub figures: Figures,
+    pub progress: Arc<Progress>,
+    /// Why some transcript could not be read.
+    pub problem: Option<String>,
+    origin: Origin,
+    today: Range<i64>,
+    roots: Vec<PathBuf>,
+    lively: Lively,
+    /// The folders to watch are no longer those that were last asked for.
+    rewatch: bool,
+}
+
+impl Ledger {
+    pub fn new(table: Table, origin: Origin, today: Range<i64>) -> Result<Self> {
+        let figures = Figures {
+            all: origin.carried + table.output(origin.since..i64::MAX)?,
+            today: table.output(today.clone())?,
+            sessions: HashMap::new(),
+        };
+        let (progress, roots, lively) = Default::default();
+        Ok(Self {
+            table,
+            figures,
+            progress,
+            problem: None,
+            origin,
+            today,
+            roots,
+            lively,
+            rewatch: false,
+        })
+    }
+
+    /// Returns whether it is new.
+    pub fn add_root(&mut self, root: PathBuf) -> bool {
+        let new = !self.roots.contains(&root);
+        self.roots.extend(new.then_some(root));
+        self.rewatch |= new;
+        new
+    }
+
+    pub fn take_folders_to_watch(&mut self) -> Option<Vec<PathBuf>> {
+        std::mem::take(&mut self.rewatch)
+            .then(|| self.roots.iter().cloned().chain(self.lively.folders()).collect())
+    }
+
+    pub fn set_today(&mut self, today: Range<i64>) -> Result<()> {
+        if today != self.today {
+            (self.figures.today, self.today) = (self.table.output(today.clone())?, today);
+        }
+        Ok(())
+    }
+
+    pub fn track(&mut self, session: String) -> Result<()> {
+        let counts = self.table.session(&session)?;
+        self.figures.sessions.insert(session, counts);
+        Ok(())
+    }
+
+    /// Reads what is new at or under these paths, or everywhere.
+    pub fn catch_up(&mut self, paths: Option<&[PathBuf]>) -> Result<()> {
+        let mut walk = Walk::default();
+        for root in &self.roots {
+            let under = paths
+                .unwrap_or(std::slice::from_ref(root))
+                .iter()
+                .filter(|path| path.starts_with(root));
+            under.for_each(|path| walk.visit(root, path));
+        }
+        self.rewatch |= self.lively.learn(&mut walk);
+        self.problem = walk.problem.or(paths.and(self.problem.take()));
+        if paths.is_none() {
+            let present = walk.files.iter().map(|file| &*file.path).collect();
+            // A folder that is not listed today may be again tomorrow.
+            self.table.forget_files(
+                |file: &Path| self.roots.iter().any(|root| file.starts_with(root)),
+                &present,
+            )?;
+        }
+        let mut changed = Vec::new();
+        let reading = self.table.0.unchecked_transaction()?;
+        for file in &walk.files {
+            changed.extend((!self.table.has_read(&file.path, file.stamp)?).then_some(file));
+        }
+        drop(reading);
+        // The first file to hold a call owns it, and an older CLI's fork does not name its original.
+        changed.sort_by_key(|file| (file.born, file.size));
+        self.progress.start(changed.iter().map(|file| file.size).sum());
+        let result = self.read(&changed);
+        self.progress.start(0);
+        if paths.is_none() || changed.len() > 1 {
+            drop(walk.files);
+            process::return_free_memory();
+        }
+        result
+    }
+
+    fn read(&mut self, mut files: &[&Found]) -> Result<()> {
+        let (mut waiting, mut limit, progress) = (Vec::new(), FIRST_WAVE, self.progress.clone());
+        while !files.is_empty() {
+            let left: u64 = files.iter().map(|file| file.size).sum();
+            // The last commit has nothing to run beside it, so the waves shrink again.
+            let (room, mut taken) = (limit.min(FIRST_WAVE.max(left / 2)), 0);
+            let count = files.iter().take_while(|file| {
+                taken += file.size;
+                taken - file.size < room
+            });
+            let wave;
+            (wave, files) = files.split_at(count.count());
+            let wave = wave
+                .iter()
+                .map(|&file| Ok((file, self.table.position(&file.path)?)))
+                .collect::<Result<_>>()?;
+            let (reads, committed) =
+                scan::read_all(wave, &progress, || self.commit(std::mem::take(&mut waiting)));
+            committed?;
+            for read in reads {
+                match read {
+                    Ok(read) => waiting.push(read),
+                    Err(problem) => self.problem = problem.or(self.problem.take()),
+                }
+            }
+            limit = LARGEST_WAVE.min(limit * 2);
+        }
+        self.commit(waiting)
+    }
+
+    fn commit(&mut self, reads: Vec<Read>) -> Result<()> {
+        if reads.is_empty() {
+            return Ok(());
+        }
+        let (growth, Figures { all, today, sessions }) =
+            (self.table.commit(reads)?, &mut self.figures);
+        let mut by_source = HashMap::<u32, Counts>::new();
+        for call in growth {
+            let counts = call.tokens.counts();
+            *all += if call.at >= self.origin.since { counts.output } else { 0 };
+            *today += if self.today.contains(&call.at) { counts.output } else { 0 };
+            *by_source.entry(call.source).or_default() += counts;
+        }
+        for (session, counts) in sessions {
+            self.table
+                .sources_of(session)?
+                .iter()
+                .filter_map(|id| by_source.get(id))
+                .for_each(|more| *counts += *more);
+        }
+        Ok(())
+    }
+}

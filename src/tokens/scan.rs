@@ -1,0 +1,110 @@
+//! Reads what is new in transcripts, on several cores when there is much.
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+
+use super::walk::{self, Found};
+use crate::claude::bill::{Call, Memory, Reader, Source};
+use crate::process;
+use crate::protocol::Scan;
+use crate::tail::{MAX_LINE, Tail};
+
+/// Less than this is read faster than a thread starts and a person notices.
+pub const MUCH: u64 = 4 << 20;
+const MAX_HELPERS: usize = 3;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Position {
+    pub tail: Tail,
+    memory: Memory,
+    pub unreadable: u32,
+}
+
+pub struct Read {
+    pub path: PathBuf,
+    pub position: Position,
+    pub calls: Vec<Call>,
+    pub sources: Vec<Source>,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    done: AtomicU64,
+    total: AtomicU64,
+}
+
+impl Progress {
+    pub fn start(&self, total: u64) {
+        self.done.store(0, Relaxed);
+        self.total.store(total, Relaxed);
+    }
+
+    pub fn get(&self) -> Option<Scan> {
+        let total = self.total.load(Relaxed);
+        (total >= MUCH).then(|| Scan { done: self.done.load(Relaxed).min(total), total })
+    }
+}
+
+/// Reads `files`, and gives the results in the same order. Runs `meanwhile` as the helpers start.
+///
+/// The helpers take only idle cores, which leaves one free for an approval at any moment. This
+/// thread reads too, at its own priority, so that the scan also ends on a busy machine.
+pub fn read_all<T>(
+    files: Vec<(&Found, Position)>,
+    progress: &Progress,
+    meanwhile: impl FnOnce() -> T,
+) -> (Vec<Result<Read, Option<String>>>, T) {
+    let bytes: u64 =
+        files.iter().map(|(file, position)| file.size.saturating_sub(position.tail.offset())).sum();
+    let cores = (bytes >= MUCH).then(std::thread::available_parallelism).and_then(Result::ok);
+    let helpers = cores.map_or(0, |cores| (cores.get() - 1).min(MAX_HELPERS));
+    let queue = Mutex::new(files.into_iter().enumerate());
+    let work = || {
+        let next = || queue.lock().ok()?.next();
+        let done = std::iter::from_fn(next).map(|(index, (file, position))| {
+            let result = read(file, position);
+            progress.done.fetch_add(file.size, Relaxed);
+            (index, result)
+        });
+        done.collect::<Vec<_>>()
+    };
+    std::thread::scope(|scope| {
+        let help = || {
+            process::run_thread_when_idle();
+            work()
+        };
+        let spawn =
+            |_| std::thread::Builder::new().name("scan".into()).spawn_scoped(scope, help).ok();
+        let helpers: Vec<_> = (0..helpers).filter_map(spawn).collect();
+        let (result, mut all) = (meanwhile(), work());
+        all.extend(helpers.into_iter().flat_map(|helper| {
+            helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        }));
+        all.sort_by_key(|(index, _)| *index);
+        (all.into_iter().map(|(_, read)| read).collect(), result)
+    })
+}
+
+fn read(
+    file: &Found,
+    Position { mut tail, memory, mut unreadable }: Position,
+) -> Result<Read, Option<String>> {
+    let mut reader = Reader::new(&file.relative(), file.modified, memory);
+    let result = tail.read(&file.path, MAX_LINE, |offset, line| {
+        if offset == 0 {
+            (reader.memory, unreadable) = Default::default();
+        }
+        unreadable += u32::from(!line.is_some_and(|line| reader.line(line)));
+    });
+    result.map_err(|error| walk::problem(&file.path, &error))?;
+    let Reader { memory, calls, sources, .. } = reader;
+    Ok(Read {
+        path: file.path.clone(),
+        position: Position { tail, memory, unreadable },
+        calls,
+        sources,
+    })
+}

@@ -1,0 +1,125 @@
+//! Finds transcripts, and the folders in which the next lines are likeliest.
+
+use std::collections::HashMap;
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use crate::claude::bill;
+use crate::tail::Stamp;
+
+/// Watches are shared by all of a user's programs. A live session's folders are watched besides.
+const MAX_PROJECTS: usize = 128;
+const MAX_SUBFOLDERS: usize = 32;
+
+pub struct Found {
+    pub path: PathBuf,
+    /// How many of the path's last parts lie under `projects/`.
+    depth: usize,
+    pub stamp: Stamp,
+    pub size: u64,
+    /// Epoch milliseconds.
+    pub modified: i64,
+    /// An original is older than its fork. A backup that was restored keeps only the second time.
+    pub born: SystemTime,
+}
+
+impl Found {
+    pub fn relative(&self) -> PathBuf {
+        self.path.iter().skip(self.path.iter().count() - self.depth).collect()
+    }
+}
+
+#[derive(Default)]
+pub struct Walk {
+    pub files: Vec<Found>,
+    /// Each with its depth, and when anything in it last changed.
+    folders: Vec<(PathBuf, usize, SystemTime)>,
+    pub problem: Option<String>,
+}
+
+impl Walk {
+    /// Takes in a file or a folder at or under `root`.
+    pub fn visit(&mut self, root: &Path, path: &Path) {
+        let depth = path.iter().count() - root.iter().count();
+        if let Some(changed) = self.entry(path.into(), path.metadata(), depth) {
+            let parents = path.ancestors().skip(1).zip((1..depth).rev());
+            self.folders.extend(parents.map(|(folder, depth)| (folder.into(), depth, changed)));
+        }
+    }
+
+    fn entry(
+        &mut self,
+        path: PathBuf,
+        meta: io::Result<Metadata>,
+        depth: usize,
+    ) -> Option<SystemTime> {
+        let meta = self.or_note(&path, meta)?;
+        let mut changed = meta.modified().ok()?;
+        if meta.is_dir() {
+            for entry in self.or_note(&path, fs::read_dir(&path))?.flatten() {
+                let (inner, kind) = (entry.path(), entry.file_type().ok());
+                let meta = match kind {
+                    Some(kind) if kind.is_file() && !bill::has_calls(&inner) => continue,
+                    // People link a moved project's folder. Deeper links could only make a loop.
+                    Some(kind) if kind.is_symlink() && (depth == 0 || inner.is_file()) => {
+                        inner.metadata()
+                    }
+                    _ => entry.metadata(),
+                };
+                changed = changed.max(self.entry(inner, meta, depth + 1).unwrap_or(changed));
+            }
+            self.folders.extend((depth > 0).then_some((path, depth, changed)));
+        } else if meta.is_file() && bill::has_calls(&path) {
+            let modified = jiff::Timestamp::try_from(changed).unwrap_or_default().as_millisecond();
+            let born = meta.created().map_or(changed, |born| born.min(changed));
+            self.files.push(Found {
+                path,
+                depth,
+                stamp: Stamp::of(&meta),
+                size: meta.len(),
+                modified,
+                born,
+            });
+        }
+        Some(changed)
+    }
+
+    fn or_note<T>(&mut self, path: &Path, result: io::Result<T>) -> Option<T> {
+        result.map_err(|error| self.problem = problem(path, &error).or(self.problem.take())).ok()
+    }
+}
+
+/// Claude Code deletes old transcripts, which is none.
+pub fn problem(path: &Path, error: &io::Error) -> Option<String> {
+    (error.kind() != ErrorKind::NotFound)
+        .then(|| format!("cannot read {}: {error}", path.display()))
+}
+
+/// The folders that changed last.
+#[derive(Default)]
+pub struct Lively(HashMap<PathBuf, (usize, SystemTime)>);
+
+impl Lively {
+    /// Returns whether they are now others.
+    pub fn learn(&mut self, walk: &mut Walk) -> bool {
+        let mut all = self.0.clone();
+        for (folder, depth, changed) in walk.folders.drain(..) {
+            let known = all.entry(folder).or_insert((depth, changed));
+            known.1 = known.1.max(changed);
+        }
+        let mut all: Vec<_> = all.into_iter().collect();
+        all.sort_by(|(a, (_, a_changed)), (b, (_, b_changed))| (b_changed, a).cmp(&(a_changed, b)));
+        let (projects, others): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|(_, (depth, _))| *depth == 1);
+        let kept =
+            projects.into_iter().take(MAX_PROJECTS).chain(others.into_iter().take(MAX_SUBFOLDERS));
+        let before = std::mem::replace(&mut self.0, kept.collect());
+        self.0.keys().any(|folder| !before.contains_key(folder))
+    }
+
+    pub fn folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.0.keys().cloned()
+    }
+}

@@ -1,0 +1,166 @@
+//! The ledger, beside ccusage.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::history::History;
+use crate::support::ctrl::Ctrl;
+use crate::support::home::{Home, Output};
+use crate::support::hook::Session;
+use crate::{Figure, figure, mebibytes, request_seen_after};
+
+const CCUSAGE: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/ccusage-20.0.24/package/bin/ccusage");
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
+    let (started, result) = (Instant::now(), work());
+    (started.elapsed().as_secs_f64(), result)
+}
+
+fn empty_the_ledger(home: &Home) {
+    let _ = fs::remove_dir_all(home.path.join(".local/state"));
+}
+
+/// Seconds to the first report and to a later one, peak and final MiB, and 1 if a total was wrong.
+fn ours(home: &Home, truth: &Value) -> [f64; 5] {
+    empty_the_ledger(home);
+    let (first, (daemon, report)) = timed(|| (home.daemon(), home.json(&["tokens"])));
+    std::thread::sleep(Duration::from_millis(300));
+    let (later, again) = timed(|| home.json(&["tokens"]));
+    let wrong = [report, again].iter().any(|report| report["totals"] != *truth);
+    [first, later, mebibytes(&daemon, "VmHWM"), mebibytes(&daemon, "VmRSS"), u8::from(wrong).into()]
+}
+
+/// Seconds, peak MiB, and output tokens.
+fn theirs(home: &Home) -> [f64; 3] {
+    let mut command = home.command("time");
+    command.args(["-f", "%M", CCUSAGE, "claude", "daily", "--offline", "--json"]);
+    let (seconds, output) = timed(|| Output::of(&mut command));
+    let report: Value = output.out.parse().unwrap();
+    [
+        seconds,
+        output.err.trim().parse::<f64>().unwrap() / 1024.0,
+        report["totals"]["outputTokens"].as_f64().unwrap(),
+    ]
+}
+
+fn medians<const N: usize>(runs: &[[f64; N]]) -> [f64; N] {
+    std::array::from_fn(|column| median(runs.iter().map(|run| run[column])))
+}
+
+pub fn ledger() -> Vec<Figure> {
+    let (home, mut history) = (Home::new(), History::default());
+    let grow = |history: &mut History, bytes| {
+        history.grow_to(&home.path.join(".claude"), bytes);
+        rustix::fs::sync();
+    };
+    grow(&mut history, 1_000_000_000);
+    let (runs, others): (Vec<_>, Vec<_>) =
+        (0..9).map(|_| (ours(&home, &history.totals()), theirs(&home))).unzip();
+    let ([first, later, peak, after, _], [seconds, memory, output]) =
+        (medians(&runs), medians(&others));
+    let error = (output / history.totals()["output"].as_f64().unwrap() - 1.0) * 100.0;
+    let mut figures = vec![
+        figure(
+            "1 GB: reports with a wrong total",
+            runs.iter().map(|run| run[4]).sum(),
+            0.0,
+            format!("{} files; ccusage's output is {error:+.1}%", history.files),
+        ),
+        figure(
+            "1 GB: empty database to a report, × ccusage",
+            first / seconds,
+            0.5,
+            format!("{first:.3} s against {seconds:.3} s"),
+        ),
+        figure("1 GB: a later report, × ccusage", later / seconds, 0.05, format!("{later:.3} s")),
+        figure(
+            "1 GB: peak memory, × ccusage",
+            peak / memory,
+            0.25,
+            format!("{peak:.1} MiB against {memory:.0} MiB"),
+        ),
+        figure("1 GB: MiB resident afterwards", after, None, String::new()),
+        restart(&home),
+        latency(&home),
+    ];
+    grow(&mut history, 10_000_000_000);
+    let runs = [(); 3].map(|()| ours(&home, &history.totals()));
+    let [large, later, large_peak, after, _] = medians(&runs);
+    figures.extend([
+        figure(
+            "10 GB: reports with a wrong total",
+            runs.iter().map(|run| run[4]).sum(),
+            0.0,
+            String::new(),
+        ),
+        figure(
+            "10 GB: time, × 1 GB",
+            large / first,
+            12.0,
+            format!("{large:.2} s, and {later:.2} s for a later report"),
+        ),
+        figure(
+            "10 GB: peak memory, × 1 GB",
+            large_peak / peak,
+            1.5,
+            format!("{large_peak:.1} MiB, and {after:.1} afterwards"),
+        ),
+    ]);
+    figures
+}
+
+fn restart(home: &Home) -> Figure {
+    let (trace, daemon) = (home.path.join("trace"), home.bin.join("ccbridged"));
+    let mut strace = home.command("strace");
+    let mut traced = home.daemon_by(
+        strace.args(["-f", "-e", "trace=%file", "-s", "999", "-o"]).args([&trace, &daemon]),
+    );
+    home.json(&["tokens"]);
+    crate::support::signal(
+        home.json(&["status"])["pid"].as_u64().unwrap() as u32,
+        rustix::process::Signal::TERM,
+    );
+    traced.0.wait().unwrap();
+    let trace = fs::read_to_string(trace).unwrap();
+    let count = |call: &str| {
+        trace.lines().filter(|line| line.contains(".jsonl") && line.contains(call)).count()
+    };
+    assert!(count("stat") > 0, "the trace saw no transcript at all");
+    figure("A restart: transcripts opened", count(" open") as f64, 0.0, String::new())
+}
+
+fn latency(home: &Home) -> Figure {
+    let (mut during, mut idle) = (Vec::new(), Vec::new());
+    for _ in 0..10 {
+        empty_the_ledger(home);
+        let (_daemon, session) = (home.daemon(), Session::new(home, "s"));
+        let mut ctrl = Ctrl::subscribe(home);
+        let is_scanning = |ctrl: &mut Ctrl| {
+            ctrl.send(serde_json::json!({"cmd": "status"}))["data"]["scan"].is_object()
+        };
+        crate::support::wait_until("the scan", || is_scanning(&mut ctrl));
+        while let (took, true) =
+            (request_seen_after(home, &session, &mut ctrl), is_scanning(&mut ctrl))
+        {
+            during.push(took.as_secs_f64());
+        }
+        home.json(&["tokens"]);
+        idle.extend((0..30).map(|_| request_seen_after(home, &session, &mut ctrl).as_secs_f64()));
+    }
+    let (samples, during, idle) = (during.len(), median(during), median(idle));
+    figure(
+        "A request during the first scan, × idle",
+        during / idle,
+        2.0,
+        format!("{:.0} µs against {:.0} µs, of {samples}", during * 1e6, idle * 1e6),
+    )
+}
