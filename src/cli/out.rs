@@ -68,7 +68,8 @@ pub fn table_with_numbers(
     let mut table = Table::new();
     table.load_style(NOTHING);
     if !header.is_empty() {
-        table.add_row(header.iter().map(|title| paint(DIM, title)));
+        let dim = |title: &&str| if title.is_empty() { String::new() } else { paint(DIM, title) };
+        table.add_row(header.iter().map(dim));
     }
     table.add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {

@@ -1,6 +1,6 @@
 //! Brings the tables up to what is on disk, and keeps the heartbeat's figures in step with them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -88,14 +88,15 @@ impl Ledger {
     }
 
     /// Reads what is new at or under these paths, or everywhere.
-    pub fn catch_up(&mut self, paths: Option<&[PathBuf]>) -> Result<()> {
+    pub fn catch_up(&mut self, paths: Option<&BTreeSet<PathBuf>>) -> Result<()> {
         let mut walk = Walk::default();
         for root in &self.roots {
-            let under = paths
-                .unwrap_or(std::slice::from_ref(root))
-                .iter()
-                .filter(|path| path.starts_with(root));
-            under.for_each(|path| walk.visit(root, path));
+            let mut outermost: Vec<_> = match paths {
+                Some(paths) => paths.iter().filter(|path| path.starts_with(root)).collect(),
+                None => vec![root],
+            };
+            outermost.dedup_by(|inner, outer| inner.starts_with(outer as &Path));
+            outermost.into_iter().for_each(|path| walk.visit(root, path));
         }
         self.rewatch |= self.lively.learn(&mut walk);
         self.problem = walk.problem.or(paths.and(self.problem.take()));

@@ -11,7 +11,7 @@ mod walk;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -179,13 +179,10 @@ impl Accountant {
             self.retry_at = None;
             return result.and(self.ledger.catch_up(None));
         }
-        let mut outermost: Vec<PathBuf> = stirred.into_iter().collect();
-        outermost.dedup_by(|inner, outer| inner.starts_with(outer as &Path));
-        result.and(if outermost.is_empty() {
-            Ok(())
-        } else {
-            self.ledger.catch_up(Some(&outermost))
-        })
+        if stirred.is_empty() {
+            return result;
+        }
+        result.and(self.ledger.catch_up(Some(&stirred)))
     }
 
     fn write_file(&mut self) -> anyhow::Result<()> {
