@@ -15,6 +15,11 @@ use crate::process;
 /// The file that names the system's zone, unless `TZ` overrides it.
 pub const ZONE_FILE: &str = "/etc/localtime";
 
+/// In epoch seconds.
+pub fn now() -> i64 {
+    Timestamp::now().as_second()
+}
+
 /// The local day that `now` is in, in epoch milliseconds. It need not be 24 hours, or start at 00:00.
 pub fn day_of(now: &ZonedDateTime) -> Range<i64> {
     let start = |date: Result<jiff::civil::Date, _>| {

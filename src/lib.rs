@@ -1,4 +1,4 @@
-//! The code behind `ccbridged` and `ccbridge`.
+//! The code behind `ccbridged`, `ccbridge` and `ccbridge-mcp`.
 //!
 //! The supported interfaces are the commands, the config file and `ctrl.sock`; this library only
 //! gives the binaries their entry points. `docs/architecture.md` is the map.
@@ -12,6 +12,8 @@ mod config;
 mod daemon;
 mod focus;
 mod intake;
+mod lines;
+mod mcp;
 mod process;
 mod protocol;
 mod sessions;
@@ -19,9 +21,11 @@ mod setup;
 mod store;
 mod surfaces;
 mod tail;
+mod tasks;
 mod text;
 mod tokens;
 mod tui;
+mod usage;
 mod view;
 mod watches;
 
@@ -35,4 +39,9 @@ pub fn cli_main() -> ExitCode {
 /// Runs `ccbridged` with this process's arguments.
 pub fn daemon_main() -> ExitCode {
     cli::daemon_main(daemon::run)
+}
+
+/// Runs `ccbridge-mcp` with this process's arguments.
+pub fn mcp_main() -> ExitCode {
+    mcp::main()
 }

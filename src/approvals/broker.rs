@@ -31,6 +31,8 @@ const SHOWN_FOR_MS: u64 = 500;
 pub enum Input {
     Asked(Owner, Box<Ask>),
     HookGone(HookId),
+    /// A task's runner has denied it for want of an answer.
+    Expired(HookId),
     /// The user closed its notification without answering.
     Dismissed(RequestId),
     /// Whether any surface could bring an answer.
@@ -99,6 +101,15 @@ impl Broker {
             Input::HookGone(hook) => {
                 self.withdraw(now, |p| p.ask.as_ref().is_some_and(|ask| ask.hook == hook));
             }
+            Input::Expired(hook) => {
+                for id in self.ids(|p| p.ask.as_ref().is_some_and(|ask| ask.hook == hook)) {
+                    self.settle(
+                        id,
+                        End::TimedOut(Ruling::Deny("Nobody answered, so the task stopped.".into())),
+                        now,
+                    );
+                }
+            }
             Input::Dismissed(id) => {
                 if self.pending.get(&id).is_some_and(|pending| pending.view.background) {
                     self.settle(id, End::Passed(None, "its notification was dismissed"), now);
@@ -155,6 +166,12 @@ impl Broker {
         }
         let name = &pending.row.session_name;
         let end = match (answer, pending.view.kind, &pending.ask) {
+            (Answer::Pass, ..) if pending.view.task_id.is_some() => {
+                return refuse(
+                    Code::NeedsAnswer,
+                    format!("{name} is a task, and has no terminal to leave this to"),
+                );
+            }
             (Answer::Pass, ..) => End::Passed(Some(source), ""),
             (_, _, None) => {
                 let message = format!("{name} waits at a dialog that only its terminal can answer");

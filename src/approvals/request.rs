@@ -106,6 +106,7 @@ impl Pending {
             tool_use_id: None,
             pid: owner.pid,
             background: ask.as_ref().is_some_and(|ask| ask.background && !ask.unattended),
+            task_id: ask.as_ref().and_then(|ask| ask.task).map(Into::into),
             asked_again: rule == Some(Err(&NoRule::AskedAgain)),
         });
         let (session, shown_at) = (owner.key, now.steady);

@@ -108,6 +108,7 @@ impl World {
             hook: HookId(self.asks.len() as u64),
             program: "hook".into(),
             resume: None,
+            task: None,
             at: self.now.wall,
             tool: tool.into(),
             input: Arc::new(input),

@@ -98,7 +98,8 @@ fn relay(args: &[&[u8]]) -> io::Result<()> {
     let header = header(args);
     let mut payload = Vec::with_capacity(4096);
     io::stdin().take(MAX_PAYLOAD + 1).read_to_end(&mut payload)?;
-    if payload.len() as u64 > MAX_PAYLOAD {
+    // A task asks through its runner, and is no session.
+    if payload.len() as u64 > MAX_PAYLOAD || env::var_os("CCBRIDGE_OWN").is_some() {
         // Claude Code is still writing, and must not meet a broken pipe.
         return io::copy(&mut io::stdin(), &mut io::sink()).map(drop);
     }

@@ -66,7 +66,7 @@ pub enum HookEvent {
     Other,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, Deserialize)]
 pub struct Call {
     pub tool_name: String,
     #[serde(default)]
@@ -164,7 +164,12 @@ impl Ruling {
     /// One line of JSON. Never with `interrupt`, which would abort a command that the user has
     /// just approved in the terminal.
     pub fn output(&self) -> String {
-        let decision = match self {
+        json!({"hookSpecificOutput": {"hookEventName": PERMISSION_REQUEST, "decision": self.decision()}}).to_string()
+    }
+
+    /// The same for a hook and for a headless run's control response.
+    pub fn decision(&self) -> Value {
+        match self {
             Self::Allow => json!({"behavior": "allow"}),
             Self::AllowAndAdd(rule) => json!({"behavior": "allow", "updatedPermissions": [{
                 "type": "addRules",
@@ -181,9 +186,7 @@ impl Ruling {
                 "updatedPermissions": [{"type": "setMode", "mode": mode, "destination": "session"}],
             }),
             Self::Deny(message) => json!({"behavior": "deny", "message": message}),
-        };
-        json!({"hookSpecificOutput": {"hookEventName": PERMISSION_REQUEST, "decision": decision}})
-            .to_string()
+        }
     }
 }
 

@@ -223,6 +223,17 @@ pub fn locate(claude_dir: &Path, cwd: &str, session_id: &str) -> PathBuf {
     folders.map(|folder| folder.path().join(&name)).find(|file| file.exists()).unwrap_or(usual)
 }
 
+/// Whether `--resume` will find the session. A CLI that was killed early leaves only a stub.
+pub fn is_resumable(file: &Path) -> bool {
+    let lines = fs::File::open(file)
+        .map(|file| std::io::BufRead::split(std::io::BufReader::new(file), b'\n'));
+    let is_prompt = |line: Vec<u8>| {
+        serde_json::from_str::<Raw>(&super::json::mend(&line))
+            .is_ok_and(|raw| raw.kind.as_deref() == Some("user"))
+    };
+    lines.is_ok_and(|lines| lines.map_while(Result::ok).any(is_prompt))
+}
+
 /// The folder under which a session's sub-agents keep their transcripts.
 pub fn agents_folder(transcript: &Path) -> PathBuf {
     transcript.with_extension("").join("subagents")

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::{Cli, out};
 use crate::client::Client;
 use crate::config::{self, Config, Paths};
-use crate::protocol::Snapshot;
+use crate::protocol::{Order, Snapshot, Task, TaskList};
 use crate::{text, view};
 
 const VARIABLE: &str = "CCBRIDGE_COMPLETE";
@@ -46,6 +46,19 @@ pub fn targets() -> ArgValueCandidates {
     ArgValueCandidates::new(|| {
         let snapshot = Paths::from_env().and_then(|paths| Client::connect(&paths)?.snapshot());
         snapshot.map(|snapshot| live(&snapshot)).unwrap_or_default()
+    })
+}
+
+pub fn tasks() -> ArgValueCandidates {
+    ArgValueCandidates::new(|| {
+        let list = Paths::from_env().and_then(|paths| {
+            crate::client::order::<TaskList>(&paths, &Order::TaskList { limit: None, status: None })
+        });
+        let candidate = |task: &Task| {
+            CompletionCandidate::new(task.task_id.to_string())
+                .help(Some(text::opening(&task.goal, 50).into()))
+        };
+        list.iter().flat_map(|list| &list.tasks).map(candidate).collect()
     })
 }
 

@@ -1,6 +1,5 @@
 //! `ccbridge config`.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -110,7 +109,7 @@ fn warned(warnings: &[String]) -> impl Iterator<Item = String> {
     warnings.iter().map(|warning| format!("{} {}", paint(WARN, "!"), text::line(warning)))
 }
 
-fn set(paths: &Paths, key: &str, typed: &str) -> anyhow::Result<()> {
+pub fn set(paths: &Paths, key: &str, typed: &str) -> anyhow::Result<()> {
     let apply = |keys: &[&str]| protocol::Command::ApplyConfig {
         keys: Some(keys.iter().map(|&key| key.into()).collect()),
     };
@@ -146,9 +145,7 @@ fn apply(paths: &Paths, yes: bool) -> anyhow::Result<()> {
     }
     out::print(waiting.iter().map(|(key, value)| assignment(key, value)))?;
     if !yes {
-        ensure!(std::io::stdin().is_terminal(), "nothing was applied; confirm with --yes");
-        let said = out::prompt("Apply? [y/N]")?.unwrap_or_default();
-        ensure!(said.trim().to_lowercase().starts_with('y'), "nothing was applied");
+        out::confirm("Apply?", false)?;
         ensure!(read()?.waiting == waiting, "the file has changed meanwhile; nothing was applied");
     }
     client::ask::<Settings>(

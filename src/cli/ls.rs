@@ -14,16 +14,20 @@ pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
     if format.json {
         return out::json(&snapshot);
     }
-    if snapshot.sessions.is_empty() {
+    if snapshot.sessions.is_empty()
+        && snapshot.active_tasks.is_empty()
+        && snapshot.requests.is_empty()
+    {
         return out::print(["No Claude Code session is running.".into()]);
     }
-    let mut lines = Vec::new();
-    if !snapshot.requests.is_empty() {
-        lines = requests(&snapshot);
-        lines.push(String::new());
-    }
-    lines.extend(sessions(&snapshot, &paths.home));
-    out::print(lines)
+    let tables = [
+        (!snapshot.requests.is_empty()).then(|| requests(&snapshot)),
+        (!snapshot.sessions.is_empty()).then(|| sessions(&snapshot, &paths.home)),
+        (!snapshot.active_tasks.is_empty()).then(|| {
+            super::task::table(snapshot.active_tasks.iter().map(|task| &**task), &paths.home)
+        }),
+    ];
+    out::print(tables.into_iter().flatten().collect::<Vec<_>>().join(&String::new()))
 }
 
 fn requests(snapshot: &Snapshot) -> Vec<String> {

@@ -5,17 +5,22 @@ mod complete;
 mod config;
 mod dates;
 mod doctor;
+mod events;
 mod history;
 mod install;
 mod ls;
+mod manual;
 mod out;
 mod pick;
 mod selftest;
 mod show;
 mod status;
 mod steer;
+mod task;
 mod tokens;
+mod usage;
 mod waybar;
+mod workspace;
 
 use std::process::ExitCode;
 
@@ -43,7 +48,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// List waiting requests and live sessions
+    /// List waiting requests, live sessions and tasks
     Ls(Format),
     /// Show a request or a session in full
     Show {
@@ -94,6 +99,19 @@ enum Command {
     History(history::Options),
     /// Count the tokens that were used, by day, project, session or model
     Tokens(tokens::Options),
+    /// Show how much of the plan's quota is used
+    Usage(usage::Options),
+    /// Hand Claude Code a task that survives restarts and waits for quota
+    #[command(subcommand)]
+    Task(task::Command),
+    /// Say where tasks may write
+    #[command(subcommand)]
+    Workspace(workspace::Command),
+    /// List the events of tasks that nobody has handled yet
+    Events(events::Options),
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Manual { folder: std::path::PathBuf },
     /// Show how the daemon is doing
     Status(Format),
     /// Check the whole installation, and say how to mend it
@@ -124,6 +142,9 @@ struct DaemonCli {
     /// Leave the terminal's session, so that closing the terminal does not end the daemon
     #[arg(long, hide = true)]
     detached: bool,
+    /// Be one of the daemon's helpers
+    #[arg(long, hide = true, value_parser = ["runner", "probe"])]
+    role: Option<String>,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -166,6 +187,11 @@ pub fn main() -> ExitCode {
             Command::Pass(aim) => answer::pass(&paths, aim),
             Command::History(options) => history::run(&paths, options),
             Command::Tokens(options) => tokens::run(&paths, options),
+            Command::Usage(options) => return usage::run(&paths, options),
+            Command::Task(command) => return task::run(&paths, command),
+            Command::Workspace(command) => workspace::run(&paths, command),
+            Command::Events(options) => events::run(&paths, options),
+            Command::Manual { folder } => manual::write(&folder),
             Command::Status(format) => status::run(&paths, format),
             Command::Install(command) => return install::run(&paths, command),
         }
@@ -174,8 +200,8 @@ pub fn main() -> ExitCode {
     result.unwrap_or_else(|error| fail("ccbridge", &error))
 }
 
-pub fn daemon_main(serve: fn() -> anyhow::Result<()>) -> ExitCode {
-    let DaemonCli { command, detached } = DaemonCli::parse();
+pub fn daemon_main(serve: fn(Option<&str>) -> anyhow::Result<()>) -> ExitCode {
+    let DaemonCli { command, detached, role } = DaemonCli::parse();
     if let Some(command) = command {
         let result = Paths::from_env().and_then(|paths| install::run(&paths, command));
         return result.unwrap_or_else(|error| fail("ccbridged", &error));
@@ -183,7 +209,7 @@ pub fn daemon_main(serve: fn() -> anyhow::Result<()>) -> ExitCode {
     if detached {
         let _ = rustix::process::setsid();
     }
-    match serve() {
+    match serve(role.as_deref()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             fail("ccbridged", &error);
@@ -208,6 +234,8 @@ fn fail(program: &str, error: &anyhow::Error) -> ExitCode {
             | Code::NothingToUndo
             | Code::NoWindow
             | Code::UnknownProject
+            | Code::UnknownTask
+            | Code::UnknownEvent
     );
     ExitCode::from(if absent { 1 } else { 2 })
 }

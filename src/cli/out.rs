@@ -123,6 +123,28 @@ pub fn prompt(question: &str) -> anyhow::Result<Option<String>> {
     std::io::stdin().lines().next().transpose().context("cannot read the answer")
 }
 
+/// Fails unless the person agrees, here or with `--yes`.
+pub fn confirm(question: &str, yes: bool) -> anyhow::Result<()> {
+    if !yes {
+        anyhow::ensure!(
+            std::io::IsTerminal::is_terminal(&std::io::stdin()),
+            "nothing was done; confirm with --yes"
+        );
+        let said = prompt(&format!("{question} [y/N]"))?.unwrap_or_default();
+        anyhow::ensure!(said.trim().to_lowercase().starts_with('y'), "nothing was done");
+    }
+    Ok(())
+}
+
+/// A line of a model's answer, revealed. Tabs stay, since it may be code on its way into a file.
+pub fn prose(line: &str) -> String {
+    line.trim_end_matches(' ')
+        .split('\t')
+        .map(|part| text::block(part).concat())
+        .collect::<Vec<_>>()
+        .join("\t")
+}
+
 /// Ends the process once nobody reads its output, even if it has nothing to write.
 pub fn exit_with_reader() {
     std::thread::spawn(|| {

@@ -47,6 +47,7 @@ fn whole(shown: &Shown, home: &Path) -> Vec<String> {
 fn request(detail: &Detail, home: &Path) -> Vec<String> {
     let (request, id) = (&detail.request, detail.request.id());
     let how = match request.kind {
+        Kind::Permission if request.task_id.is_some() => format!("ccbridge ok|no {id}"),
         Kind::Permission if request.always.is_some() => format!("ccbridge ok|always|no|pass {id}"),
         Kind::Permission => format!("ccbridge ok|no|pass {id}"),
         Kind::Question => {

@@ -15,7 +15,7 @@ use crate::config::Paths;
 use crate::protocol::{
     Command, Focused, Handled, MAX_LINE, SendStatus, Sent, TargetFields, TurnEnd,
 };
-use crate::{text, view};
+use crate::view;
 
 #[derive(Args)]
 pub struct Message {
@@ -58,11 +58,7 @@ pub fn send(
         (both["outcome"], both["text"]) = (json!(handled.outcome), json!(handled.text));
         out::json(&both)?;
     } else if !handled.text.is_empty() {
-        // Tabs stay, since the reply may be code on its way into a file.
-        let line = |line: &str| {
-            line.split('\t').map(|part| text::block(part).concat()).collect::<Vec<_>>().join("\t")
-        };
-        out::print(handled.text.lines().map(line))?;
+        out::print(handled.text.lines().map(out::prose))?;
     }
     let problem = match handled.outcome {
         TurnEnd::Done => return Ok(ExitCode::SUCCESS),

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::out;
 use crate::client::{self, Client};
 use crate::config::{self, Paths};
-use crate::protocol::Snapshot;
+use crate::protocol::{Snapshot, UsageStatus, Window};
 use crate::text::{self, markup};
 use crate::view;
 
@@ -23,7 +23,7 @@ pub struct Options {
     /// Print one line and exit
     #[arg(long)]
     once: bool,
-    /// The text, with {summary}, {state}, {requests}, {total}, {waiting}, {busy}, {idle} and {tokens_today} [default: waybar.format]
+    /// The text, with {summary}, {state}, {requests}, {total}, {waiting}, {busy}, {idle}, {tokens_today}, {tasks}, {five_hour} and {weekly} [default: waybar.format]
     #[arg(long)]
     format: Option<config::BarFormat>,
     /// Print JSON, as it does by default
@@ -64,11 +64,25 @@ pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
 fn text(snapshot: &Snapshot, format: &config::BarFormat) -> (&'static str, String) {
     let (state, summary) = view::summary(snapshot);
     let Snapshot { total, running, waiting, .. } = *snapshot;
+    let used = |window: Option<Window>| {
+        window
+            .filter(|_| snapshot.usage.status == UsageStatus::Ok)
+            .map_or("?".into(), |window| text::percent(window.used_pct.floor()))
+    };
     let text = format.fill(|field| match field {
         config::BarField::Summary => summary.clone(),
         config::BarField::State => state.into(),
         config::BarField::Requests => snapshot.requests.len().to_string(),
         config::BarField::TokensToday => text::quantity(snapshot.tokens_today),
+        config::BarField::Tasks => snapshot
+            .tasks
+            .iter()
+            .filter(|(status, _)| !status.has_ended())
+            .map(|(_, count)| count)
+            .sum::<u32>()
+            .to_string(),
+        config::BarField::FiveHour => used(snapshot.usage.five_hour),
+        config::BarField::Weekly => used(snapshot.usage.weekly),
         config::BarField::Total => total.to_string(),
         config::BarField::Waiting => waiting.to_string(),
         config::BarField::Busy => running.saturating_sub(waiting).to_string(),
@@ -95,8 +109,21 @@ fn tooltip(snapshot: &Snapshot) -> String {
             [Some(name(&session.name)), Some(view::state(session.state).1.into()), tokens, doing];
         parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
     });
-    let lists: Vec<_> =
-        [listed(requests), listed(sessions)].into_iter().filter(|list| !list.is_empty()).collect();
+    let tasks = snapshot.active_tasks.iter().map(|task| {
+        format!(
+            "{}  {}  {}",
+            name(&task.task_id.to_string()),
+            view::task::status(task.status).1,
+            markup(&text::shorten(&view::task::gist(task), Some(100)))
+        )
+    });
+    let usage = view::task::usage(&snapshot.usage)
+        .map(|(_, words)| format!("Usage: {words}"))
+        .unwrap_or_default();
+    let lists: Vec<_> = [listed(requests), listed(sessions), listed(tasks), usage]
+        .into_iter()
+        .filter(|list| !list.is_empty())
+        .collect();
     if lists.is_empty() { "No Claude Code session is running".into() } else { lists.join("\n\n") }
 }
 

@@ -13,7 +13,7 @@ use rustix::net::sockopt::socket_peercred;
 use serde::de::DeserializeOwned;
 
 use crate::config::{self, Paths};
-use crate::protocol::{Ack, Command, MAX_LINE, Snapshot};
+use crate::protocol::{Ack, Caller, Command, MAX_LINE, Order, Snapshot, Variable};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -26,6 +26,24 @@ pub fn daemon_pid(paths: &Paths) -> Option<u32> {
 /// One command, on a connection of its own.
 pub fn ask<T: DeserializeOwned>(paths: &Paths, command: &Command) -> anyhow::Result<T> {
     Client::connect(paths)?.ask(command)
+}
+
+/// An order's ack waits to tell what came of it.
+pub fn order<T: DeserializeOwned>(paths: &Paths, order: &Order) -> anyhow::Result<T> {
+    let mut client = Client::connect(paths)?;
+    client.reader.get_ref().set_read_timeout(Some(Duration::from_secs(45)))?;
+    client.send(order)?;
+    client.ack()
+}
+
+/// This process, as a task or a probe should inherit it.
+pub fn caller() -> Caller {
+    let mut env = crate::process::environment();
+    env.retain(|name, _| Variable::called(name).is_some());
+    if let Some(dir) = env.get_mut(crate::protocol::CONFIG_DIR) {
+        *dir = std::path::absolute(&dir).map(|dir| dir.display().to_string()).unwrap_or_default();
+    }
+    Caller { env, executable: None }
 }
 
 pub struct Client {
@@ -71,7 +89,7 @@ impl Client {
         self.ack()
     }
 
-    fn send(&mut self, command: &Command) -> anyhow::Result<()> {
+    fn send(&mut self, command: &impl serde::Serialize) -> anyhow::Result<()> {
         let line = serde_json::to_string(command)? + "\n";
         ensure!(line.len() <= MAX_LINE, "the command is over the limit of 1 MiB");
         self.reader.get_mut().write_all(line.as_bytes()).context("cannot write to the daemon")
@@ -98,7 +116,7 @@ impl Client {
             Ok(0) => bail!("the daemon closed the connection"),
             Ok(_) => Ok(line),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                bail!("the daemon did not answer in 5 s; it may be stopped or frozen")
+                bail!("the daemon did not answer in time; it may be stopped or frozen")
             }
             Err(error) => Err(error).context("cannot read from the daemon"),
         }

@@ -14,9 +14,12 @@ pub enum BarField {
     Busy,
     Idle,
     TokensToday,
+    Tasks,
+    FiveHour,
+    Weekly,
 }
 
-const FIELDS: [(&str, BarField); 8] = [
+const FIELDS: [(&str, BarField); 11] = [
     ("{summary}", BarField::Summary),
     ("{state}", BarField::State),
     ("{requests}", BarField::Requests),
@@ -25,6 +28,9 @@ const FIELDS: [(&str, BarField); 8] = [
     ("{busy}", BarField::Busy),
     ("{idle}", BarField::Idle),
     ("{tokens_today}", BarField::TokensToday),
+    ("{tasks}", BarField::Tasks),
+    ("{five_hour}", BarField::FiveHour),
+    ("{weekly}", BarField::Weekly),
 ];
 
 /// One line with fields in braces. Other braces, such as polybar's `%{F#f00}`, stay as they are.

@@ -24,7 +24,7 @@ pub fn flatten(config: &Value) -> BTreeMap<String, Value> {
 fn is_held(key: &str) -> bool {
     ["approvals.", "emit.phone.", "emit.ble."].iter().any(|table| key.starts_with(table))
         || key.ends_with("command")
-        || key == "tokens.state_path"
+        || ["tokens.state_path", "tasks.executable"].contains(&key)
 }
 
 /// The config to run on: `file`, with `running`'s values for the held keys that are not `released`.

@@ -4,6 +4,7 @@ mod bar;
 mod edit;
 mod load;
 mod paths;
+mod values;
 
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -14,6 +15,7 @@ pub use edit::{flatten, keep_held, set};
 pub use load::load;
 pub use paths::Paths;
 use serde::{Deserialize, Serialize};
+pub use values::{Argv, Percent, Rooted};
 
 /// The reference, which is also the file that `setup` writes.
 pub const EXAMPLE: &str = include_str!("../../docs/example-config.toml");
@@ -44,6 +46,8 @@ table!(Config {
     waybar: Waybar = Waybar::default(),
     emit: Emit = Emit::default(),
     tokens: Tokens = Tokens::default(),
+    usage: Usage = Usage::default(),
+    tasks: Tasks = Tasks::default(),
 });
 
 table!(Approvals {
@@ -90,6 +94,30 @@ table!(Tokens {
     state_path: Option<Rooted> = None,
 });
 
+table!(Usage {
+    enabled: bool = true,
+    allow_cli_refresh_probe: bool = false,
+    reset_grace_ms: u64 = 30_000,
+    five_hour: FiveHour = FiveHour::default(),
+    weekly: Weekly = Weekly::default(),
+});
+table!(FiveHour {
+    max_utilization_pct: Percent = Percent(90.0),
+    auto_resume_after_reset: bool = true
+});
+table!(Weekly {
+    max_utilization_pct: Percent = Percent(95.0),
+    auto_resume_after_reset: bool = true
+});
+table!(Tasks {
+    max_parallel: NonZeroU32 = NonZeroU32::MIN,
+    approval_timeout_ms: u64 = 600_000,
+    silence_timeout_ms: u64 = 900_000,
+    executable: Option<Rooted> = None,
+    presets: Option<Rooted> = None,
+    wake_command: Vec<String> = Vec::new(),
+});
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Device {
@@ -115,54 +143,9 @@ pub enum Urgency {
     Critical,
 }
 
-/// A program and its arguments. Written as a list, or as text that a shell runs.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "WrittenArgv")]
-pub struct Argv(pub Vec<String>);
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a command, as text or as a list of text")]
-enum WrittenArgv {
-    Shell(String),
-    List(Vec<String>),
-}
-
-impl Argv {
-    pub fn shell(command: String) -> Self {
-        Self(if command.trim().is_empty() {
-            vec![]
-        } else {
-            vec!["sh".into(), "-c".into(), command]
-        })
-    }
-}
-
-impl From<WrittenArgv> for Argv {
-    fn from(written: WrittenArgv) -> Self {
-        match written {
-            WrittenArgv::Shell(command) => Self::shell(command),
-            WrittenArgv::List(words) => Self(words),
-        }
-    }
-}
-
-/// Absolute, or under `~`. The daemon has no folder that another would be relative to.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "PathBuf")]
-pub struct Rooted(PathBuf);
-
-impl TryFrom<PathBuf> for Rooted {
-    type Error = &'static str;
-
-    fn try_from(path: PathBuf) -> Result<Self, Self::Error> {
-        let rooted = path.is_absolute() || path.starts_with("~");
-        rooted.then_some(Self(path)).ok_or("a path must start with / or ~/")
-    }
-}
-
-impl Rooted {
-    pub fn resolve(&self, paths: &Paths) -> PathBuf {
-        self.0.strip_prefix("~").map_or_else(|_| self.0.clone(), |rest| paths.home.join(rest))
+impl Usage {
+    pub fn grace_seconds(&self) -> i64 {
+        self.reset_grace_ms.min(u32::MAX.into()).div_ceil(1000) as i64
     }
 }
 

@@ -63,6 +63,10 @@ impl Paths {
         self.state.join("ledger.db")
     }
 
+    pub fn tasks_database(&self) -> PathBuf {
+        self.state.join("tasks.db")
+    }
+
     pub fn tokens_file(&self) -> PathBuf {
         self.state.join("tokens.json")
     }

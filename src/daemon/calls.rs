@@ -7,7 +7,7 @@ use super::simulate;
 use crate::approvals::history::{Job, Query};
 use crate::approvals::{Input, Source};
 use crate::intake::Now;
-use crate::protocol::{Answer, Answered, Code, Refusal, Shown, Status, Target};
+use crate::protocol::{Answer, Answered, Code, Refusal, Session, Shown, State, Status, Target};
 use crate::surfaces::{Call, Who};
 use crate::{focus, setup};
 
@@ -59,6 +59,7 @@ impl Hub {
                 });
             }
             Call::Tokens(query, reply) => self.report_tokens(query, reply),
+            Call::Order(order, who, reply) => self.order(order, &who, reply),
             Call::Config(reply) => _ = reply.send(Ok(self.settings())),
             Call::ApplyConfig(keys, who, reply) => match self.guard(&who) {
                 Ok(()) => self.after_reading(|hub, reading| {
@@ -103,6 +104,10 @@ impl Hub {
     pub(super) fn guard(&self, who: &Who) -> Result<(), Refusal> {
         let Some(pids) = &who.acts_for else { return Ok(()) };
         let message = match pids.iter().find_map(|&pid| self.sessions.name_of_process(pid)) {
+            _ if who.delegated => {
+                "only a person may do this, and it comes from inside a task; use another terminal"
+                    .into()
+            }
             Some(name) => format!(
                 "only a person may do this, and it comes from inside the Claude Code session \
                  {name}; use another terminal"
@@ -131,6 +136,26 @@ impl Hub {
 
     fn show(&mut self, target: &Target) -> Result<Shown, Refusal> {
         let snapshot = self.publish();
+        if let Some((request, name)) = snapshot
+            .resolve(target)
+            .ok()
+            .and_then(|(request, _)| Some((request, request.task_id.clone()?)))
+        {
+            let (id, cwd) = (request.prompt.session_id.clone(), request.prompt.cwd.clone());
+            let session = Session {
+                id,
+                cwd,
+                name,
+                running: true,
+                waiting: true,
+                state: State::Waiting,
+                unattended: true,
+                ..Session::default()
+            };
+            let (requests, (last_prompt, recent, tokens)) =
+                (self.broker.detail(request.id()).into_iter().collect(), Default::default());
+            return Ok(Shown { session, requests, last_prompt, recent, tokens });
+        }
         let session = snapshot.resolve_session(target)?;
         let named = snapshot
             .resolve(target)

@@ -21,7 +21,7 @@ use crate::claude::hook::HookEvent;
 use crate::config::{Config, Paths};
 use crate::intake::files::{Files, Wish};
 use crate::intake::hooks::Link;
-use crate::intake::{Event, HookId, Hooked, Now, Owner};
+use crate::intake::{Ask, Event, HookId, Hooked, Now, Owner};
 use crate::process;
 use crate::protocol::{self, Condition, Health, RequestId, Snapshot};
 use crate::sessions::{self, Sessions};
@@ -35,11 +35,11 @@ const BATCH: usize = 64;
 /// An editor empties a file before it writes it, and an empty config is a valid one.
 const EDIT_SETTLES_MS: u64 = 300;
 
-type Work = Box<dyn FnOnce(&mut Hub) + Send>;
+type Step = Box<dyn FnOnce(&mut Hub) + Send>;
 
 /// Lets a task or a thread go on in the hub's loop.
 #[derive(Clone)]
-pub struct Later(mpsc::UnboundedSender<Work>);
+pub struct Later(mpsc::UnboundedSender<Step>);
 
 impl Later {
     pub fn run(&self, work: impl FnOnce(&mut Hub) + Send + 'static) {
@@ -62,8 +62,10 @@ pub struct Hub {
     pub(super) files: Files,
     pub(super) claude_dirs: HashSet<std::path::PathBuf>,
     pub(super) tokens: Tokens,
+    pub(super) work: super::work::Work,
+    deaths: mpsc::UnboundedSender<&'static str>,
     /// What tasks hand back once they have waited for something.
-    later: (Later, mpsc::UnboundedReceiver<Work>),
+    later: (Later, mpsc::UnboundedReceiver<Step>),
     /// When to read the files that were edited, on the steady clock.
     reload_at: Option<u64>,
     links: HashMap<HookId, Link>,
@@ -78,8 +80,9 @@ impl Hub {
     pub(super) fn new(
         paths: &Paths,
         config: &Config,
-        vital: impl Fn(&'static str) -> Vital,
+        deaths: &mpsc::UnboundedSender<&'static str>,
     ) -> io::Result<(Self, Handle)> {
+        let vital = |name| Vital(name, deaths.clone());
         let intake = mpsc::channel(256);
         let (calls_in, calls) = mpsc::unbounded_channel();
         let (snapshot, events, stopping) =
@@ -115,6 +118,8 @@ impl Hub {
         let stir = move |paths| _ = ledger.send(tokens::Job::Stirred(paths));
         let mut hub = Self {
             tokens,
+            work: Default::default(),
+            deaths: deaths.clone(),
             paths: paths.clone(),
             sessions: Sessions::default(),
             broker: Broker::new(config.approvals.clone(), last_id),
@@ -143,6 +148,9 @@ impl Hub {
         };
         hub.set_health("history", health);
         hub.adopt(config.clone());
+        if paths.tasks_database().exists() {
+            hub.start_work();
+        }
         hub.publish();
         Ok((hub, handle))
     }
@@ -212,8 +220,19 @@ impl Hub {
     }
 
     pub(super) fn announce(&self, title: &str, body: &str) {
-        let _ =
-            self.events.send(protocol::Event::Notice { title: title.into(), body: body.into() });
+        self.tell(protocol::Event::Notice { title: title.into(), body: body.into() });
+    }
+
+    pub(super) fn tell(&self, event: protocol::Event) {
+        let _ = self.events.send(event);
+    }
+
+    pub(super) fn later(&self) -> Later {
+        self.later.0.clone()
+    }
+
+    pub(super) fn vital(&self, name: &'static str) -> Vital {
+        Vital(name, self.deaths.clone())
     }
 
     pub fn announce_stop(&self) {
@@ -229,7 +248,13 @@ impl Hub {
     }
 
     pub(super) fn publish(&mut self) -> Arc<Snapshot> {
-        let fresh = Arc::new(snapshot::build(&self.sessions, &self.broker, &self.tokens));
+        let fresh = Arc::new(snapshot::build(
+            &self.sessions,
+            &self.broker,
+            &self.tokens,
+            &self.work.summary,
+        ));
+        self.work.on_snapshot(&fresh);
         self.snapshot
             .send_if_modified(|current| *std::mem::replace(current, fresh.clone()) != *fresh);
         fresh
@@ -262,9 +287,7 @@ impl Hub {
             Event::Asked(asked, link) => {
                 let (hooked, ask) = *asked;
                 let Some(owner) = self.on_hook(&hooked) else { return link.finish(None) };
-                self.links.insert(ask.hook, link);
-                self.check_reach();
-                self.feed(Input::Asked(owner, Box::new(ask)));
+                self.raise(owner, ask, link);
             }
             Event::HookGone(hook) => self.feed(Input::HookGone(hook)),
             Event::Registered(entry, transcript) => {
@@ -285,6 +308,12 @@ impl Hub {
             Event::Synced => {}
         }
         self.apply_session_effects();
+    }
+
+    pub(super) fn raise(&mut self, owner: Owner, ask: Ask, link: Link) {
+        self.links.insert(ask.hook, link);
+        self.check_reach();
+        self.feed(Input::Asked(owner, Box::new(ask)));
     }
 
     fn on_hook(&mut self, hooked: &Hooked) -> Option<Owner> {
@@ -352,7 +381,7 @@ impl Hub {
                 }
                 Effect::Finish(hook, ruling) => {
                     if let Some(link) = self.links.remove(&hook) {
-                        link.finish(ruling.as_ref());
+                        link.finish(ruling);
                     }
                 }
                 Effect::Record(row) => {

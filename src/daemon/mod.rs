@@ -10,6 +10,7 @@ mod snapshot;
 mod sockets;
 mod surfaces;
 mod tokens;
+mod work;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -26,11 +27,20 @@ use tokio::time::{sleep, timeout};
 
 use crate::config::{self, Config, Paths};
 use crate::intake::{HookId, hooks};
+use crate::tasks::runner;
+use crate::usage::probe;
 
 /// Hooks that outlived the last daemon wait this long at most for the files to be read.
 const CATCH_UP: Duration = Duration::from_millis(1500);
 
-pub fn run() -> anyhow::Result<()> {
+/// With a role, this process is one of the daemon's helpers.
+pub fn run(role: Option<&str>) -> anyhow::Result<()> {
+    let helper = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match role {
+        Some(runner::ROLE) => return helper()?.block_on(runner::main()),
+        Some(probe::ROLE) => return helper()?.block_on(probe::main()),
+        _ => std::sync::LazyLock::force(&crate::process::detach::DAEMON),
+    };
     logging::start();
     let paths = Paths::from_env()?;
     let config = config::load(&paths.config_file())?;
@@ -62,8 +72,7 @@ async fn serve(paths: &Paths, config: &Config) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (deaths, mut died) = mpsc::unbounded_channel();
-    let (mut hub, handle) = Hub::new(paths, config, |name| Vital(name, deaths.clone()))
-        .context("cannot start a thread")?;
+    let (mut hub, handle) = Hub::new(paths, config, &deaths).context("cannot start a thread")?;
     let hook_socket = sockets::listen(&paths.hook_socket())?;
     if timeout(CATCH_UP, hub.catch_up()).await.is_err() {
         tracing::warn!("Claude Code's files are slow to read; going on without them");

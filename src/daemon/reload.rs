@@ -48,6 +48,7 @@ impl Hub {
             self.set_health("ble", Health::failing("enabled, but not part of this version"));
         }
         self.config.send_replace(Arc::new(config));
+        self.work.configure(self.config.borrow().clone());
     }
 
     /// `released` names the held keys that may change now.

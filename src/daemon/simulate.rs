@@ -50,7 +50,11 @@ pub async fn run(
     };
     let (link, mut lines) = Link::new();
     let _ = intake.send(Event::Asked(Box::new((hooked.clone(), ask)), link)).await;
-    let _ = reply.send(Ok(lines.recv().await.as_deref().and_then(Link::held_id)));
+    let _ = reply.send(Ok(if let Some(hooks::Reply::Held(id)) = lines.recv().await {
+        Some(id)
+    } else {
+        None
+    }));
     while lines.recv().await.is_some() {}
     if sample {
         hooked.payload.event = HookEvent::SessionEnd {};

@@ -7,12 +7,19 @@ use crate::protocol::{Kind, Snapshot};
 use crate::sessions::Sessions;
 use crate::text;
 
-pub fn build(sessions: &Sessions, broker: &Broker, tokens: &super::tokens::Tokens) -> Snapshot {
+pub fn build(
+    sessions: &Sessions,
+    broker: &Broker,
+    tokens: &super::tokens::Tokens,
+    work: &super::work::Summary,
+) -> Snapshot {
     let asking: HashSet<_> = broker.requests().map(|(session, _)| session).collect();
     let permissions = || broker.requests().filter(|(_, request)| request.kind == Kind::Permission);
     let mut seen = HashSet::new();
-    let oldest: Vec<_> =
-        permissions().filter(|(session, _)| seen.insert(*session)).map(|(_, r)| r).collect();
+    let oldest: Vec<_> = permissions()
+        .filter(|(_, r)| seen.insert((&r.prompt.session_id, r.pid)))
+        .map(|(_, r)| r)
+        .collect();
 
     let mut views = sessions.views(|session| asking.contains(&session));
     for request in oldest.iter().filter(|request| request.prompt.agent_type.is_some()) {
@@ -43,5 +50,8 @@ pub fn build(sessions: &Sessions, broker: &Broker, tokens: &super::tokens::Token
         sessions: views,
         tokens: tokens.figures.all,
         tokens_today: tokens.figures.today,
+        usage: work.usage.clone(),
+        tasks: work.counts.clone(),
+        active_tasks: work.active.clone(),
     }
 }

@@ -115,11 +115,12 @@ async fn listen(handle: Handle, socket: std::path::PathBuf, owner: Arc<str>) {
 fn who(pid: Option<u32>) -> Who {
     let pid = pid.unwrap_or_default();
     let (name, mut acts_for) = (process::name(pid), process::lineage(pid));
+    let delegated = acts_for.iter().any(|&pid| process::tree::mark_of(pid).is_some());
     acts_for.extend(
         process::variables(pid, &["CLAUDE_PID"]).values().filter_map(|pid| pid.parse::<u32>().ok()),
     );
     let via = if matches!(name.as_str(), "ccbridge" | "ccb") { Via::Cli } else { Via::Socket };
-    Who { via, client: format!("{name} (pid {pid})"), acts_for: Some(acts_for) }
+    Who { via, client: format!("{name} (pid {pid})"), acts_for: Some(acts_for), delegated }
 }
 
 /// The user's name, for the hello.

@@ -13,7 +13,7 @@ use crate::claude::registry::{Dialog, Entry};
 use crate::claude::rule::{NoRule, Rule};
 use crate::claude::tool::Fingerprint;
 use crate::claude::transcript::Line;
-use crate::protocol::{Health, RequestId};
+use crate::protocol::{Health, RequestId, TaskId};
 
 pub enum Event {
     /// A hook that waits for nothing.
@@ -62,6 +62,7 @@ pub struct Ask {
     pub program: String,
     /// The id that an earlier daemon gave it.
     pub resume: Option<RequestId>,
+    pub task: Option<TaskId>,
     pub at: i64,
     pub tool: String,
     pub input: Arc<Value>,

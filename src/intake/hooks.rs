@@ -33,27 +33,26 @@ const READ_LIMIT: Duration = Duration::from_secs(10);
 const DISK_LIMIT: Duration = Duration::from_secs(1);
 
 /// The way back to a waiting hook.
-pub struct Link(mpsc::UnboundedSender<String>);
+pub struct Link(mpsc::UnboundedSender<Reply>);
+
+pub enum Reply {
+    Held(RequestId),
+    /// With no ruling, no opinion.
+    End(Option<Ruling>),
+}
 
 impl Link {
-    /// A link, and the lines for its hook.
-    pub fn new() -> (Self, mpsc::UnboundedReceiver<String>) {
-        let (sender, lines) = mpsc::unbounded_channel();
-        (Self(sender), lines)
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<Reply>) {
+        let (sender, replies) = mpsc::unbounded_channel();
+        (Self(sender), replies)
     }
 
     pub fn hold(&self, id: RequestId) {
-        let _ = self.0.send(format!("held {id}\n"));
+        let _ = self.0.send(Reply::Held(id));
     }
 
-    /// The id in a line that [`Self::hold`] sent.
-    pub fn held_id(line: &str) -> Option<RequestId> {
-        line.strip_prefix("held ")?.trim_end().parse().ok()
-    }
-
-    /// Ends the hook, with no opinion if there is no ruling.
-    pub fn finish(self, ruling: Option<&Ruling>) {
-        let _ = self.0.send(ruling.map_or("leave\n".into(), |r| format!("print {}\n", r.output())));
+    pub fn finish(self, ruling: Option<Ruling>) {
+        let _ = self.0.send(Reply::End(ruling));
     }
 }
 
@@ -166,6 +165,7 @@ pub async fn ask(hooked: &mut Hooked, hook: HookId, home: &Arc<Path>) -> Option<
         hook,
         program: String::new(),
         resume: None,
+        task: None,
         bytes: 0,
         at: *at,
         print: Fingerprint::of(&call.tool_name, &call.tool_input, cwd.as_ref(), home),
@@ -193,12 +193,16 @@ fn rule_to_offer(call: &Call, cwd: &Path, project_dir: &Path, home: &Path) -> Re
 /// Passes lines on until the link is dropped. An error means that the hook has gone.
 async fn attend(
     stream: &mut UnixStream,
-    mut lines: mpsc::UnboundedReceiver<String>,
+    mut replies: mpsc::UnboundedReceiver<Reply>,
 ) -> io::Result<()> {
     loop {
         let line = tokio::select! {
             biased;
-            line = lines.recv() => line,
+            reply = replies.recv() => reply.map(|reply| match reply {
+                Reply::Held(id) => format!("held {id}\n"),
+                Reply::End(Some(ruling)) => format!("print {}\n", ruling.output()),
+                Reply::End(None) => "leave\n".into(),
+            }),
             _ = stream.read_u8() => return Err(ErrorKind::BrokenPipe.into()),
             () = sleep(KEEPALIVE) => Some("\n".into()),
         };

@@ -49,6 +49,9 @@ impl Registries {
         match Entry::parse(&bytes) {
             // A killed CLI leaves its file behind.
             Ok(entry) if !process::is_running(entry.pid, entry.proc_start.as_deref()) => {}
+            Ok(entry)
+                if !self.seen.contains_key(file) && process::tree::mark_of(entry.pid).is_some() => {
+            }
             Ok(entry) => {
                 self.problem = None;
                 let path = match self.seen.get(file) {

@@ -67,6 +67,7 @@ pub enum Command {
 pub enum Topic {
     Heartbeat,
     Turn,
+    Tasks,
     #[serde(other)]
     Unknown,
 }
@@ -165,6 +166,13 @@ pub enum Code {
     Guarded,
     NothingToUndo,
     UnknownProject,
+    UnknownTask,
+    UnknownEvent,
+    Invalid,
+    Untrusted,
+    CannotStart,
+    WrongState,
+    NotAuthorized,
     #[serde(other)]
     Failed,
 }

@@ -22,8 +22,12 @@ pub enum Event {
     Turn(Arc<Turn>),
     /// A turn ended a while ago, and its session has been left alone since.
     Done(Arc<Done>),
+    Task(Arc<super::TaskEvent>),
     /// Something about ccbridge itself that the user should hear.
-    Notice { title: String, body: String },
+    Notice {
+        title: String,
+        body: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]

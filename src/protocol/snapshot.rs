@@ -1,10 +1,11 @@
 //! The heartbeat: everything that a surface shows.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Code, Refusal, RequestId, Target, is_false};
+use super::{Code, Refusal, RequestId, Target, Task, TaskStatus, Usage, is_false};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,6 +24,11 @@ pub struct Snapshot {
     pub requests: Vec<Arc<Request>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sessions: Vec<Session>,
+    pub usage: Usage,
+    pub tasks: BTreeMap<TaskStatus, u32>,
+    /// The first few that have not ended.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub active_tasks: Vec<Arc<Task>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,6 +76,9 @@ pub struct Request {
     /// Its rule is already in the project's settings, and Claude Code asked all the same.
     #[serde(default, skip_serializing_if = "is_false")]
     pub asked_again: bool,
+    /// If a task asks, which is no session and has no terminal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task_id: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,7 +132,8 @@ impl Request {
     }
 
     pub fn belongs_to(&self, session: &Session) -> bool {
-        self.prompt.session_id == session.id
+        self.task_id.is_none()
+            && self.prompt.session_id == session.id
             && self.pid.is_none_or(|pid| session.pid.is_none_or(|own| own == pid))
     }
 
@@ -151,8 +161,16 @@ impl Snapshot {
     }
 
     /// Not yet revealed.
-    pub fn name_of(&self, request: &Request) -> &str {
-        self.session_of(request).map_or("", |session| &session.name)
+    pub fn name_of<'a>(&'a self, request: &'a Request) -> &'a str {
+        request
+            .task_id
+            .as_ref()
+            .or_else(|| Some(&self.session_of(request)?.name))
+            .map_or("", |name| name)
+    }
+
+    pub fn count_tasks(&self, status: TaskStatus) -> usize {
+        self.tasks.get(&status).map_or(0, |&count| count as usize)
     }
 
     pub fn requests_of<'a>(&'a self, of: &'a Session) -> impl Iterator<Item = &'a Arc<Request>> {
@@ -202,8 +220,11 @@ impl Snapshot {
                 candidates: self.sessions.iter().map(|session| session.name.clone()).collect(),
             }),
             _ => {
-                let session = self.session_of(self.resolve(target)?.0);
-                session.ok_or_else(|| Refusal::new(Code::UnknownId, "its session has ended"))
+                let request = self.resolve(target)?.0;
+                let why = request.task_id.as_ref().map_or("its session has ended".into(), |task| {
+                    format!("{task} is a task, and has no terminal")
+                });
+                self.session_of(request).ok_or_else(|| Refusal::new(Code::UnknownId, why))
             }
         }
     }
@@ -219,6 +240,11 @@ impl Snapshot {
             Target::Named(text) => {
                 if let Some(request) = self.request_called(text)? {
                     return Ok((request, true));
+                }
+                let of_task =
+                    self.requests.iter().filter(|request| request.task_id.as_ref() == Some(text));
+                if let Some(request) = self.at_most_one(of_task)? {
+                    return Ok((request, false));
                 }
                 let session = self.session_called(text)?;
                 let nothing = format!("{} has no pending request", session.name);

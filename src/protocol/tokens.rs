@@ -13,6 +13,12 @@ pub struct Counts {
 }
 
 impl Counts {
+    pub fn since(self, earlier: Self) -> Self {
+        let [input, output, cache_write, cache_read] =
+            std::array::from_fn(|kind| self.all()[kind].saturating_sub(earlier.all()[kind]));
+        Self { input, output, cache_write, cache_read }
+    }
+
     pub fn all(self) -> [u64; 4] {
         [self.input, self.output, self.cache_write, self.cache_read]
     }

@@ -46,6 +46,9 @@ pub fn install(
     let files = settings_files(paths, project)?;
     let mut run = Run::new(paths)?;
     run.receipt.folders.extend(missing(&paths.state));
+    run.receipt.claude = crate::process::on_path("claude")
+        .filter(|path| path.is_absolute())
+        .or(run.receipt.claude.take());
     // What was hooked earlier must follow an upgrade too, and the user should know that it still is.
     let earlier =
         run.receipt.hooked.keys().filter(|file| project.is_none() && !files.contains(file));
@@ -77,6 +80,7 @@ pub fn uninstall(paths: &Paths, project: Option<&Path>) -> anyhow::Result<Vec<Re
         run.step(|run| run.remove_hooks(&file));
     }
     if project.is_none() {
+        run.receipt.claude = None;
         run.step(Run::remove_service);
         run.step(Run::remove_config);
         run.step(Run::remove_link);
@@ -96,6 +100,10 @@ fn program(name: &str) -> anyhow::Result<String> {
     let path = env::current_exe().context("cannot find this program")?.with_file_name(name);
     ensure!(path.is_file(), "{} is missing; install all of ccbridge's programs", path.display());
     path.to_str().map(Into::into).with_context(|| format!("{} is not UTF-8", path.display()))
+}
+
+pub fn recorded_cli(paths: &Paths) -> Option<PathBuf> {
+    Receipt::load(paths).ok()?.claude
 }
 
 /// Sets one key in the config file, and returns the config that the file now holds.

@@ -24,6 +24,8 @@ pub struct Receipt {
     pub link: Option<PathBuf>,
     /// The daemon that setup started for want of systemd.
     pub daemon_pid: Option<u32>,
+    /// Where Claude Code was on the PATH, which a unit lacks.
+    pub claude: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -18,6 +18,9 @@ pub const MAIN: &[M] = &[M::up(include_str!("migrations/main-01.sql"))];
 /// A database of its own, so that a long scan never holds the lock that the others need.
 pub const LEDGER: &[M] = &[M::up(include_str!("migrations/ledger-01.sql"))];
 
+/// Tasks, their events, workspaces and usage. Made when first needed.
+pub const TASKS: &[M] = &[M::up(include_str!("migrations/tasks-01.sql"))];
+
 /// Makes the folder that will hold `file`, for this user alone.
 pub fn make_parent(file: &Path) -> io::Result<()> {
     file.parent().map_or(Ok(()), |dir| DirBuilder::new().recursive(true).mode(0o700).create(dir))

@@ -8,8 +8,9 @@ use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use crate::config::Config;
 use crate::protocol::{
-    Answer, Answered, Code, Detail, Event, Focused, Handled, Health, History, Refusal, RequestId,
-    Sent, Settings, Shown, Snapshot, Status, Target, TokenQuery, TokenReport, Undone, Via,
+    Answer, Answered, Code, Detail, Event, Focused, Handled, Health, History, Order, Refusal,
+    RequestId, Sent, Settings, Shown, Snapshot, Status, Target, TokenQuery, TokenReport, Undone,
+    Via,
 };
 
 pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
@@ -22,6 +23,15 @@ pub struct Who {
     /// For the guard: the pids that a process acts for. Empty if it left before it could be seen,
     /// and `None` for what is not a process.
     pub acts_for: Option<Vec<u32>>,
+    /// It descends from a task or a relay.
+    pub delegated: bool,
+}
+
+impl Who {
+    /// A place where only a person can answer.
+    pub fn at(via: Via, client: &str) -> Self {
+        Self { via, client: client.into(), acts_for: None, delegated: false }
+    }
 }
 
 /// What a surface can ask of the daemon.
@@ -39,6 +49,7 @@ pub enum Call {
     Send(Target, String, Who, Reply<(Sent, oneshot::Receiver<Handled>)>),
     Focus(Target, Who, Reply<Focused>),
     Tokens(TokenQuery, Reply<TokenReport>),
+    Order(Order, Who, Reply<Value>),
     Config(Reply<Settings>),
     /// Applies the named edits that wait, or all of them.
     ApplyConfig(Option<Vec<String>>, Who, Reply<Settings>),

@@ -53,6 +53,17 @@ pub fn clock(second: i64, format: &str) -> String {
     at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(format).to_string()
 }
 
+/// `at 18:37` today, else `Sat 26 Dec 17:37`.
+pub fn moment(second: i64) -> String {
+    let today = clock(second, "%F") == clock(jiff::Timestamp::now().as_second(), "%F");
+    clock(second, if today { "at %H:%M" } else { "%a %-d %b %H:%M" })
+}
+
+/// Rounded down, so that what is under a ceiling never shows as at it.
+pub fn percent(value: f64) -> String {
+    format!("{}%", (value * 10.0 + 1e-6).floor() / 10.0)
+}
+
 /// `1 line`, `2 lines`.
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })

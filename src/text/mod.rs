@@ -5,7 +5,9 @@ mod human;
 mod reveal;
 
 pub use cut::{excerpt, fits, hint, opening, shorten, squeeze};
-pub use human::{age, bar, clock, count, duration, quantity, size, thousands, tilde};
+pub use human::{
+    age, bar, clock, count, duration, moment, percent, quantity, size, thousands, tilde,
+};
 pub use reveal::{block, inert_json, line};
 
 /// Escapes text for the markup that notification servers and bars read.

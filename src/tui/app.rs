@@ -8,7 +8,7 @@ use ratatui::crossterm::event::{Event, KeyEventKind};
 
 use super::keys::Mode;
 use crate::protocol::{
-    Command, Detail, Request, RequestId, Session, Shown, Snapshot, TargetFields,
+    Command, Detail, Request, RequestId, Session, Shown, Snapshot, TargetFields, Task, TaskId,
 };
 use crate::view::{self, Row, Tone};
 
@@ -34,6 +34,7 @@ pub enum Job {
 pub enum Item {
     Request(RequestId),
     Session(String, Option<u32>),
+    Task(TaskId),
 }
 
 impl Item {
@@ -88,6 +89,9 @@ impl App {
                 self.chosen &= !self.snapshot.requests.is_empty();
                 // A request does not change, and may be megabytes.
                 self.stale |= self.detail().is_none();
+                if self.task().is_some() {
+                    self.rows = None;
+                }
             }
             Input::Fetched(item, shown) => {
                 self.fetching = false;
@@ -122,7 +126,16 @@ impl App {
     /// Requests first, oldest first; then sessions, in an order that does not change.
     fn items(&self) -> Vec<Item> {
         let requests = self.snapshot.requests.iter().map(|request| Item::Request(request.id()));
-        requests.chain(self.snapshot.sessions.iter().map(Item::of)).collect()
+        let tasks = self.snapshot.active_tasks.iter().map(|task| Item::Task(task.task_id));
+        requests.chain(self.snapshot.sessions.iter().map(Item::of)).chain(tasks).collect()
+    }
+
+    pub fn task(&self) -> Option<&Task> {
+        self.snapshot
+            .active_tasks
+            .iter()
+            .map(|task| &**task)
+            .find(|task| self.selected == Some(Item::Task(task.task_id)))
     }
 
     pub fn request(&self) -> Option<&Request> {
@@ -183,7 +196,7 @@ impl App {
         if !matches!(self.mode, Mode::Browse) || self.request().is_some() {
             return;
         }
-        let next = match self.session() {
+        let next = match self.session().map(drop).or(self.task().map(drop)) {
             Some(_) if self.chosen || self.snapshot.requests.is_empty() => return,
             _ => self.items().into_iter().next(),
         };
@@ -204,7 +217,9 @@ impl App {
                     .chain([Row::blank()])
                     .chain(shown.recent.iter().rev().map(view::step))
                     .collect(),
-                (None, None) => Vec::new(),
+                (None, None) => {
+                    self.task().map(|task| view::task::facts(task, &self.home)).unwrap_or_default()
+                }
             };
             self.rows = Some((width, rows.iter().flat_map(|row| row.wrapped(width)).collect()));
         }

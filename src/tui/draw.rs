@@ -102,8 +102,8 @@ pub fn screen(frame: &mut Frame, app: &mut App, now: i64) {
 fn header(app: &App, pen: Pen) -> Line<'static> {
     let state = &app.snapshot;
     let counts = [
-        (Tone::Warn, state.waiting, "waiting"),
-        (Tone::Good, state.running.saturating_sub(state.waiting), "busy"),
+        (Tone::Warn, view::counts(state).0, "waiting"),
+        (Tone::Good, view::counts(state).1, "busy"),
         (Tone::Dim, state.total.saturating_sub(state.running), "idle"),
     ];
     let counts = counts
@@ -118,6 +118,10 @@ fn header(app: &App, pen: Pen) -> Line<'static> {
         .into_iter()
         .chain(offline)
         .chain(counts)
+        .chain(
+            view::task::usage(&state.usage)
+                .map(|(tone, words)| pen.span(tone, format!("  {words}"))),
+        )
         .chain(today)
         .collect()
 }
@@ -125,7 +129,7 @@ fn header(app: &App, pen: Pen) -> Line<'static> {
 /// Its lines, and which of them is selected.
 fn list(app: &App, pen: Pen, now: i64) -> (Vec<Line<'static>>, usize) {
     let state = &app.snapshot;
-    if state.sessions.is_empty() {
+    if state.sessions.is_empty() && state.active_tasks.is_empty() {
         let why = match app.online {
             Some(true) => "No Claude Code session is running.",
             Some(false) => "Waiting for the daemon. `ccbridge doctor` says how to start it.",
@@ -144,7 +148,11 @@ fn list(app: &App, pen: Pen, now: i64) -> (Vec<Line<'static>>, usize) {
         texts.map(|text| text.width()).max().unwrap_or(0).min(most)
     };
     let names = widest(
-        &mut state.sessions.iter().map(|session| text::opening(&session.name, 30)),
+        &mut state
+            .sessions
+            .iter()
+            .map(|session| text::opening(&session.name, 30))
+            .chain(state.active_tasks.iter().map(|task| task.task_id.to_string())),
         (pen.width / 4).min(24),
     );
     let places =
@@ -175,12 +183,26 @@ fn list(app: &App, pen: Pen, now: i64) -> (Vec<Line<'static>>, usize) {
         cells.push(pen.span(Tone::Plain, text::shorten(&doing, Some(room_after(&cells, pen)))));
         (Item::of(session), cells)
     });
+    let tasks = state.active_tasks.iter().map(|task| {
+        let (tone, word) = view::task::status(task.status);
+        let mut cells = vec![
+            pen.cell(Tone::Bold, &task.task_id.to_string(), names),
+            pen.cell(tone, word, word.len().max(7)),
+        ];
+        cells.push(pen.span(
+            Tone::Plain,
+            text::shorten(&view::task::gist(task), Some(room_after(&cells, pen))),
+        ));
+        (Item::Task(task.task_id), cells)
+    });
     let (mut lines, mut selected) = (Vec::new(), 0);
-    for (index, (item, cells)) in requests.chain(sessions).enumerate() {
+    for (index, (item, cells)) in requests.chain(sessions).chain(tasks).enumerate() {
         if index == 0 && !state.requests.is_empty() {
             lines.push(pen.rule(&text::count(state.requests.len(), "request"), ""));
         }
-        if index == state.requests.len() {
+        if index == state.requests.len() + state.sessions.len() {
+            lines.push(pen.rule(&text::count(state.active_tasks.len(), "task"), ""));
+        } else if index == state.requests.len() {
             lines.push(pen.rule(&text::count(state.sessions.len(), "session"), ""));
         }
         let is_selected = app.selected == Some(item);
@@ -238,7 +260,10 @@ fn detail(frame: &mut Frame, app: &mut App, pen: Pen, area: Rect) {
         (None, None) if matches!(app.mode, Mode::Form(_)) => {
             return frame.render_widget(pen.rule("It has gone", ""), area);
         }
-        (None, None) => return,
+        (None, None) => match app.task() {
+            Some(task) => task.task_id.to_string(),
+            None => return,
+        },
     };
     app.page = usize::from(area.height).saturating_sub(1);
     let (page, total) = (app.page, app.rows(pen.width).len());

@@ -2,9 +2,10 @@
 
 mod request;
 mod session;
+pub mod task;
 
 pub use request::{options, quoted, request};
-pub use session::{facts as session, step, summary};
+pub use session::{counts, facts as session, step, summary};
 use unicode_truncate::UnicodeTruncateStr;
 use unicode_width::UnicodeWidthStr;
 

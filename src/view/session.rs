@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Row, Tone};
-use crate::protocol::{Shown, Snapshot, Step, StepKind};
+use crate::protocol::{Shown, Snapshot, Step, StepKind, TaskStatus};
 use crate::text;
 
 pub fn facts(shown: &Shown, home: &Path) -> Vec<Row> {
@@ -25,7 +25,7 @@ pub fn facts(shown: &Shown, home: &Path) -> Vec<Row> {
     known.chain(agents).collect()
 }
 
-fn tokens(counts: crate::protocol::Counts) -> String {
+pub(super) fn tokens(counts: crate::protocol::Counts) -> String {
     let [input, output, write, read] = counts.all().map(text::quantity);
     format!("{output} out, {input} in, cache {write} written and {read} read")
 }
@@ -42,11 +42,24 @@ pub fn step(step: &Step) -> Row {
 
 /// The most pressing state, and a few words on it. None of them comes from a session.
 pub fn summary(snapshot: &Snapshot) -> (&'static str, String) {
-    let (state, sessions) = match *snapshot {
-        Snapshot { waiting: waiting @ 1.., .. } => ("waiting", waiting),
-        Snapshot { running: running @ 1.., .. } => ("busy", running),
-        Snapshot { total: 0, .. } => return ("idle", "no sessions".into()),
-        Snapshot { total, .. } => ("idle", total),
+    let (waiting, busy) = counts(snapshot);
+    let queued = snapshot.count_tasks(TaskStatus::Queued)
+        + snapshot.count_tasks(TaskStatus::WaitingUsageReset);
+    let (state, words) = match snapshot.total {
+        _ if waiting > 0 => ("waiting", format!("{waiting} waiting")),
+        _ if busy > 0 => ("busy", format!("{busy} busy")),
+        0 if queued > 0 => return ("idle", format!("{queued} queued")),
+        0 => ("idle", "no sessions".into()),
+        total => ("idle", format!("{total} idle")),
     };
-    (state, format!("{sessions} {state}"))
+    (state, if queued > 0 { format!("{words}, {queued} queued") } else { words })
+}
+
+/// How many sessions and tasks wait for a person, and how many are at work.
+pub fn counts(snapshot: &Snapshot) -> (usize, usize) {
+    let busy = snapshot.running.saturating_sub(snapshot.waiting);
+    (
+        snapshot.waiting + snapshot.count_tasks(TaskStatus::NeedsInput),
+        busy + snapshot.count_tasks(TaskStatus::Running),
+    )
 }

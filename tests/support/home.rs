@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::{Process, wait_until};
 
-pub const PROGRAMS: [&str; 3] = ["ccbridge", "ccbridged", "ccbridge-hook"];
+pub const PROGRAMS: [&str; 4] = ["ccbridge", "ccbridged", "ccbridge-hook", "ccbridge-mcp"];
 
 /// Held for reading by every test, and for writing by one that checks a promised delay.
 static MACHINE: RwLock<()> = RwLock::new(());

@@ -21,10 +21,6 @@ const OLDEST: &str = "2.1.233";
 const MANAGED: &str = "/etc/claude-code";
 const CHANGED: &str = "approvals still work; upgrade ccbridge, or report it with this output";
 
-fn numbers(version: &str) -> Vec<u32> {
-    version.split('.').map_while(|part| part.parse().ok()).collect()
-}
-
 fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
@@ -43,12 +39,12 @@ pub fn cli() -> Check {
             "`claude --version` gives no version",
             "install Claude Code again",
         ),
-        Some(version) if numbers(&version) < numbers(OLDEST) => Check::failing(
+        Some(version) if process::is_older(&version, OLDEST) => Check::failing(
             "claude",
             format!("{version} is older than {OLDEST}, the oldest known to work"),
             "claude update",
         ),
-        Some(version) if numbers(&version) < numbers(inbox::NEEDS_VERSION) => Check::ok(
+        Some(version) if process::is_older(&version, inbox::NEEDS_VERSION) => Check::ok(
             "claude",
             format!("{version}; `ccbridge send` may need {}", inbox::NEEDS_VERSION),
         ),
@@ -145,8 +141,11 @@ fn hooked(file: &Path, name: &str, fix: String, paths: &Paths) -> Check {
 
 pub fn registry(paths: &Paths) -> Check {
     let files = claude_dirs(paths).into_iter().flat_map(|dir| entries(registry::folder(&dir)));
-    let live = files
-        .filter(|file| registry::pid_of(file).is_some_and(|pid| process::is_running(pid, None)));
+    let live = files.filter(|file| {
+        registry::pid_of(file).is_some_and(|pid| {
+            process::is_running(pid, None) && process::tree::mark_of(pid).is_none()
+        })
+    });
     let read: Vec<_> = live.filter_map(|file| Some(Entry::parse(&fs::read(file).ok()?))).collect();
     let problem = read.iter().find_map(|entry| match entry {
         Ok(entry) if entry.status.is_some() && entry.activity().is_none() => {

@@ -6,8 +6,6 @@ mod claude;
 mod system;
 
 use std::path::Path;
-use std::process::Stdio;
-use std::time::Duration;
 
 use serde::Serialize;
 
@@ -15,7 +13,6 @@ use crate::client;
 use crate::config::{self, Paths};
 use crate::protocol::{Command, Condition, Health, Status};
 
-const RUN_LIMIT: Duration = Duration::from_secs(10);
 const SETUP: &str = "ccbridge setup";
 
 #[derive(Serialize)]
@@ -97,11 +94,12 @@ fn part(name: &str, health: Health) -> Check {
         ("http", _) => "ccbridge config set emit.http.addr 127.0.0.1:PORT",
         ("ble", _) => "ccbridge config set emit.ble.enabled false",
         ("hooks", _) => SETUP,
+        ("wake", _) => "check tasks.wake_command and CC_BRIDGE_WAKE_COMMAND",
         ("watches", _) => {
             "raise fs.inotify.max_user_watches and max_user_instances with sysctl, then restart the daemon"
         }
         ("tokens", _) if health.detail.starts_with("cannot read") => "make the file readable",
-        ("history" | "tokens", _) => {
+        ("history" | "tokens" | "tasks", _) => {
             "free some disk space, or move the database away; then restart the daemon"
         }
         _ => "restart the daemon; if that does not help, report it with this output",
@@ -126,19 +124,8 @@ fn scrub(text: &str, home: &Path) -> String {
     }
 }
 
-/// The version in what `program --version` prints.
 fn version_of(program: &Path) -> Option<String> {
-    let mut command = tokio::process::Command::new(program);
-    command.arg("--version").stdin(Stdio::null()).kill_on_drop(true);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
-    let output = runtime
-        .block_on(async { tokio::time::timeout(RUN_LIMIT, command.output()).await })
-        .ok()?
-        .ok()?;
-    let said = String::from_utf8_lossy(&output.stdout);
-    said.split_whitespace()
-        .find(|word| word.starts_with(|c: char| c.is_ascii_digit()))
-        .map(Into::into)
+    crate::process::version_of(std::process::Command::new(program))
 }
 
 #[cfg(test)]

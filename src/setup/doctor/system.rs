@@ -14,7 +14,7 @@ use crate::setup::service::{UNIT, has_user_manager, runs, systemctl};
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn programs() -> Check {
-    let problem = ["ccbridged", HOOK_PROGRAM].into_iter().find_map(|name| {
+    let problem = ["ccbridged", HOOK_PROGRAM, "ccbridge-mcp"].into_iter().find_map(|name| {
         match program(name).ok().and_then(|path| version_of(path.as_ref())) {
             Some(version) if version == VERSION => None,
             Some(version) => Some(format!("ccbridge is {VERSION}, but {name} is {version}")),

@@ -4,7 +4,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Connection;
-use crate::protocol::{Ack, Answer, Code, Command, Refusal, SendStatus, Target, TargetFields};
+use crate::protocol::{
+    Ack, Answer, Code, Command, Order, Refusal, SendStatus, Target, TargetFields,
+};
 use crate::surfaces::Call;
 
 const HISTORY_ROWS: u32 = 20;
@@ -27,11 +29,23 @@ impl Connection {
         let Some(name) = value["cmd"].as_str().map(String::from) else {
             return Ack::new("", reference, malformed("expected an object with a `cmd`".into()));
         };
-        let outcome = match serde_json::from_value(value) {
-            Ok(command) => self.run(command).await,
-            // 0.1.3 gave this code for a missing field too.
-            Err(error) => Err(Refusal::new(Code::UnknownCommand, error.to_string())),
+        let outcome = match Order::is_called(&name) {
+            true => match serde_json::from_value(value) {
+                Ok(order) => Ok(self
+                    .handle
+                    .ask(|reply| Call::Order(order, self.who.clone(), reply))
+                    .await
+                    .map(Some)),
+                Err(error) => Err(error),
+            },
+            false => match serde_json::from_value(value) {
+                Ok(command) => Ok(self.run(command).await),
+                Err(error) => Err(error),
+            },
         };
+        // 0.1.3 gave this code for a missing field too.
+        let outcome = outcome
+            .unwrap_or_else(|error| Err(Refusal::new(Code::UnknownCommand, error.to_string())));
         Ack::new(&name, reference, outcome)
     }
 

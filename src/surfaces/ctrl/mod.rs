@@ -39,6 +39,7 @@ struct Connection {
     heartbeats: bool,
     presence: Option<Presence>,
     turns: Option<broadcast::Receiver<Event>>,
+    tasks: Option<broadcast::Receiver<Event>>,
     /// Of the messages that it waits for.
     replies: FuturesUnordered<oneshot::Receiver<Handled>>,
     /// A heartbeat is owed, and waits for the pace.
@@ -61,6 +62,7 @@ pub async fn serve(stream: UnixStream, who: Who, handle: Handle, owner: Arc<str>
         heartbeats: false,
         presence: None,
         turns: None,
+        tasks: None,
         changed: false,
         pace: Pace::new(now),
         last_heartbeat: now,
@@ -69,7 +71,11 @@ pub async fn serve(stream: UnixStream, who: Who, handle: Handle, owner: Arc<str>
     // A subscriber may close its sending half and go on reading, as `echo | socat` does.
     let mut talking = true;
     while talking
-        || !this.deaf && (this.heartbeats || this.turns.is_some() || !this.replies.is_empty())
+        || !this.deaf
+            && (this.heartbeats
+                || this.turns.is_some()
+                || this.tasks.is_some()
+                || !this.replies.is_empty())
     {
         let due = if this.changed { this.pace.ready_at() } else { this.last_heartbeat + KEEPALIVE };
         tokio::select! {
@@ -94,6 +100,13 @@ pub async fn serve(stream: UnixStream, who: Who, handle: Handle, owner: Arc<str>
             Some(handled) = this.replies.next() => {
                 if let Ok(handled) = handled {
                     this.send(&handled).await;
+                }
+            }
+            Some(event) = next_event(&mut this.tasks) => {
+                if let Ok(Event::Task(event)) = event {
+                    let mut line = json!(event);
+                    line["evt"] = "task".into();
+                    this.send(&line).await;
                 }
             }
             Some(event) = next_event(&mut this.turns) => {
@@ -132,8 +145,10 @@ impl Connection {
             self.heartbeats = on;
             self.presence = on.then(|| self.handle.presence(self.who.clone()));
         }
-        if topics.contains(&Topic::Turn) && self.turns.is_some() != on {
-            self.turns = on.then(|| self.handle.events.subscribe());
+        for (topic, events) in [(Topic::Turn, &mut self.turns), (Topic::Tasks, &mut self.tasks)] {
+            if topics.contains(&topic) && events.is_some() != on {
+                *events = on.then(|| self.handle.events.subscribe());
+            }
         }
     }
 

@@ -38,7 +38,8 @@ pub fn request(
 ) -> Card {
     let Detail { request, action, .. } = detail;
     let session = snapshot.session_of(request);
-    let name = session.map_or("Claude Code", |session| &session.name);
+    let name =
+        Some(snapshot.name_of(request)).filter(|name| !name.is_empty()).unwrap_or("Claude Code");
     let is_file = action.subject.starts_with('/') && request.prompt.tool != "Bash";
     let subject = if is_file { text::tilde(&action.subject, home) } else { action.subject.clone() };
 
@@ -91,7 +92,7 @@ pub fn request(
             if request.kind == Kind::Plan { "Send back" } else { "Reply" }.into(),
         ));
     }
-    actions.push(focus_action());
+    actions.extend(request.task_id.is_none().then(focus_action));
     let what = match request.kind {
         Kind::Permission if request.prompt.tool.starts_with("mcp__") => "approve MCP tool?".into(),
         Kind::Permission => format!("approve {}?", request.prompt.tool),
@@ -184,8 +185,19 @@ pub fn summary(ids: &[RequestId], snapshot: &Snapshot, style: &Style, urgency: U
     let listed = |session: &&Session| {
         snapshot.requests_of(session).any(|r| ids.binary_search(&r.id()).is_ok())
     };
-    let names: Vec<_> =
-        snapshot.sessions.iter().filter(listed).take(20).map(|s| s.name.as_str()).collect();
+    let tasks = snapshot
+        .requests
+        .iter()
+        .filter(|r| ids.binary_search(&r.id()).is_ok())
+        .filter_map(|r| r.task_id.as_deref());
+    let names: Vec<_> = snapshot
+        .sessions
+        .iter()
+        .filter(listed)
+        .map(|s| s.name.as_str())
+        .chain(tasks)
+        .take(20)
+        .collect();
     let lines = [
         style.styled(
             "",

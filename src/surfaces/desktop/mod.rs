@@ -28,6 +28,7 @@ pub const NAME: &str = "desktop";
 
 /// A server that takes longer over a call counts as unable to bring an answer.
 const SLOW: Duration = Duration::from_secs(2);
+const MAX_NOTICES: usize = 8;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(4);
 
@@ -82,7 +83,7 @@ impl Reach {
 }
 
 fn who(client: &str) -> Who {
-    Who { via: Via::Desktop, client: client.into(), acts_for: None }
+    Who::at(Via::Desktop, client)
 }
 
 /// Returns when the daemon stops.
@@ -217,8 +218,13 @@ impl Desktop {
         match event {
             Event::Done(_) if self.config.turn_done.enabled => self.notices.push_back(event),
             Event::Notice { .. } => self.notices.push_back(event),
+            Event::Task(event) => self
+                .notices
+                .extend(event.notice().map(|(title, body)| Event::Notice { title, body })),
             _ => {}
         }
+        // With no desktop nothing takes them.
+        self.notices.drain(..self.notices.len().saturating_sub(MAX_NOTICES));
     }
 
     /// Does one thing, and returns whether there may be more to do.

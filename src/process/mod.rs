@@ -1,10 +1,14 @@
 //! Asking the kernel about processes.
 
+pub mod detach;
+pub mod tree;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::fd::OwnedFd;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -77,11 +81,54 @@ pub fn exits_within(pid: u32, limit: Duration) -> bool {
 
 /// The program that a shell would run by this name.
 pub fn on_path(name: &str) -> Option<PathBuf> {
-    let folders = std::env::var_os("PATH")?;
-    let mut files = std::env::split_paths(&folders).map(|folder| folder.join(name));
-    files.find(|file| {
-        file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
-    })
+    find_program(name, &std::env::var_os("PATH")?)
+}
+
+pub fn find_program(name: &str, path: &std::ffi::OsStr) -> Option<PathBuf> {
+    std::env::split_paths(path).map(|folder| folder.join(name)).find(|file| is_program(file))
+}
+
+pub fn is_program(file: &Path) -> bool {
+    file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
+}
+
+/// The version in what `command --version` prints.
+pub fn version_of(command: std::process::Command) -> Option<String> {
+    let mut command = tokio::process::Command::from(command);
+    command.arg("--version").stdin(Stdio::null()).kill_on_drop(true);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
+    let output = runtime
+        .block_on(async { tokio::time::timeout(Duration::from_secs(10), command.output()).await });
+    let said = output.ok()?.ok()?.stdout;
+    String::from_utf8_lossy(&said)
+        .split_whitespace()
+        .find(|word| word.starts_with(|c: char| c.is_ascii_digit()))
+        .map(Into::into)
+}
+
+/// A command of the user's, which must not take itself for the unit.
+pub fn command(program: &str) -> tokio::process::Command {
+    let mut command = tokio::process::Command::new(program);
+    for name in ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"] {
+        command.env_remove(name);
+    }
+    command.stdin(Stdio::null());
+    command
+}
+
+/// Compares dotted versions.
+pub fn is_older(version: &str, than: &str) -> bool {
+    let numbers = |version: &str| {
+        version.split('.').map_while(|part| part.parse().ok()).collect::<Vec<u32>>()
+    };
+    numbers(version) < numbers(than)
+}
+
+/// This process's variables, but for any that is not UTF-8.
+pub fn environment() -> BTreeMap<String, String> {
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
 }
 
 pub fn name(pid: u32) -> String {

@@ -1,0 +1,5 @@
+//! The MCP server.
+
+fn main() -> std::process::ExitCode {
+    ccbridge::mcp_main()
+}

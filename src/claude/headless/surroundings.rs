@@ -1,0 +1,172 @@
+//! Which CLI runs, on which login and in what environment.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::process;
+use crate::protocol::{CONFIG_DIR, Caller, Env, Variable};
+
+/// The daemon's side of it.
+#[derive(Clone, Default)]
+pub struct Places {
+    pub home: PathBuf,
+    pub env: Env,
+    /// The CLI that the config names, and the one that setup found.
+    pub configured: Option<PathBuf>,
+    pub recorded: Option<PathBuf>,
+}
+
+/// What may be stored of a caller. Of provider and proxy variables, that is only their names.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Surroundings {
+    plain: Env,
+    executable: Option<PathBuf>,
+    /// Those that only the caller had, and those that are the daemon's too.
+    pub own: Vec<String>,
+    shared: Vec<String>,
+}
+
+fn of_kind(env: &Env, kind: Variable) -> Env {
+    let wanted = |(name, _): &(&String, &String)| Variable::called(name) == Some(kind);
+    env.iter().filter(wanted).map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+impl Surroundings {
+    /// With the secrets.
+    pub fn of(caller: &Caller, places: &Places) -> (Self, Env) {
+        let mut plain = of_kind(&places.env, Variable::Plain);
+        let theirs = of_kind(&caller.env, Variable::Plain);
+        // The daemon's `LC_ALL` would beat the caller's `LANG`.
+        plain.retain(|name, _| {
+            !(theirs.contains_key("LANG") && (name.starts_with("LC_") || name == "LANGUAGE"))
+        });
+        plain.extend(theirs);
+        plain.retain(|_, value| !value.is_empty());
+        let mut surroundings =
+            Self { plain, executable: caller.executable.clone(), ..Self::default() };
+        let secrets = surroundings.take_secrets(caller, places);
+        (surroundings, secrets)
+    }
+
+    /// Each kind comes whole from the caller, or from the daemon if the caller has none of it: a mix
+    /// could send one's key to the other's gateway.
+    pub fn take_secrets(&mut self, caller: &Caller, places: &Places) -> Env {
+        let whole = |kind| {
+            Some(of_kind(&caller.env, kind))
+                .filter(|env| !env.is_empty())
+                .unwrap_or_else(|| of_kind(&places.env, kind))
+        };
+        let secrets: Env =
+            [Variable::Provider, Variable::Proxy].into_iter().flat_map(whole).collect();
+        (self.shared, self.own) =
+            secrets.keys().cloned().partition(|name| places.env.get(name) == secrets.get(name));
+        secrets
+    }
+
+    /// What a new daemon still has of them, and the names of the rest.
+    pub fn recover_secrets(&self, places: &Places) -> (Env, Vec<String>) {
+        let kept: Env = self
+            .shared
+            .iter()
+            .filter_map(|name| Some((name.clone(), places.env.get(name)?.clone())))
+            .collect();
+        let lost = self
+            .own
+            .iter()
+            .chain(&self.shared)
+            .filter(|name| !kept.contains_key(*name))
+            .cloned()
+            .collect();
+        (kept, lost)
+    }
+
+    pub fn is_shared(&self, name: &str) -> bool {
+        self.shared.iter().any(|shared| shared == name)
+    }
+
+    /// The Claude Code folder.
+    pub fn login(&self, places: &Places) -> PathBuf {
+        let folder =
+            self.plain.get(CONFIG_DIR).map_or_else(|| places.home.join(".claude"), PathBuf::from);
+        folder.canonicalize().unwrap_or(folder)
+    }
+
+    pub fn state_file(&self, places: &Places) -> PathBuf {
+        self.plain.get(CONFIG_DIR).map_or(&*places.home, Path::new).join(".claude.json")
+    }
+
+    /// Symlinks stay unresolved, since an upgrade moves what they lead to.
+    pub fn program(&self, places: &Places) -> Result<PathBuf, String> {
+        let on_path = |name: &str| {
+            process::find_program(name, self.plain.get("PATH")?.as_ref())
+                .filter(|found| found.is_absolute())
+        };
+        match self.executable.as_ref().or(places.configured.as_ref()) {
+            Some(named) if named.is_absolute() => Some(named.clone()).filter(|named| process::is_program(named)),
+            Some(named) => on_path(&named.to_string_lossy()),
+            None => places.recorded.clone().filter(|recorded| process::is_program(recorded)).or_else(|| on_path("claude")),
+        }
+        .ok_or_else(|| match self.executable.as_ref().or(places.configured.as_ref()) {
+            Some(named) => format!("{} is not a program", named.display()),
+            None => "Claude Code was not found; install it and run `ccbridge setup`, or set tasks.executable".into(),
+        })
+    }
+
+    /// The daemon's environment, less what is about its unit, terminal or a session that started it.
+    pub fn environment(&self, secrets: &Env, places: &Places) -> Env {
+        const DROPPED: [&str; 12] = [
+            "CLAUDE",
+            "CCBRIDGE_",
+            "NOTIFY_SOCKET",
+            "LISTEN_",
+            "WATCHDOG_",
+            "INVOCATION_ID",
+            "JOURNAL_STREAM",
+            "MANAGERPID",
+            "SYSTEMD_EXEC_PID",
+            "MEMORY_PRESSURE_",
+            "RUST_LOG",
+            "TMUX",
+        ];
+        let mut env = places.env.clone();
+        env.retain(|name, _| {
+            Variable::called(name).is_none() && !DROPPED.iter().any(|start| name.starts_with(start))
+        });
+        env.extend(self.plain.clone().into_iter().chain(secrets.clone()));
+        env
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn env(text: &str) -> Env {
+        text.split_whitespace()
+            .filter_map(|pair| pair.split_once('='))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
+    }
+
+    #[test]
+    fn secrets_come_whole_from_one_side_and_only_their_names_are_stored() {
+        let daemon = "HOME=/h PATH=/usr/bin LC_ALL=C NOTIFY_SOCKET=s CLAUDE_PID=1 ANTHROPIC_BASE_URL=gateway https_proxy=p";
+        let places = Places { env: env(daemon), ..Places::default() };
+        let caller = Caller {
+            env: env("PATH=/mine LANG=de ANTHROPIC_API_KEY=hush LD_PRELOAD=x CLAUDE_CONFIG_DIR="),
+            executable: None,
+        };
+        let (stored, secrets) = Surroundings::of(&caller, &places);
+        assert_eq!(
+            stored.environment(&secrets, &places),
+            env("HOME=/h PATH=/mine LANG=de ANTHROPIC_API_KEY=hush https_proxy=p")
+        );
+        assert!(!serde_json::to_string(&stored).unwrap().contains("hush"));
+        assert_eq!(
+            stored.recover_secrets(&places),
+            (env("https_proxy=p"), vec!["ANTHROPIC_API_KEY".into()])
+        );
+    }
+}

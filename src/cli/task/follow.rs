@@ -1,0 +1,79 @@
+//! Stays with a task, printing its log as it grows.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::super::out::{self, DIM, paint};
+use crate::client;
+use crate::config::Paths;
+use crate::protocol::{Order, Refusal, TaskDetail, TaskId, TaskStatus};
+use crate::tail::{MAX_LINE, Tail};
+use crate::{text, view};
+
+const LOOK_EVERY_MS: u32 = 250;
+
+#[derive(Default)]
+pub struct Logs(HashMap<PathBuf, Tail>);
+
+impl Logs {
+    /// The lines that are new, revealed.
+    pub fn read(&mut self, detail: &TaskDetail) -> Vec<String> {
+        let mut lines = Vec::new();
+        for attempt in detail.full.iter().flat_map(|full| &full.logs) {
+            if !self.0.contains_key(&attempt.log) && attempt.attempt > 1 {
+                lines.push(paint(DIM, format!("attempt {}", attempt.attempt)));
+            }
+            let tail = self.0.entry(attempt.log.clone()).or_default();
+            let _ = tail.read(&attempt.log, MAX_LINE, |_, line| {
+                lines.extend(line.map(|line| out::prose(&String::from_utf8_lossy(line))))
+            });
+        }
+        lines
+    }
+}
+
+/// Returns once the task no longer goes on by itself. It waits out a restart of the daemon.
+pub fn follow(
+    paths: &Paths,
+    id: TaskId,
+    mut print: impl FnMut(Vec<String>) -> anyhow::Result<()>,
+) -> anyhow::Result<TaskDetail> {
+    let (mut logs, mut revision, mut last) = (Logs::default(), Some(0), String::new());
+    loop {
+        let order = Order::TaskGet {
+            task_id: id.to_string(),
+            full: true,
+            wait_ms: LOOK_EVERY_MS,
+            revision,
+        };
+        let note = match client::order::<TaskDetail>(paths, &order) {
+            Ok(detail) => {
+                print(logs.read(&detail))?;
+                let task = &detail.task;
+                if !task.is_under_way() {
+                    return Ok(detail);
+                }
+                revision = Some(task.revision);
+                let how = if task.status == TaskStatus::NeedsInput {
+                    format!(" (ccbridge ok {id})")
+                } else {
+                    String::new()
+                };
+                task.message.as_ref().map(|why| {
+                    format!("{}: {}{how}", view::task::status(task.status).1, text::line(why))
+                })
+            }
+            Err(error) if error.is::<Refusal>() => return Err(error),
+            Err(_) => {
+                std::thread::sleep(Duration::from_millis(500));
+                Some("the daemon is down; the task is safe, and this waits for it".into())
+            }
+        };
+        let note = note.unwrap_or_default();
+        if std::mem::replace(&mut last, note.clone()) != note && !note.is_empty() {
+            writeln!(anstream::stderr(), "{}", paint(out::WARN, note))?;
+        }
+    }
+}

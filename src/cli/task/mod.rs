@@ -1,0 +1,271 @@
+//! `ccbridge task`.
+
+mod follow;
+mod options;
+
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Args, Subcommand};
+pub use options::caller;
+use options::{Description, Prompt};
+use serde_json::{Value, json};
+
+use super::out::{self, BOLD, DIM, paint};
+use super::{Format, complete, dates};
+use crate::client::order;
+use crate::config::Paths;
+use crate::protocol::{Order, Task, TaskDetail, TaskList, TaskStatus};
+use crate::text;
+use crate::view::task as view;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Queue a task. It is on disk when this returns
+    Submit(Description),
+    /// Queue a task, show its progress, and print its result. Ctrl-C leaves it running
+    Run(Description),
+    /// Create a task that waits for `task start`
+    New(Description),
+    /// Queue a task that was only created
+    Start {
+        #[command(flatten)]
+        which: Which,
+        /// Start it even if usage is unknown or at a ceiling
+        #[arg(long)]
+        ignore_usage: bool,
+    },
+    /// Show where a task stands
+    Status(Which),
+    /// Print a task's final text
+    Result(Which),
+    /// Print what a task said and did
+    Logs {
+        #[command(flatten)]
+        which: Which,
+        /// Go on until the task stops
+        #[arg(long, short, conflicts_with = "json")]
+        follow: bool,
+    },
+    /// List the newest tasks
+    List {
+        /// How many to list
+        #[arg(short = 'n', long, default_value_t = 20)]
+        limit: u32,
+        /// Only those with this status
+        #[arg(long, ignore_case = true)]
+        status: Option<TaskStatus>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Go on with a task that stopped, or follow one up in the same session
+    Resume {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        prompt: Prompt,
+    },
+    /// End a task and all its processes
+    Cancel(Which),
+    /// Delete old tasks that have ended, with their logs and events
+    Prune {
+        /// Those that ended before this: 30d, 12h, 2026-12-01, now
+        #[arg(long, value_name = "WHEN", default_value = "30d")]
+        older_than: String,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Args)]
+pub struct Which {
+    /// The task's id
+    #[arg(add = complete::tasks())]
+    id: String,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
+    let submit = |description: Description, hold| {
+        anyhow::Ok((description.format, Order::TaskSubmit(Box::new(description.submission(hold)?))))
+    };
+    let changes = matches!(
+        command,
+        Command::Submit(_) | Command::New(_) | Command::Start { .. } | Command::Resume { .. }
+    );
+    let (format, asked) = match command {
+        Command::Submit(description) => submit(description, false)?,
+        Command::New(description) => submit(description, true)?,
+        Command::Start { which, ignore_usage } => {
+            (which.format, Order::TaskStart { task_id: which.id, ignore_usage, caller: caller() })
+        }
+        Command::Resume { which, prompt } => (
+            which.format,
+            Order::TaskResume {
+                task_id: which.id,
+                prompt: prompt.read()?,
+                deadline: prompt.deadline,
+                caller: caller(),
+            },
+        ),
+        Command::Cancel(which) => (which.format, Order::TaskCancel { task_id: which.id }),
+        Command::Status(which) => (which.format, Order::get(which.id, which.format.json)),
+        Command::Run(description) => {
+            let (format, asked) = submit(description, false)?;
+            return stay(paths, order::<TaskDetail>(paths, &asked)?.task, format);
+        }
+        Command::Result(which) => {
+            return result(&order(paths, &Order::get(which.id, true))?, which.format);
+        }
+        Command::Logs { which, follow } => {
+            return logs(paths, which, follow).map(|()| ExitCode::SUCCESS);
+        }
+        Command::List { limit, status, format } => {
+            let list: TaskList = order(paths, &Order::TaskList { limit: Some(limit), status })?;
+            match list.tasks.is_empty() {
+                _ if format.json => out::json(&list)?,
+                true => {
+                    out::print(["No tasks. Give it one: ccbridge task run --prompt '…'".into()])?
+                }
+                false => out::print(table(list.tasks.iter().rev(), &paths.home))?,
+            }
+            return Ok(ExitCode::SUCCESS);
+        }
+        Command::Prune { older_than, yes, format } => {
+            return prune(paths, &older_than, yes, format).map(|()| ExitCode::SUCCESS);
+        }
+    };
+    let detail: TaskDetail = order(paths, &asked)?;
+    let task = &detail.task;
+    if format.json {
+        out::json(&detail)?;
+    } else {
+        let next = match task.status {
+            TaskStatus::Created => Some("start"),
+            TaskStatus::Running | TaskStatus::Queued => Some("logs --follow"),
+            TaskStatus::Completed => Some("result"),
+            _ => None,
+        };
+        let next = next.map(|next| {
+            paint(DIM, format!("  {:<11}ccbridge task {next} {}", "next", task.task_id))
+        });
+        out::print(
+            [heading(task)]
+                .into_iter()
+                .chain(out::rows(view::facts(task, &paths.home)))
+                .chain(next),
+        )?;
+    }
+    Ok(ExitCode::from(u8::from(changes && task.status == TaskStatus::Failed)))
+}
+
+fn status(task: &Task) -> String {
+    let (tone, word) = view::status(task.status);
+    paint(out::style(tone), word)
+}
+
+fn heading(task: &Task) -> String {
+    format!("{}  {}", paint(BOLD, task.task_id), status(task))
+}
+
+pub fn table<'a>(tasks: impl Iterator<Item = &'a Task>, home: &Path) -> Vec<String> {
+    let header = ["TASK", "STATUS", "AGE", "FOLDER", "GOAL"];
+    let row = |task: &Task| {
+        let folder = text::line(&text::tilde(&task.workdir, home));
+        (
+            vec![paint(BOLD, task.task_id), status(task), text::age(task.created_at), folder],
+            view::gist(task),
+        )
+    };
+    let (mut rows, gists): (Vec<_>, Vec<_>) = tasks.map(row).unzip();
+    let room = out::room_after(&header, &rows);
+    rows.iter_mut().zip(gists).for_each(|(row, gist)| row.push(text::shorten(&gist, room)));
+    out::table(&header, rows)
+}
+
+/// Standard output is for the result alone.
+fn stay(paths: &Paths, task: Task, format: Format) -> anyhow::Result<ExitCode> {
+    let aside = |lines: Vec<String>| {
+        Ok(lines
+            .iter()
+            .try_for_each(|line| writeln!(anstream::stderr(), "{}", paint(DIM, line)))?)
+    };
+    let payer =
+        task.payer.map(|payer| format!(", paid by {}", view::payer(payer))).unwrap_or_default();
+    aside(
+        [format!("{}{payer}", task.task_id)]
+            .into_iter()
+            .chain(task.warning.as_deref().map(text::line))
+            .collect(),
+    )?;
+    // Held back a step, so that the last message shows once: as the result.
+    let mut held = Vec::new();
+    let detail =
+        follow::follow(paths, task.task_id, |lines| aside(std::mem::replace(&mut held, lines)))?;
+    let last = detail
+        .full
+        .as_ref()
+        .and_then(|full| full.result.as_deref())
+        .map_or(0, |result| result.split('\n').count());
+    held.truncate(held.len().saturating_sub(last));
+    aside(held)?;
+    result(&detail, format)
+}
+
+fn result(detail: &TaskDetail, format: Format) -> anyhow::Result<ExitCode> {
+    let (task, text) = (&detail.task, detail.full.as_ref().and_then(|full| full.result.as_deref()));
+    let complete = task.status == TaskStatus::Completed;
+    if format.json {
+        out::json(detail)?;
+    } else {
+        out::print(text.into_iter().flat_map(str::lines).map(out::prose))?;
+        let why =
+            task.message.as_deref().map(|why| format!(": {}", text::line(why))).unwrap_or_default();
+        if !complete {
+            out::complain("ccbridge", [format!("{}{why}", heading(task))]);
+        }
+    }
+    Ok(ExitCode::from(u8::from(!complete)))
+}
+
+fn logs(paths: &Paths, which: Which, follow: bool) -> anyhow::Result<()> {
+    let detail: TaskDetail = order(paths, &Order::get(which.id, true))?;
+    if which.format.json {
+        let attempts = detail.full.iter().flat_map(|full| &full.logs).map(|attempt| {
+            let mut fields = json!(attempt);
+            fields["text"] =
+                String::from_utf8_lossy(&std::fs::read(&attempt.log).unwrap_or_default()).into();
+            fields
+        });
+        out::json(&json!({"task_id": detail.task.task_id, "logs": attempts.collect::<Vec<_>>()}))
+    } else if follow {
+        out::exit_with_reader();
+        let last = follow::follow(paths, detail.task.task_id, out::print)?;
+        out::print([heading(&last.task)])
+    } else {
+        out::print(follow::Logs::default().read(&detail))
+    }
+}
+
+fn prune(paths: &Paths, typed: &str, yes: bool, format: Format) -> anyhow::Result<()> {
+    let period = dates::period(typed, &jiff::ZonedDateTime::now())
+        .with_context(|| format!("--older-than {typed}"))?;
+    let before = if period.end - period.start == 1 { period.end } else { period.start };
+    out::confirm(
+        &format!("Delete the tasks that ended before {}?", text::clock(before, "%F %H:%M")),
+        yes,
+    )?;
+    let pruned: Value = order(paths, &Order::TaskPrune { before })?;
+    let count = pruned["pruned"].as_u64().unwrap_or(0) as usize;
+    if format.json {
+        out::json(&pruned)
+    } else {
+        out::print([format!("Deleted {}.", text::count(count, "task"))])
+    }
+}

@@ -1,0 +1,126 @@
+//! What describes a task on the command line.
+
+use std::io::Read;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use jiff::{Span, ZonedDateTime};
+
+use crate::cli::Format;
+use crate::client;
+use crate::protocol::{CONFIG_DIR, Caller, Effort, MAX_PROMPT, Submission, TaskMode};
+
+#[derive(Args)]
+pub struct Prompt {
+    /// What to do
+    #[arg(long, short, allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// A file with the prompt, or - for standard input
+    #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
+    prompt_file: Option<PathBuf>,
+    /// Stop it if it has not ended by then: 90m, 2h, 18:00 or 2026-12-24T18:00
+    #[arg(long, value_name = "WHEN", value_parser = deadline)]
+    pub deadline: Option<i64>,
+}
+
+#[derive(Args)]
+pub struct Description {
+    /// The folder to work in
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    workdir: PathBuf,
+    #[command(flatten)]
+    prompt: Prompt,
+    /// A short name for lists [default: the prompt's first line]
+    #[arg(long)]
+    goal: Option<String>,
+    /// What it may do
+    #[arg(long, default_value = "read_only")]
+    mode: TaskMode,
+    /// An alias such as sonnet, or an exact id, which no other model may then answer for
+    #[arg(long)]
+    model: Option<String>,
+    /// How hard the model thinks
+    #[arg(long)]
+    effort: Option<Effort>,
+    /// Text to add to the system prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    instructions: Option<String>,
+    /// Fail an attempt after this many turns
+    #[arg(long, value_name = "COUNT")]
+    max_turns: Option<NonZeroU32>,
+    /// Fail an attempt once it has cost this much. It is checked after each call
+    #[arg(long, value_name = "USD", alias = "max-budget-usd")]
+    budget: Option<f64>,
+    /// Submitting again with the same key gives the same task
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+fn deadline(typed: &str) -> anyhow::Result<i64> {
+    let now = ZonedDateTime::now();
+    let at = match (typed.parse::<Span>(), jiff::civil::Time::strptime("%H:%M", typed)) {
+        (_, Ok(time)) => {
+            let day = if time > now.time() { now.date() } else { now.date().tomorrow()? };
+            now.time_zone().to_timestamp(day.to_datetime(time))?
+        }
+        (Ok(span), _) => now.checked_add(span)?.timestamp(),
+        _ => typed
+            .parse()
+            .or_else(|_| now.time_zone().to_timestamp(typed.parse()?))
+            .ok()
+            .context("write it like 90m, 18:00 or 2026-12-24T18:00")?,
+    };
+    Ok(at.as_second() + i64::from(at.subsec_nanosecond() > 0))
+}
+
+/// A shell with no `CLAUDE_CONFIG_DIR` means the usual login, whatever the daemon has.
+pub fn caller() -> Caller {
+    let mut caller = client::caller();
+    caller.env.entry(CONFIG_DIR.into()).or_default();
+    caller
+}
+
+impl Prompt {
+    pub fn read(&self) -> anyhow::Result<Option<String>> {
+        let Some(file) = &self.prompt_file else { return Ok(self.prompt.clone()) };
+        let (mut bytes, most) = (Vec::new(), 4 * MAX_PROMPT as u64 + 4);
+        let read = match file.to_str() {
+            Some("-") => std::io::stdin().take(most).read_to_end(&mut bytes),
+            _ => std::fs::File::open(file).and_then(|file| file.take(most).read_to_end(&mut bytes)),
+        };
+        read.with_context(|| format!("cannot read {}", file.display()))?;
+        ensure!((bytes.len() as u64) < most, "the prompt is over the limit of 100,000 characters");
+        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        let text = text.with_context(|| format!("{} is not UTF-8 text", file.display()))?;
+        Ok(Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_end().into()))
+    }
+}
+
+impl Description {
+    pub fn submission(self, hold: bool) -> anyhow::Result<Submission> {
+        ensure!(self.budget.is_none_or(f64::is_finite), "the budget must be a number");
+        Ok(Submission {
+            workdir: std::path::absolute(&self.workdir)?,
+            prompt: self
+                .prompt
+                .read()?
+                .context("say what to do, with --prompt or --prompt-file")?,
+            goal: self.goal,
+            mode: self.mode,
+            model: self.model,
+            effort: self.effort,
+            instructions: self.instructions,
+            deadline: self.prompt.deadline,
+            max_turns: self.max_turns,
+            budget_usd: self.budget,
+            idempotency_key: self.idempotency_key,
+            hold,
+            caller: caller(),
+            ..Submission::default()
+        })
+    }
+}

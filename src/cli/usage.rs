@@ -1,0 +1,150 @@
+//! `ccbridge usage`.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand};
+
+use super::out::{self, BAD, DIM, GOOD, WARN, paint};
+use super::task::caller;
+use crate::client::order;
+use crate::config::Paths;
+use crate::protocol::{Order, Usage, UsageStatus, Window, word};
+use crate::{clock, text};
+
+const BAR: usize = 24;
+const PROBE_KEY: &str = "usage.allow_cli_refresh_probe";
+
+#[derive(Args)]
+pub struct Options {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Subcommand)]
+enum Command {
+    /// Ask Claude Code now, if the last request is five minutes old
+    Refresh,
+    /// Let ccbridge ask Claude Code for this login's usage
+    Authorize {
+        /// Ask nothing. This does not turn on the model call
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Stop asking, and forget the reading
+    Revoke,
+    /// Tell me when there is capacity again
+    Remind,
+}
+
+pub fn run(paths: &Paths, Options { command, json }: Options) -> anyhow::Result<ExitCode> {
+    let mut usage: Usage = order(
+        paths,
+        &match command {
+            None => Order::Usage(caller()),
+            Some(Command::Refresh) => Order::UsageRefresh(caller()),
+            Some(Command::Authorize { .. }) => Order::UsageAuthorize(caller()),
+            Some(Command::Revoke) => Order::UsageRevoke(caller()),
+            Some(Command::Remind) => Order::UsageRemind(caller()),
+        },
+    )?;
+    if usage.needs_probe
+        && command == Some(Command::Authorize { yes: false })
+        && !json
+        && std::io::stdin().is_terminal()
+    {
+        out::print(usage.message.as_deref().map(text::line))?;
+        if out::confirm(
+            "Allow that call? It uses a little of your quota, at most every five minutes.",
+            false,
+        )
+        .is_ok()
+        {
+            super::config::set(paths, PROBE_KEY, "true")?;
+            usage = order(paths, &Order::UsageAuthorize(caller()))?;
+        }
+    }
+    match command {
+        _ if json => out::json(&usage)?,
+        Some(Command::Revoke) => out::print([
+            "Usage is off. Tasks on this subscription wait until it is authorized again.".into(),
+        ])?,
+        Some(Command::Remind) if usage.blocking().next().is_some() => {
+            out::print(["You will be told when there is capacity again.".into()])?
+        }
+        Some(Command::Remind) => out::print([
+            "No window is at its ceiling now. You will be told once one has been, and has reset."
+                .into(),
+        ])?,
+        Some(Command::Authorize { .. }) => {
+            let done =
+                "Authorized. ccbridge asks Claude Code for it, and reads no credential.\n".into();
+            out::print([done].into_iter().chain(show(&usage)))?
+        }
+        _ => out::print(show(&usage))?,
+    }
+    Ok(ExitCode::from(u8::from(
+        command == Some(Command::Refresh) && usage.status != UsageStatus::Ok,
+    )))
+}
+
+fn show(usage: &Usage) -> Vec<String> {
+    let now = clock::now();
+    let row = |(name, window): (String, Window)| {
+        let bar = text::bar(window.used_pct / 100.0, BAR);
+        let style = if usage.status != UsageStatus::Ok {
+            DIM
+        } else if window.is_blocking() {
+            BAD
+        } else {
+            GOOD
+        };
+        let resets = window.resets_at.map(|at| match at - now {
+            left @ 1.. => {
+                format!("resets {}, in {}", text::moment(at), text::duration(left * 1000))
+            }
+            _ => format!("reset {}", text::moment(at)),
+        });
+        let ceiling = window
+            .ceiling_pct
+            .filter(|_| window.is_blocking())
+            .map(|pct| paint(WARN, format!("ceiling {}", text::percent(pct))));
+        let bar = paint(style, &bar) + &paint(DIM, "·".repeat(BAR - bar.chars().count()));
+        vec![
+            name,
+            text::percent(window.used_pct),
+            bar,
+            resets.unwrap_or_default(),
+            ceiling.unwrap_or_default(),
+        ]
+    };
+    let windows =
+        usage.windows().into_iter().filter_map(|(name, window)| Some((name.to_owned(), window?)));
+    let models = usage.models.iter().map(|(name, window)| (text::opening(name, 20), *window));
+    let mut lines = match usage.fetched_at {
+        Some(_) => out::table_with_numbers(&[], windows.chain(models).map(row), 1..2),
+        None => Vec::new(),
+    };
+    let next = usage
+        .next_request_at
+        .filter(|&at| at > now)
+        .map(|at| format!("Claude Code can be asked again {}.", text::moment(at)));
+    let age = usage.fetched_at.map(|at| format!("Read {} ago.", text::age(at)));
+    lines.extend(
+        usage
+            .message
+            .as_deref()
+            .map(|why| format!("{}: {}", paint(WARN, word(usage.status)), text::line(why))),
+    );
+    let next = next.or((usage.status == UsageStatus::Stale)
+        .then(|| "Ask again with: ccbridge usage refresh".into()));
+    lines.extend(
+        Some(age.into_iter().chain(next).collect::<Vec<_>>().join(" "))
+            .filter(|line| !line.is_empty())
+            .map(|line| paint(DIM, line)),
+    );
+    lines
+}

@@ -1,0 +1,63 @@
+//! `ccbridge workspace`.
+
+use std::path::{PathBuf, absolute};
+
+use clap::Subcommand;
+
+use super::{Format, out};
+use crate::client::order;
+use crate::config::Paths;
+use crate::protocol::{Order, Workspaces};
+use crate::text;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Let tasks edit files and run commands in a folder, and in all under it
+    Trust {
+        /// The folder
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// Accepted for scripts; it asks nothing
+        #[arg(long, short, hide = true)]
+        yes: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Take that back. A task that is running goes on
+    Revoke {
+        /// The folder
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the trusted folders
+    List(Format),
+}
+
+pub fn run(paths: &Paths, command: Command) -> anyhow::Result<()> {
+    let shown = |dir: &PathBuf| {
+        text::line(&text::tilde(dir.canonicalize().as_ref().unwrap_or(dir), &paths.home))
+    };
+    let (asked, format, done) = match command {
+        Command::Trust { dir, format, .. } => {
+            let done = format!(
+                "Trusted {}. Any agent of yours can now have a task run commands there, unprompted.",
+                shown(&dir)
+            );
+            (Order::WorkspaceTrust { path: absolute(dir)? }, format, Some(done))
+        }
+        Command::Revoke { dir, format } => (
+            Order::WorkspaceRevoke { path: absolute(&dir)? },
+            format,
+            Some(format!("{} is no longer trusted.", shown(&dir))),
+        ),
+        Command::List(format) => (Order::WorkspaceList, format, None),
+    };
+    let list: Workspaces = order(paths, &asked)?;
+    match done.or(list.workspaces.is_empty().then(|| "No folder is trusted.".into())) {
+        _ if format.json => out::json(&list),
+        Some(done) => out::print([done]),
+        None => out::print(list.workspaces.iter().map(|dir| text::line(&dir.to_string_lossy()))),
+    }
+}

@@ -1,0 +1,222 @@
+//! `ccbridge-mcp`: a stdio MCP server that keeps no state, and forwards to the daemon.
+
+mod jobs;
+mod presets;
+mod tasks;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Parser, ValueEnum};
+use rmcp::handler::server::common::schema_for_input;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, ListToolsResult,
+    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig, Tool,
+    ToolAnnotations,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::time::{Duration, Instant};
+
+use crate::client;
+use crate::config::Paths;
+use crate::protocol::{Caller, Order, Refusal, TaskDetail, word};
+
+/// Codex gives a tool 60 s.
+const MAX_WAIT_SECONDS: u32 = 50;
+const PROGRESS_EVERY: Duration = Duration::from_secs(2);
+
+/// Lets an agent delegate tasks to Claude Code through ccbridged. An MCP client runs it.
+#[derive(Parser)]
+#[command(name = "ccbridge-mcp", version)]
+pub struct Cli {
+    /// Which tools to offer
+    #[arg(long, default_value = "tasks")]
+    tools: Set,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Set {
+    /// Tasks in every mode, their events, usage and sessions
+    Tasks,
+    /// start, progress, followup and cancel, in ask mode
+    Jobs,
+}
+
+struct Server {
+    paths: Paths,
+    set: Set,
+    presets: presets::Presets,
+}
+
+/// What a tool does to the world.
+#[derive(Clone, Copy, PartialEq)]
+enum Does {
+    Read,
+    /// Safe to repeat.
+    Note,
+    Stop,
+    Work,
+}
+
+pub fn main() -> ExitCode {
+    match serve(Cli::parse().tools) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("ccbridge-mcp: {}", crate::text::line(&format!("{error:#}")));
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn serve(set: Set) -> anyhow::Result<()> {
+    let paths = Paths::from_env()?;
+    let presets = if set == Set::Jobs { presets::load(&paths)? } else { presets::Presets::new() };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(async {
+        Ok(Server { paths, set, presets }
+            .serve(rmcp::transport::stdio())
+            .await?
+            .waiting()
+            .await
+            .map(drop)?)
+    });
+    runtime.shutdown_background();
+    served
+}
+
+/// `always` names the fields that each result has.
+fn tool<Input: JsonSchema + 'static>(
+    name: &'static str,
+    does: Does,
+    always: &[(&str, &str)],
+    description: impl Into<String>,
+) -> Tool {
+    let hints = ToolAnnotations::new()
+        .read_only(does == Does::Read)
+        .destructive(matches!(does, Does::Stop | Does::Work))
+        .idempotent(does != Does::Work)
+        .open_world(does == Does::Work);
+    let properties: Value =
+        always.iter().map(|&(field, kind)| (field, json!({"type": kind}))).collect();
+    let output = rmcp::model::object(json!({"type": "object", "properties": properties}));
+    let input = schema_for_input::<Input>().unwrap_or_default();
+    Tool::new(name, description.into(), input)
+        .with_annotations(hints)
+        .with_raw_output_schema(output.into())
+}
+
+fn arguments<T: DeserializeOwned>(given: Value) -> anyhow::Result<T> {
+    serde_json::from_value(given).context("the arguments do not fit this tool's schema")
+}
+
+fn caller() -> Caller {
+    let executable =
+        std::env::var_os("CLAUDE_CODE_BRIDGE_EXECUTABLE").filter(|path| !path.is_empty());
+    Caller { executable: executable.map(Into::into), ..client::caller() }
+}
+
+impl Server {
+    async fn order<T: DeserializeOwned + Send + 'static>(&self, order: Order) -> anyhow::Result<T> {
+        let paths = self.paths.clone();
+        tokio::task::spawn_blocking(move || client::order(&paths, &order)).await?
+    }
+
+    /// Returns when the task's status or reason changes, or at once if it cannot by itself.
+    async fn watch(
+        &self,
+        task_id: String,
+        full: bool,
+        seconds: u32,
+        context: &RequestContext<RoleServer>,
+    ) -> anyhow::Result<TaskDetail> {
+        anyhow::ensure!(
+            seconds <= MAX_WAIT_SECONDS,
+            "wait_seconds may be {MAX_WAIT_SECONDS} at most"
+        );
+        let (started, mut detail) =
+            (Instant::now(), self.order::<TaskDetail>(Order::get(&task_id, full)).await?);
+        let (first, end) = (
+            (detail.task.status, detail.task.reason),
+            started + Duration::from_secs(seconds.into()),
+        );
+        while detail.task.is_under_way()
+            && first == (detail.task.status, detail.task.reason)
+            && Instant::now() < end
+            && !context.ct.is_cancelled()
+        {
+            if let Some(token) = context.meta.get_progress_token() {
+                let doing = detail
+                    .task
+                    .message
+                    .clone()
+                    .or(detail.task.activity.clone())
+                    .unwrap_or_else(|| word(detail.task.status));
+                let progress =
+                    ProgressNotificationParam::new(token, started.elapsed().as_secs_f64())
+                        .with_total(seconds.into());
+                let _ = context.peer.notify_progress(progress.with_message(doing)).await;
+            }
+            let wait_ms = (end - Instant::now()).min(PROGRESS_EVERY).as_millis() as u32 + 1;
+            detail = self
+                .order(Order::TaskGet {
+                    task_id: task_id.clone(),
+                    full,
+                    wait_ms,
+                    revision: Some(detail.task.revision),
+                })
+                .await?;
+        }
+        Ok(detail)
+    }
+
+    fn tools(&self) -> Vec<Tool> {
+        if self.set == Set::Jobs { jobs::tools(&self.presets) } else { tasks::tools() }
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("ccbridge", env!("CARGO_PKG_VERSION")))
+            .with_instructions(if self.set == Set::Jobs { jobs::GUIDE } else { tasks::GUIDE })
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(self.tools()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let (name, given) = (&*request.name, request.arguments.unwrap_or_default().into());
+        let result = match self.set {
+            Set::Tasks => self.call_task_tool(name, given, &context).await,
+            Set::Jobs => self.call_job_tool(name, given, &context).await,
+        };
+        let result = match result {
+            Ok(Some(data)) => CallToolResult::structured(data),
+            Ok(None) => {
+                return Err(ErrorData::invalid_params(format!("there is no tool '{name}'"), None));
+            }
+            Err(error) => {
+                let code = error
+                    .downcast_ref::<Refusal>()
+                    .map_or("failed".into(), |refusal| word(refusal.code));
+                CallToolResult::structured_error(
+                    json!({"error": code, "message": format!("{error:#}")}),
+                )
+            }
+        };
+        Ok(result.into())
+    }
+}

@@ -1,0 +1,82 @@
+//! Named sets of model, instructions and effort, from a JSON file.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::config::{self, Paths};
+use crate::protocol::{Effort, MAX_PROMPT};
+
+const MAX_PRESETS: usize = 32;
+const IDS: &str = "CLAUDE_CODE_BRIDGE_PRESET_IDS";
+
+pub type Presets = BTreeMap<String, Preset>;
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Preset {
+    pub description: String,
+    pub model: String,
+    pub instructions: String,
+    pub effort: Option<Effort>,
+}
+
+pub fn load(paths: &Paths) -> anyhow::Result<Presets> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+    let file = match variable("CLAUDE_CODE_BRIDGE_PRESETS") {
+        Some(file) => Some(PathBuf::from(file)),
+        None => config::load(&paths.config_file())?.tasks.presets.map(|file| file.resolve(paths)),
+    };
+    let read = |file: &PathBuf| parse(&std::fs::read_to_string(file)?);
+    let all = file.map(|file| {
+        read(&file).with_context(|| format!("cannot use the presets in {}", file.display()))
+    });
+    let all = all.transpose()?.unwrap_or_default();
+    let Some(ids) = variable(IDS) else { return Ok(all) };
+    let pick = |id: &str| {
+        Ok((
+            id.into(),
+            all.get(id)
+                .with_context(|| format!("{IDS} names '{id}', and there is no such preset"))?
+                .clone(),
+        ))
+    };
+    ids.split(',').map(str::trim).filter(|id| !id.is_empty()).map(pick).collect()
+}
+
+fn parse(text: &str) -> anyhow::Result<Presets> {
+    let all: BTreeMap<String, Value> = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+    ensure!(
+        all.len() <= MAX_PRESETS,
+        "it has {} presets, and the limit is {MAX_PRESETS}",
+        all.len()
+    );
+    let check = |id: &str, value: &Value| {
+        let preset = Preset::deserialize(value)?;
+        for (name, text) in [
+            ("id", id),
+            ("description", &preset.description),
+            ("model", &preset.model),
+            ("instructions", &preset.instructions),
+        ] {
+            ensure!(!text.trim().is_empty(), "`{name}` is empty");
+            ensure!(
+                text.chars().count() <= MAX_PROMPT,
+                "`{name}` is over the limit of 100,000 characters"
+            );
+        }
+        ensure!(!preset.model.contains(char::is_whitespace), "`model` is not one word");
+        Ok(preset)
+    };
+    all.iter()
+        .map(|(id, value)| {
+            Ok((
+                id.clone(),
+                check(id, value).with_context(|| format!("the preset '{id}' is invalid"))?,
+            ))
+        })
+        .collect()
+}

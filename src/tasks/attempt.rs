@@ -1,0 +1,129 @@
+//! An attempt's folder: its lock, log, exit record, report and receipt.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::wire::Exit;
+use crate::protocol::{Task, TaskId, word};
+use crate::store::file;
+use crate::text;
+
+const PROGRESS_CHARS: usize = 16_000;
+
+pub struct Folder(pub PathBuf);
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Receipt {
+    task_id: TaskId,
+    attempt: u32,
+    report_sha256: String,
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    base16ct::lower::encode_string(&Sha256::digest(bytes))
+}
+
+impl Folder {
+    pub fn of(tasks: &Path, id: TaskId, attempt: u32) -> Self {
+        Self(tasks.join(format!("{id}/{attempt}")))
+    }
+
+    pub fn slot(&self, number: u32) -> PathBuf {
+        self.0.join(format!("../../slot-{number}.lock"))
+    }
+
+    pub fn lock(&self) -> PathBuf {
+        self.0.join("lock")
+    }
+
+    /// It is made just before the prompt is sent, so without it nothing has run.
+    pub fn log(&self) -> PathBuf {
+        self.0.join("log.txt")
+    }
+
+    pub fn report(&self) -> PathBuf {
+        self.0.join("report.md")
+    }
+
+    pub fn has_runner(&self) -> bool {
+        File::open(self.lock())
+            .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    pub fn write_exit(&self, exit: &Exit) -> anyhow::Result<()> {
+        file::write(&self.0.join("exit.json"), &serde_json::to_string(exit)?)
+    }
+
+    pub fn read_exit(&self) -> Option<Exit> {
+        serde_json::from_slice(&fs::read(self.0.join("exit.json")).ok()?).ok()
+    }
+
+    pub fn progress(&self) -> String {
+        let end = File::open(self.log()).and_then(|log| {
+            let length = log.metadata()?.len();
+            let mut bytes = vec![0; length.min(4 * PROGRESS_CHARS as u64 + 4) as usize];
+            let start = length - bytes.len() as u64;
+            log.read_exact_at(&mut bytes, start).map(|()| bytes)
+        });
+        let end = end.unwrap_or_default();
+        let text = String::from_utf8_lossy(&end);
+        text[text.char_indices().nth_back(PROGRESS_CHARS - 1).map_or(0, |(at, _)| at)..].into()
+    }
+
+    /// Writes the report and its receipt, and returns the report's hash.
+    pub fn write_report(&self, task: &Task, result: Option<&str>) -> anyhow::Result<String> {
+        let tokens = task.tokens.map(|t| {
+            format!(
+                "{} in, {} out, cache {} written and {} read",
+                t.input, t.output, t.cache_write, t.cache_read
+            )
+        });
+        let facts = [
+            ("Task", Some(format!("{}, attempt {}", task.task_id, task.attempt))),
+            ("Status", Some(word(task.status))),
+            ("Why", task.message.clone()),
+            ("Folder", Some(task.workdir.display().to_string())),
+            ("Mode", Some(word(task.mode))),
+            ("Model", task.served_model.clone()),
+            ("Tokens", tokens),
+        ];
+        let facts: String = facts
+            .into_iter()
+            .filter_map(|(name, value)| Some(format!("- {name}: {}\n", text::line(&value?))))
+            .collect();
+        let report = format!(
+            "# {}\n\n{facts}\n## Result\n\n{}\n",
+            text::line(&task.goal),
+            result.unwrap_or("There is none.")
+        );
+        let receipt = Receipt {
+            task_id: task.task_id,
+            attempt: task.attempt,
+            report_sha256: sha256(report.as_bytes()),
+        };
+        file::write(&self.report(), &report)?;
+        file::write(
+            &self.0.join("receipt.json"),
+            &(serde_json::to_string_pretty(&receipt)? + "\n"),
+        )?;
+        Ok(receipt.report_sha256)
+    }
+
+    /// Whether the report, its receipt and the database all agree.
+    pub fn is_valid(&self, task: &Task, stored: &str) -> bool {
+        let receipt = fs::read(self.0.join("receipt.json"))
+            .ok()
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        receipt
+            == Some(Receipt {
+                task_id: task.task_id,
+                attempt: task.attempt,
+                report_sha256: stored.into(),
+            })
+            && fs::read(self.report()).is_ok_and(|report| sha256(&report) == stored)
+    }
+}

@@ -1,0 +1,193 @@
+//! Whether the plan's quota lets a task run. Plain functions of the time, in epoch seconds.
+
+use super::record::Record;
+use crate::config;
+use crate::protocol::{Payer, Reason, TaskStatus, Usage, UsageStatus};
+use crate::text;
+
+pub enum Gate {
+    Open,
+    /// Nothing says that there is room.
+    Unknown(Reason, String),
+    /// `until` is when to look again, if that is known.
+    Closed {
+        reason: Reason,
+        message: String,
+        until: Option<i64>,
+        manual: bool,
+    },
+}
+
+pub fn is_gated(record: &Record, usage: &Usage) -> bool {
+    record.task.payer == Some(Payer::Subscription)
+        && !record.ignore_usage
+        && (usage.authorized || !record.job)
+}
+
+/// Usage does not fall before its reset, so even a stale reading proves that there is no room.
+pub fn is_at_ceiling(usage: &Usage, now: i64) -> bool {
+    match usage.status {
+        UsageStatus::Ok => usage.blocking().next().is_some(),
+        UsageStatus::ClockSkew => false,
+        _ => usage.blocked_until() > Some(now),
+    }
+}
+
+pub fn judge(record: &Record, usage: &Usage, config: &config::Usage, now: i64) -> Gate {
+    let (gated, id) = (is_gated(record, usage), record.task.task_id);
+    let unknown = |reason, why: &str| {
+        Gate::Unknown(
+            reason,
+            format!(
+                "usage is not known: {why}. A person may start it anyway: ccbridge task start {id} --ignore-usage"
+            ),
+        )
+    };
+    let limited = record.limited_until.filter(|_| !record.ignore_usage);
+    let reset = usage.blocked_until().filter(|_| gated).max(limited);
+    let until = reset.map(|reset| reset + config.grace_seconds()).filter(|&until| until > now);
+    let why = usage.message.as_deref().unwrap_or("it has not been read since the reset");
+    match usage.status {
+        _ if gated && !config.enabled => unknown(Reason::UsageOff, "usage.enabled is false"),
+        _ if gated && !usage.authorized => unknown(Reason::UsageOff, why),
+        UsageStatus::ClockSkew if gated => unknown(Reason::ClockSkew, why),
+        _ if until.is_some() || gated && is_at_ceiling(usage, now) => {
+            closed(usage, gated, config, until)
+        }
+        _ if gated && (usage.status != UsageStatus::Ok || limited > usage.fetched_at) => {
+            unknown(Reason::UsageUnknown, why)
+        }
+        _ if record.manual_resume && record.task.status == TaskStatus::WaitingUsageReset => {
+            Gate::Closed {
+                reason: Reason::ResumeNeeded,
+                message: format!(
+                    "there is room again, and auto_resume_after_reset is off: ccbridge task resume {id}"
+                ),
+                until: None,
+                manual: true,
+            }
+        }
+        _ => Gate::Open,
+    }
+}
+
+fn closed(usage: &Usage, gated: bool, config: &config::Usage, until: Option<i64>) -> Gate {
+    let automatic =
+        [config.five_hour.auto_resume_after_reset, config.weekly.auto_resume_after_reset];
+    let windows = usage.windows().into_iter().zip(automatic);
+    let blocking: Vec<_> = windows
+        .filter_map(|((name, window), auto)| {
+            Some((name, window.filter(|w| gated && w.is_blocking())?, auto))
+        })
+        .collect();
+    let causes: Vec<_> = blocking
+        .iter()
+        .map(|(name, window, _)| {
+            format!("the {name} window is at {}", text::percent(window.used_pct))
+        })
+        .collect();
+    let (reason, cause) = match causes.is_empty() {
+        true => (Reason::RateLimited, "it hit a rate limit".into()),
+        false => (Reason::UsageCeiling, causes.join(" and ")),
+    };
+    let manual = blocking.iter().any(|(.., auto)| !auto);
+    let next = match until {
+        Some(until) if manual => format!("it can be resumed {}", text::moment(until)),
+        Some(until) => format!("it goes on {}", text::moment(until)),
+        None => "no reset is known, so usage is read again every five minutes".into(),
+    };
+    Gate::Closed { reason, message: format!("{cause}; {next}"), until, manual }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::Window;
+
+    const T: i64 = 1_800_000_000;
+
+    fn usage(five_hour: f64, weekly: f64) -> Usage {
+        let window = |used_pct, ceiling, resets_in| {
+            Some(Window { used_pct, resets_at: Some(T + resets_in), ceiling_pct: Some(ceiling) })
+        };
+        let (five_hour, weekly) = (window(five_hour, 90.0, 1000), window(weekly, 95.0, 5000));
+        Usage {
+            status: UsageStatus::Ok,
+            authorized: true,
+            five_hour,
+            weekly,
+            fetched_at: Some(T),
+            ..Usage::default()
+        }
+    }
+
+    fn check(
+        usage: &Usage,
+        after: i64,
+        change: impl FnOnce(&mut Record, &mut config::Usage),
+    ) -> Option<(Reason, Option<i64>)> {
+        let (mut record, mut config) = (Record::default(), config::Usage::default());
+        record.task.payer = Some(Payer::Subscription);
+        change(&mut record, &mut config);
+        match judge(&record, usage, &config, T + after) {
+            Gate::Open => None,
+            Gate::Unknown(reason, _) => Some((reason, None)),
+            Gate::Closed { reason, until, .. } => Some((reason, until.map(|until| until - T))),
+        }
+    }
+
+    #[test]
+    fn both_windows_must_be_below_and_the_later_reset_counts() {
+        assert_eq!(check(&usage(89.9, 94.9), 0, |_, _| {}), None);
+        assert_eq!(
+            check(&usage(90.0, 10.0), 0, |_, _| {}),
+            Some((Reason::UsageCeiling, Some(1030)))
+        );
+        assert_eq!(
+            check(&usage(99.0, 95.0), 0, |_, _| {}),
+            Some((Reason::UsageCeiling, Some(5030)))
+        );
+    }
+
+    #[test]
+    fn a_reset_must_be_read_and_the_unknown_starts_nothing() {
+        let stale = |used| Usage { status: UsageStatus::Stale, ..usage(used, 0.0) };
+        assert_eq!(check(&stale(90.0), 1029, |_, _| {}), Some((Reason::UsageCeiling, Some(1030))));
+        assert_eq!(check(&stale(90.0), 1030, |_, _| {}), Some((Reason::UsageUnknown, None)));
+        assert_eq!(check(&stale(1.0), 400, |_, _| {}), Some((Reason::UsageUnknown, None)));
+        assert_eq!(
+            check(&usage(1.0, 1.0), 99, |record, _| record.limited_until = Some(T + 9)),
+            Some((Reason::UsageUnknown, None))
+        );
+        assert_eq!(
+            check(&Usage { status: UsageStatus::ClockSkew, ..usage(99.0, 0.0) }, 0, |_, _| {}),
+            Some((Reason::ClockSkew, None))
+        );
+        assert_eq!(
+            check(&usage(1.0, 1.0), 0, |_, config| config.enabled = false),
+            Some((Reason::UsageOff, None))
+        );
+    }
+
+    #[test]
+    fn only_a_subscription_is_gated_and_a_job_only_once_authorized() {
+        let off = Usage::default();
+        assert_eq!(check(&off, 0, |_, _| {}), Some((Reason::UsageOff, None)));
+        assert_eq!(check(&off, 0, |record, _| record.task.payer = Some(Payer::Bedrock)), None);
+        assert_eq!(check(&off, 0, |record, _| record.ignore_usage = true), None);
+        assert_eq!(check(&off, 0, |record, _| record.job = true), None);
+        assert_eq!(
+            check(&off, 0, |record, _| (record.job, record.limited_until) = (true, Some(T + 9))),
+            Some((Reason::RateLimited, Some(39)))
+        );
+        assert!(check(&usage(90.0, 0.0), 0, |record, _| record.job = true).is_some());
+    }
+
+    #[test]
+    fn without_auto_resume_it_waits_for_a_resume() {
+        let waited = |record: &mut Record, _: &mut _| {
+            (record.manual_resume, record.task.status) = (true, TaskStatus::WaitingUsageReset)
+        };
+        assert_eq!(check(&usage(1.0, 1.0), 0, waited), Some((Reason::ResumeNeeded, None)));
+    }
+}

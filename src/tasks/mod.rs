@@ -1,0 +1,347 @@
+//! Durable tasks. Each change is on disk, with its events, before anything follows from it.
+
+mod attempt;
+mod gate;
+pub mod link;
+mod orders;
+mod record;
+pub mod runner;
+mod schedule;
+mod start;
+mod table;
+pub mod wire;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use attempt::Folder;
+use clap::ValueEnum;
+use link::{Heard, Link};
+use record::{Record, Texts};
+use rusqlite::Connection;
+use table::Table;
+use tokio::sync::mpsc;
+use wire::{Exit, FromRunner, Prompt, Settled, ToRunner};
+
+use crate::claude::headless::Places;
+use crate::claude::headless::limits::Reading;
+use crate::claude::headless::stream::Account;
+use crate::config::Config;
+use crate::protocol::{
+    Blocked, Code, Env, EventType, Refusal, Task, TaskEvent, TaskId, TaskStatus,
+};
+use crate::tail::Stamp;
+use crate::text;
+
+const MAX_IN_HEARTBEAT: usize = 50;
+
+pub enum Effect {
+    Attend(Link),
+    Event(TaskEvent),
+    /// For the inbox, with the way back to the runner.
+    Prompt(Arc<Task>, Prompt, mpsc::UnboundedSender<ToRunner>),
+    Settled(TaskId, String, Settled),
+    Reading(PathBuf, Reading),
+    /// Review again once this process has ended.
+    WatchProcess(u32),
+}
+
+/// A task that the daemon has something left to do for.
+struct Entry {
+    record: Record,
+    /// `None` once a restart has lost them.
+    secrets: Option<Env>,
+    run: Option<Run>,
+    /// After a start that came to nothing, with how many there have been.
+    pause: (i64, u32),
+}
+
+/// What is known of a runner. None of it is stored.
+struct Run {
+    mark: String,
+    /// The session that it would run, or `None` if it only finds out who pays.
+    session_id: Option<String>,
+    orders: mpsc::UnboundedSender<ToRunner>,
+    news: Option<News>,
+    activity: Option<String>,
+    model: Option<String>,
+    prompts: Vec<(String, Blocked)>,
+    stuck: Option<String>,
+    told_to_stop: Option<crate::protocol::Reason>,
+}
+
+/// It is kept until what follows from it is on disk.
+#[derive(Clone)]
+enum News {
+    Account(Account),
+    CannotStart(String),
+    NoSlot,
+    Gone(Option<Exit>),
+}
+
+pub struct Tasks {
+    table: Table,
+    /// Holds each task's attempts.
+    folder: PathBuf,
+    runtime: PathBuf,
+    pub config: Arc<Config>,
+    pub places: Places,
+    open: BTreeMap<TaskId, Entry>,
+    counts: BTreeMap<TaskStatus, u32>,
+    versions: HashMap<PathBuf, (Stamp, Option<String>)>,
+    effects: Vec<Effect>,
+}
+
+impl From<rusqlite::Error> for Refusal {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::new(Code::Failed, format!("cannot use the task database: {error}"))
+    }
+}
+
+pub fn no_counts() -> BTreeMap<TaskStatus, u32> {
+    TaskStatus::value_variants().iter().map(|&status| (status, 0)).collect()
+}
+
+impl Tasks {
+    /// Adopts the runners of an earlier daemon.
+    pub fn open(
+        db: Connection,
+        folder: PathBuf,
+        runtime: PathBuf,
+        config: Arc<Config>,
+        places: Places,
+    ) -> rusqlite::Result<Self> {
+        let (table, (open, versions, effects)) = (Table(db), Default::default());
+        let counts = no_counts().into_iter().chain(table.counts()?).collect();
+        let mut tasks =
+            Self { table, folder, runtime, config, places, open, counts, versions, effects };
+        tasks.effects.extend(tasks.table.unwoken_events()?.into_iter().map(Effect::Event));
+        for record in tasks.table.open_records()? {
+            let (secrets, lost) = record.surroundings.recover_secrets(&tasks.places);
+            let run = record.running.clone().map(|(mark, session)| {
+                tasks.attend(&record, record.task.attempt, mark, Some(session), None)
+            });
+            tasks
+                .effects
+                .extend(record.survivors.iter().map(|survivor| Effect::WatchProcess(survivor.pid)));
+            let entry =
+                Entry { record, secrets: lost.is_empty().then_some(secrets), run, pause: (0, 0) };
+            tasks.open.insert(entry.record.task.task_id, entry);
+        }
+        Ok(tasks)
+    }
+
+    pub fn db(&self) -> &Connection {
+        &self.table.0
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// For the heartbeat.
+    pub fn summary(&self) -> (BTreeMap<TaskStatus, u32>, Vec<Arc<Task>>) {
+        let mut entries: Vec<_> = self.open.values().collect();
+        entries.sort_by_key(|entry| entry.record.running.is_none());
+        (
+            self.counts.clone(),
+            entries
+                .iter()
+                .take(MAX_IN_HEARTBEAT)
+                .map(|entry| Arc::new(self.view(&entry.record)))
+                .collect(),
+        )
+    }
+
+    pub fn on_heard(&mut self, id: TaskId, mark: &str, heard: Heard) {
+        let Some(Entry { record, secrets, run: Some(run), .. }) = self.open.get_mut(&id) else {
+            return;
+        };
+        // What a runner that was let go still says changes nothing.
+        if run.mark != mark {
+            return;
+        }
+        match heard {
+            Heard::Said(FromRunner::Account(account)) => run.news = Some(News::Account(account)),
+            Heard::Said(FromRunner::CannotStart(why)) => run.news = Some(News::CannotStart(why)),
+            Heard::Said(FromRunner::NoSlot) => run.news = Some(News::NoSlot),
+            Heard::Said(FromRunner::Secrets(given)) => *secrets = Some(given),
+            Heard::Said(FromRunner::Doing { activity, model }) => {
+                (run.activity, run.model) = (activity, model)
+            }
+            Heard::Said(FromRunner::Reading(reading)) => {
+                self.effects.push(Effect::Reading(record.task.login.clone(), reading))
+            }
+            Heard::Said(FromRunner::Stuck(why)) => run.stuck = Some(why),
+            Heard::Said(FromRunner::Prompt(prompt))
+                if run.prompts.iter().any(|(known, _)| *known == prompt.id) => {}
+            Heard::Said(FromRunner::Prompt(prompt)) => {
+                run.prompts.push((prompt.id.clone(), prompt.blocked()));
+                let task = Task { session_id: run.session_id.clone(), ..record.task.clone() };
+                self.effects.push(Effect::Prompt(Arc::new(task), *prompt, run.orders.clone()));
+            }
+            Heard::Said(FromRunner::Settled { prompt, how }) => {
+                run.prompts.retain(|(known, _)| *known != prompt);
+                self.effects.push(Effect::Settled(id, prompt, how));
+            }
+            Heard::Gone(exit) => {
+                self.effects.extend(
+                    run.prompts
+                        .drain(..)
+                        .map(|(prompt, _)| Effect::Settled(id, prompt, Settled::Withdrawn)),
+                );
+                if !matches!(run.news, Some(News::CannotStart(_) | News::NoSlot)) {
+                    run.news = Some(News::Gone(exit));
+                }
+            }
+        }
+    }
+
+    /// For a reminder, which has no task.
+    pub fn announce_usage(&mut self, login: &Path, now: i64) -> rusqlite::Result<()> {
+        let message = Some(format!("there is room again for {}", login.display()));
+        let mut event = TaskEvent { message, ..event(EventType::UsageAvailable, now) };
+        self.table.add_event(&mut event, self.wake_command().is_empty())?;
+        self.effects.push(Effect::Event(event));
+        Ok(())
+    }
+
+    pub fn wake_command(&self) -> Vec<String> {
+        let from_env =
+            self.places.env.get(WAKE_VARIABLE).and_then(|json| serde_json::from_str(json).ok());
+        from_env.unwrap_or_else(|| self.config.tasks.wake_command.clone())
+    }
+
+    pub fn mark_woken(&self, event: &TaskEvent) -> rusqlite::Result<()> {
+        self.table.mark_woken(event.event_id)
+    }
+
+    /// With what only its runner knows.
+    fn view(&self, record: &Record) -> Task {
+        let mut task = record.task.clone();
+        if let Some(run) = self
+            .open
+            .get(&task.task_id)
+            .and_then(|entry| entry.run.as_ref())
+            .filter(|_| record.running.is_some())
+        {
+            (task.activity, task.served_model) =
+                (run.activity.clone(), run.model.clone().or(task.served_model));
+            task.session_id = run.session_id.clone();
+            task.message = run
+                .stuck
+                .as_ref()
+                .map(|why| format!("it has ended, and its result waits to be saved: {why}"))
+                .or(task.message);
+        }
+        task
+    }
+
+    fn attempt_folder(&self, id: TaskId, attempt: u32) -> Folder {
+        Folder::of(&self.folder, id, attempt)
+    }
+
+    fn socket(&self, mark: &str) -> PathBuf {
+        self.runtime.join(format!("{mark}.sock"))
+    }
+
+    fn attend(
+        &mut self,
+        record: &Record,
+        attempt: u32,
+        mark: String,
+        session_id: Option<String>,
+        spec: Option<Box<wire::Spec>>,
+    ) -> Run {
+        let (task, (orders, receiver)) = (record.task.task_id, mpsc::unbounded_channel());
+        let (folder, socket) = (self.attempt_folder(task, attempt), self.socket(&mark));
+        self.effects.push(Effect::Attend(Link {
+            task,
+            mark: mark.clone(),
+            folder,
+            socket,
+            spec,
+            orders: receiver,
+        }));
+        let (news, activity, model, prompts, stuck, told_to_stop) = Default::default();
+        Run { mark, session_id, orders, news, activity, model, prompts, stuck, told_to_stop }
+    }
+
+    fn record(&self, id: TaskId) -> Result<Record, Refusal> {
+        match self.open.get(&id) {
+            Some(entry) => Ok(entry.record.clone()),
+            None => self.table.record(id)?.ok_or_else(|| unknown_task(&id.to_string())),
+        }
+    }
+
+    /// Does nothing if it has not changed.
+    fn save(&mut self, record: Record, texts: Option<&Texts>, now: i64) -> Result<(), Refusal> {
+        let before = self.record(record.task.task_id)?;
+        if before == record && texts.is_none() {
+            Ok(())
+        } else {
+            self.store(Some(&before.task), record, None, texts, now)
+        }
+    }
+
+    fn store(
+        &mut self,
+        before: Option<&Task>,
+        mut record: Record,
+        key: Option<&str>,
+        texts: Option<&Texts>,
+        now: i64,
+    ) -> Result<(), Refusal> {
+        (record.task.revision, record.task.updated_at) = (record.task.revision + 1, now);
+        let (task, result) = (&record.task, texts.and_then(|texts| texts.result.as_deref()));
+        let told = |kind| TaskEvent {
+            task_id: Some(task.task_id),
+            goal: Some(task.goal.clone()),
+            reason: task.reason,
+            message: task
+                .message
+                .clone()
+                .or(result.map(|result| result[..result.floor_char_boundary(500)].into())),
+            ..event(kind, now)
+        };
+        let mut events: Vec<_> = before
+            .map(|before| record.events_since(before))
+            .unwrap_or_default()
+            .into_iter()
+            .map(told)
+            .collect();
+        self.table.save(&record, key, texts, &mut events, self.wake_command().is_empty())?;
+        if before.is_none_or(|before| before.status != task.status) {
+            tracing::info!(task = %task.task_id, status = ?task.status, reason = ?task.reason, "task");
+            before
+                .into_iter()
+                .for_each(|before| *self.counts.entry(before.status).or_insert(1) -= 1);
+            *self.counts.entry(task.status).or_default() += 1;
+        }
+        self.effects.extend(events.into_iter().map(Effect::Event));
+        match (task.task_id, record.is_open()) {
+            (id, false) => _ = self.open.remove(&id),
+            (id, true) => {
+                let fresh =
+                    || Entry { record: Record::default(), secrets: None, run: None, pause: (0, 0) };
+                self.open.entry(id).or_insert_with(fresh).record = record;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub const WAKE_VARIABLE: &str = "CC_BRIDGE_WAKE_COMMAND";
+
+fn event(kind: EventType, at: i64) -> TaskEvent {
+    let (task_id, goal, reason, message, claimed_at, done_at) = Default::default();
+    TaskEvent { event_id: 0, kind, at, task_id, goal, reason, message, claimed_at, done_at }
+}
+
+fn unknown_task(id: &str) -> Refusal {
+    Refusal::new(
+        Code::UnknownTask,
+        format!("there is no task '{}'; list them with: ccbridge task list", text::opening(id, 60)),
+    )
+}

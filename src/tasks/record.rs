@@ -1,0 +1,170 @@
+//! What is stored of a task, and how each thing that befalls it changes that.
+
+use serde::{Deserialize, Serialize};
+
+use super::wire::Exit;
+use crate::claude::headless::Surroundings;
+use crate::claude::headless::stream::Account;
+use crate::process::tree::Member;
+use crate::protocol::{
+    Attempt, Counts, EventType, Payer, Reason, Task, TaskMode, TaskStatus as Status,
+};
+
+/// A 429 that names no reset is tried again after this many seconds, and this often.
+const LIMIT_PAUSE: i64 = 300;
+const MAX_BARE_LIMITS: u32 = 5;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    pub task: Task,
+    pub surroundings: Surroundings,
+    pub max_turns: Option<u32>,
+    pub budget_usd: Option<f64>,
+    pub job: bool,
+    /// Of what was submitted, to notice an idempotency key that is used for something else.
+    pub fingerprint: String,
+    pub ignore_usage: bool,
+    /// A 429 said that there is no room before this epoch second.
+    pub limited_until: Option<i64>,
+    pub bare_limits: u32,
+    /// A window that held it up does not resume by itself.
+    pub manual_resume: bool,
+    pub cancelling: bool,
+    /// The prompt has been sent before, so work on it may be under way.
+    pub prompted: bool,
+    /// While an attempt has a runner: the mark of its processes, and the session that it runs.
+    pub running: Option<(String, String)>,
+    pub survivors: Vec<Member>,
+    pub session_tokens: Counts,
+    pub attempts: Vec<Attempt>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Texts {
+    /// The newest, after a follow-up.
+    pub prompt: String,
+    pub instructions: Option<String>,
+    pub result: Option<String>,
+}
+
+impl Record {
+    pub fn is_open(&self) -> bool {
+        !self.task.status.has_ended() || !self.survivors.is_empty()
+    }
+
+    pub fn writes(&self) -> bool {
+        self.task.mode != TaskMode::ReadOnly && !self.task.synthetic
+    }
+
+    pub fn set(&mut self, status: Status, reason: Option<Reason>, message: Option<String>) {
+        (self.task.status, self.task.reason, self.task.message, self.task.resume_at) =
+            (status, reason, message, None);
+    }
+
+    pub fn on_account(&mut self, account: Account) {
+        self.task.payer = Some(account.payer);
+        self.task.warning = account.overriding_key.map(|key| {
+            let whose =
+                if self.surroundings.is_shared(&key) { ", which the daemon has too," } else { "" };
+            format!("{key}{whose} overrides your subscription, so this task is billed to that key")
+        });
+    }
+
+    /// `saved` is its session, if that can be resumed.
+    pub fn on_exit(&mut self, exit: &Exit, saved: Option<String>) {
+        let reason =
+            exit.reason.map(|reason| if self.cancelling { Reason::Cancelled } else { reason });
+        let bare = reason == Some(Reason::RateLimited) && exit.limited_until.is_none();
+        self.bare_limits = if bare { self.bare_limits + 1 } else { 0 };
+        // With no session the next attempt starts afresh, which is safe only if nothing was done.
+        self.prompted = saved.is_some() || exit.acted;
+        let can_go_on = saved.is_some() || !exit.acted;
+        let may_wait =
+            self.task.payer == Some(Payer::Subscription) && self.bare_limits <= MAX_BARE_LIMITS;
+        let status = match reason {
+            None => Status::Completed,
+            Some(Reason::Cancelled) => Status::Cancelled,
+            Some(Reason::UsageCeiling | Reason::RateLimited) if may_wait && can_go_on => {
+                Status::WaitingUsageReset
+            }
+            Some(Reason::ApprovalTimeout) if can_go_on => Status::NeedsInput,
+            Some(
+                Reason::UsageCeiling | Reason::ApprovalTimeout | Reason::Silent | Reason::Killed,
+            ) => Status::Interrupted,
+            Some(_) => Status::Failed,
+        };
+        let why =
+            exit.message.as_deref().unwrap_or("it reached a usage ceiling").trim_end_matches('.');
+        let message = match status {
+            Status::Completed | Status::Cancelled => None,
+            Status::NeedsInput | Status::Interrupted if can_go_on => {
+                Some(format!("{why}. Resume it to go on"))
+            }
+            Status::Interrupted => Some(format!(
+                "{why}. It has no saved session; look at what it did, then submit it again"
+            )),
+            _ => Some(why.into()),
+        };
+        self.set(status, reason, message);
+        let waits = status == Status::WaitingUsageReset;
+        self.limited_until =
+            exit.limited_until.or(bare.then_some(exit.ended_at + LIMIT_PAUSE)).filter(|_| waits);
+        // The CLI counts over all resumes, and a failed call can report nothing at all.
+        let total = exit.tokens.filter(|total| *total != Counts::default());
+        self.task.tokens = total.map(|total| total.since(self.session_tokens)).or(exit.tokens);
+        self.session_tokens =
+            if saved.is_some() { total.unwrap_or(self.session_tokens) } else { Counts::default() };
+        (self.task.session_id, self.task.blocked) = (saved, exit.blocked.clone());
+        self.task.served_model = exit.served_model.clone().or(self.task.served_model.take());
+        (self.running, self.cancelling, self.ignore_usage) = (None, false, false);
+        (self.survivors, self.task.cleanup_required) =
+            (exit.survivors.clone(), !exit.survivors.is_empty());
+        if let Some(attempt) = self.attempts.last_mut() {
+            (attempt.status, attempt.ended_at, attempt.tokens) =
+                (status, Some(exit.ended_at), self.task.tokens);
+        }
+    }
+
+    /// Its runner went before it sent the prompt, so the attempt never was.
+    pub fn take_back_attempt(&mut self) {
+        self.attempts.pop();
+        (self.task.attempt, self.running) = (self.task.attempt.saturating_sub(1), None);
+        match std::mem::take(&mut self.cancelling) {
+            true => self.set(Status::Cancelled, Some(Reason::Cancelled), None),
+            false => self.set(Status::Queued, None, None),
+        }
+    }
+
+    /// What is to be told of the change from `before`.
+    pub fn events_since(&self, before: &Task) -> Vec<EventType> {
+        let (was, now) = (before, &self.task);
+        let due = |task: &Task| task.reason == Some(Reason::ResumeNeeded);
+        match (was.status, now.status) {
+            (Status::WaitingUsageReset, Status::WaitingUsageReset) if due(now) && !due(was) => {
+                vec![EventType::UsageAvailable]
+            }
+            (Status::NeedsInput, Status::NeedsInput) if was.reason != now.reason => {
+                vec![EventType::TaskNeedsInput]
+            }
+            (one, other) if one == other => vec![],
+            (Status::WaitingUsageReset, Status::Queued) if !due(was) && !self.ignore_usage => {
+                vec![EventType::UsageAvailable, EventType::TaskResumed]
+            }
+            (_, Status::Queued)
+                if was.status != Status::Created
+                    && !(was.is_under_way() && was.status != Status::WaitingUsageReset) =>
+            {
+                vec![EventType::TaskResumed]
+            }
+            (_, Status::Created | Status::Queued | Status::Running) => vec![],
+            (_, Status::WaitingUsageReset) => vec![EventType::TaskWaitingUsageReset],
+            (_, Status::NeedsInput) => vec![EventType::TaskNeedsInput],
+            (_, Status::Completed) => vec![EventType::TaskCompleted],
+            (_, Status::Failed) => vec![EventType::TaskFailed],
+            (_, Status::Cancelled) => vec![EventType::TaskCancelled],
+            (_, Status::Interrupted) => vec![EventType::TaskInterrupted],
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! The runner: owns one attempt's CLI, outlives the daemon, and leaves an exit record.
+
+mod watch;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::CommandExt;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use rustix::process::{self as kernel, Pid, WaitOptions, WaitStatus};
+use serde_json::json;
+use tokio::net::UnixListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{sleep, timeout};
+use watch::{Act, Watch};
+
+use super::attempt::Folder;
+use super::wire::{FromRunner, Spec, ToRunner, Work};
+use crate::claude::headless::stream::{self, Account, INITIALIZE};
+use crate::claude::headless::{Cli, Said};
+use crate::intake::Now;
+use crate::lines::Line;
+use crate::process::{detach, tree};
+use crate::protocol::Reason;
+use crate::{clock, store};
+
+pub const ROLE: &str = "runner";
+const START_LIMIT: Duration = Duration::from_secs(120);
+/// A CLI that was only asked who pays may be renewing its login, and is left to finish.
+const LEAVE_LIMIT: Duration = Duration::from_secs(60);
+const WRITE_AGAIN: Duration = Duration::from_secs(1);
+
+struct Runner {
+    cli: Cli,
+    children: Signal,
+    status: Option<WaitStatus>,
+}
+
+/// The kernel frees these however the runner ends.
+struct Claim {
+    slot: File,
+    _lock: File,
+    listener: UnixListener,
+}
+
+pub async fn main() -> anyhow::Result<()> {
+    let mut daemon = Line::new(detach::arrive().await?);
+    let Some(spec) = daemon.next::<Spec>().await else { return Ok(()) };
+    // What the CLI leaves behind, `nohup` and all, becomes this process's child.
+    kernel::set_child_subreaper(Some(kernel::getpid()))?;
+    let (children, terminate) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+    let started = spec.work.as_ref().map(claim).transpose().and_then(|claim| {
+        let cannot_run = |error| {
+            FromRunner::CannotStart(format!(
+                "cannot run {}: {error}",
+                spec.launch.program.display()
+            ))
+        };
+        Ok((claim, Cli::start(&spec.launch, end_with_parent).map_err(cannot_run)?))
+    });
+    let (claim, mut runner) = match started {
+        Ok((claim, cli)) => (claim, Runner { cli, children, status: None }),
+        Err(refusal) => {
+            daemon.send(&refusal);
+            daemon.close().await;
+            return Ok(());
+        }
+    };
+    runner.cli.send(&stream::request(
+        INITIALIZE,
+        spec.instructions.map_or(json!({}), |text| json!({"appendSystemPrompt": text})),
+    ));
+    let limit = spec.work.as_ref().map_or(START_LIMIT, |work| {
+        START_LIMIT.min(Duration::from_millis(work.silence_timeout_ms.max(5000)))
+    });
+    let go = runner.introduce(&mut daemon, limit).await;
+    let log = spec
+        .work
+        .as_ref()
+        .filter(|_| go)
+        .and_then(|work| begin_log(&Folder(work.folder.clone())).ok());
+    let socket = spec.work.as_ref().map(|work| work.socket.clone());
+    if let (Some(claim), Some(work), Some(log)) = (claim, spec.work, log) {
+        runner.attend(work, claim, log, daemon, terminate).await;
+    } else {
+        daemon.close().await;
+        runner.cli.input = None;
+        let _ = timeout(if go { Duration::ZERO } else { limit.min(LEAVE_LIMIT) }, async {
+            while runner.cli.next().await.is_some() {}
+        })
+        .await;
+        runner.sweep();
+    }
+    socket.map(fs::remove_file);
+    Ok(())
+}
+
+fn claim(work: &Work) -> Result<Claim, FromRunner> {
+    let folder = Folder(work.folder.clone());
+    let cannot = |error: io::Error| {
+        FromRunner::CannotStart(format!("cannot use {}: {error}", folder.0.display()))
+    };
+    let take =
+        |path| Ok(Some(File::create(path).map_err(cannot)?).filter(|file| file.try_lock().is_ok()));
+    store::make_parent(&folder.lock()).map_err(cannot)?;
+    let slot = (0..work.slots)
+        .find_map(|number| take(folder.slot(number)).transpose())
+        .ok_or(FromRunner::NoSlot)??;
+    let lock = take(folder.lock())?.ok_or(FromRunner::NoSlot)?;
+    let listener = UnixListener::bind(&work.socket).map_err(|error| {
+        FromRunner::CannotStart(format!("cannot listen on {}: {error}", work.socket.display()))
+    })?;
+    Ok(Claim { slot, _lock: lock, listener })
+}
+
+/// A CLI whose runner was killed would go on calling tools.
+fn end_with_parent(command: &mut std::process::Command) {
+    // SAFETY: the closure makes one system call, and allocates nothing.
+    #[allow(unsafe_code)]
+    unsafe {
+        command
+            .pre_exec(|| Ok(kernel::set_parent_process_death_signal(Some(kernel::Signal::TERM))?));
+    }
+}
+
+/// On disk before the prompt is sent, so that not even a power cut lets the work run twice.
+fn begin_log(folder: &Folder) -> io::Result<File> {
+    let log = File::options().append(true).create_new(true).mode(0o600).open(folder.log())?;
+    log.sync_all().map(|()| log)
+}
+
+impl Runner {
+    /// Tells the daemon who pays, and returns whether it says to go on.
+    async fn introduce(&mut self, daemon: &mut Line, limit: Duration) -> bool {
+        let account = timeout(limit, async {
+            let mut complaint = String::new();
+            loop {
+                match self.cli.next().await {
+                    Some(Said::Line(stream::Line::Reply(_, reply))) => {
+                        break reply.map(|reply| Account::read(&reply));
+                    }
+                    Some(Said::Line(stream::Line::Finished(finish))) => break Err(finish.text),
+                    Some(Said::Error(line)) if !line.trim().is_empty() => complaint = line,
+                    Some(_) => {}
+                    None => break Err(format!("it exited. {complaint}")),
+                }
+            }
+        });
+        let account = tokio::select! {
+            account = account => account.unwrap_or(Err("it did not answer".into())),
+            _ = daemon.next::<ToRunner>() => return false,
+        };
+        let started = account.is_ok();
+        daemon.send(&account.map_or_else(
+            |why| FromRunner::CannotStart(format!("Claude Code did not start: {}", why.trim_end())),
+            FromRunner::Account,
+        ));
+        started && matches!(daemon.next().await, Some(ToRunner::Go))
+    }
+
+    async fn attend(
+        &mut self,
+        work: Work,
+        claim: Claim,
+        mut log: File,
+        daemon: Line,
+        mut terminate: Signal,
+    ) {
+        let (folder, mut daemon, mut survivors) = (Folder(work.folder.clone()), Some(daemon), None);
+        let (mut watch, mut speaking) = (Watch::begin(work, Now::read()), true);
+        loop {
+            for act in watch.take_acts() {
+                match act {
+                    Act::Write(line) => self.cli.send(&line),
+                    Act::CloseInput => self.cli.input = None,
+                    Act::Log(text) => _ = log.write_all((text + "\n").as_bytes()),
+                    Act::Tell(news) => daemon.iter().for_each(|daemon| daemon.send(&news)),
+                    Act::Kill => survivors = Some(self.sweep()),
+                }
+            }
+            self.reap();
+            // First, since what it left running may hold its outputs open.
+            if self.status.is_some() && survivors.is_none() {
+                survivors = Some(self.sweep());
+            }
+            let wait = watch
+                .next_tick()
+                .map(|due| Duration::from_millis(due.saturating_sub(Now::read().steady)));
+            tokio::select! {
+                biased;
+                Some(order) = OptionFuture::from(daemon.as_mut().map(Line::next)) => match order {
+                    Some(order) => watch.on_order(order, Now::read()),
+                    None => daemon = None,
+                },
+                _ = terminate.recv() => watch.stop(Reason::Killed, Some("its runner was told to stop, as at logout".into()), Now::read()),
+                said = self.cli.next(), if speaking => match said {
+                    Some(Said::Line(line)) => watch.on_line(line, Now::read()),
+                    Some(Said::Error(line)) => watch.on_complaint(line),
+                    None => speaking = false,
+                },
+                () = std::future::ready(()), if survivors.is_some() && !speaking => break,
+                () = sleep(Duration::from_millis(200)), if survivors.is_some() => break,
+                Ok((stream, _)) = claim.listener.accept() => {
+                    let line = daemon.insert(Line::new(stream));
+                    watch.greeting().iter().for_each(|news| line.send(news));
+                }
+                _ = self.children.recv() => {}
+                Some(()) = OptionFuture::from(wait.map(sleep)) => watch.tick(Now::read()),
+                Some(()) = OptionFuture::from(watch.deadline().map(clock::sleep_until)) => watch.tick(Now::read()),
+            }
+        }
+        let status = self.status.as_ref();
+        let mut exit = watch.end(
+            status.and_then(|s| s.exit_status()),
+            status.and_then(|s| s.terminating_signal()),
+            Now::read(),
+        );
+        exit.survivors = survivors.unwrap_or_default();
+        drop(claim.slot);
+        // On a full disk the result waits here, for as long as it takes.
+        while let Err(error) = folder.write_exit(&exit) {
+            daemon.iter().for_each(|daemon| daemon.send(&FromRunner::Stuck(format!("{error:#}"))));
+            tokio::select! {
+                Ok((stream, _)) = claim.listener.accept() => daemon = Some(Line::new(stream)),
+                () = sleep(WRITE_AGAIN) => {}
+                _ = terminate.recv() => break,
+            }
+        }
+        drop(claim._lock);
+        OptionFuture::from(daemon.map(Line::close)).await;
+    }
+
+    /// Returns whether any child is left.
+    fn reap(&mut self) -> bool {
+        loop {
+            match kernel::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) if Some(pid) == Pid::from_raw(self.cli.pid as i32) => {
+                    self.status = Some(status)
+                }
+                Ok(Some(_)) => {}
+                left => return left.is_ok(),
+            }
+        }
+    }
+
+    fn sweep(&mut self) -> Vec<tree::Member> {
+        let survivors =
+            std::env::var(tree::MARK).ok().filter(|_| self.reap()).map(|mark| tree::end(&mark));
+        self.reap();
+        survivors.unwrap_or_default()
+    }
+}
