@@ -74,10 +74,11 @@ pub fn deny(paths: &Paths, aim: Aim, why: &[String]) -> anyhow::Result<()> {
         let is_word = !why.is_empty()
             && first.len() < 3
             && snapshot.sessions.iter().all(|s| s.name != *first && s.id != *first);
-        let unknown = snapshot
-            .resolve_session(&Target::Named(first.clone()))
-            .err()
-            .filter(|refusal| refusal.code == Code::UnknownId);
+        let unknown =
+            snapshot.resolve_session(&Target::Named(first.clone())).err().filter(|refusal| {
+                refusal.code == Code::UnknownId
+                    && snapshot.resolve(&Target::Named(first.clone())).is_err()
+            });
         if is_word || unknown.is_some() && !snapshot.requests.is_empty() {
             let message = format!(
                 "no pending request or live session is called '{first}'; to give only a reason, quote it: ccbridge no \"not now\""

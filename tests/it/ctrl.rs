@@ -16,7 +16,8 @@ fn a_client_of_0_1_3_finds_what_it_knows() {
         json!([1, "Dev Eloper", 0])
     );
     let empty = json!({"total": 0, "running": 0, "waiting": 0, "msg": "no sessions", "entries": [], "tokens": 0, "tokens_today": 0, "requests": []});
-    assert_eq!(ctrl.state, empty);
+    empty.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(ctrl.state[key], *value));
+    assert!(["prompts", "sessions"].iter().all(|key| ctrl.state.get(key).is_none()));
     let subscribe = json!({"cmd": "subscribe", "topics": ["heartbeat", "weather"], "extra": 1});
     assert_eq!(ctrl.send(subscribe), json!({"ack": "subscribe", "ok": true}));
 

@@ -16,6 +16,7 @@ mod doctor;
 mod focus;
 mod hook;
 mod http;
+mod mcp;
 mod messages;
 mod outages;
 mod pick;
@@ -24,9 +25,13 @@ mod rules;
 mod sessions;
 mod setup;
 mod systemd;
+mod task_faults;
+mod task_modes;
+mod tasks;
 mod terminal;
 mod tokens;
 mod top;
+mod usage;
 mod waybar;
 
 /// What most tests need.
@@ -41,6 +46,7 @@ mod prelude {
     pub use crate::support::hook::{Hook, Session, call, from_agent};
     pub use crate::support::lines::Lines;
     pub use crate::support::screen::Screen;
+    pub use crate::support::tasks::Desk;
     pub use crate::support::{Process, assert_has, signal, wait_for, wait_until};
 
     /// On Claude Code's dialog for a command.

@@ -1,37 +1,9 @@
 //! The unit, under a real `systemd --user` with journald.
 
-use std::process::Stdio;
-
 use crate::prelude::*;
+use crate::support::manager::{Manager, systemctl};
 
 const UNIT: &str = ".config/systemd/user/ccbridge.service";
-
-struct Manager(Process);
-
-impl Manager {
-    fn start(home: &Home) -> Self {
-        let journal = home.root.path().join("journal");
-        std::fs::create_dir(&journal).unwrap();
-        let mut command =
-            home.command(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/user-manager"));
-        let manager = Self(Process::spawn(
-            command.arg(journal).env_remove("CLAUDE_CONFIG_DIR").stdin(Stdio::piped()),
-        ));
-        wait_until("systemd", || systemctl(home, &["is-active", "default.target"]).code == 0);
-        manager
-    }
-}
-
-impl Drop for Manager {
-    fn drop(&mut self) {
-        drop(self.0.0.stdin.take());
-        let _ = self.0.0.wait();
-    }
-}
-
-fn systemctl(home: &Home, arguments: &[&str]) -> Output {
-    Output::of(home.command("systemctl").arg("--user").args(arguments))
-}
 
 #[test]
 fn setup_runs_the_daemon_as_a_unit_that_the_watchdog_restarts() {
@@ -99,4 +71,34 @@ fn an_older_unit_is_replaced_and_an_upgrade_restarts_the_daemon() {
     assert_has(&home.cli(&["ls"]).fails(2), "systemctl --user start ccbridge");
     home.cli(&["uninstall"]).ok();
     assert_eq!(home.read(UNIT), older);
+}
+
+#[test]
+fn a_task_and_its_prompt_outlive_a_restart_and_an_upgrade_of_the_unit() {
+    let mut home = Home::new();
+    home.install();
+    let desk = Desk::without_daemon(home);
+    let _manager = Manager::start(&desk.home);
+    desk.home.cli(&["setup"]).ok();
+    let task = desk.submit_trusted("ask", [bash("echo once >> made"), say("done")]);
+    let request = Ctrl::subscribe(&desk.home).request("echo once");
+    assert_has(
+        &systemctl(&desk.home, &["list-units", "--type=scope"]).ok(),
+        &format!("ccbridge-{task}"),
+    );
+    systemctl(&desk.home, &["restart", "ccbridge"]).ok();
+    let session = Session::new(&desk.home, "s");
+    let hook = session.bash("make");
+    let other = Ctrl::subscribe(&desk.home).request("make");
+    desk.home.copy_programs();
+    assert_has(&desk.home.cli(&["setup"]).ok(), "Restarted ccbridge.service");
+    let mut ctrl = Ctrl::subscribe(&desk.home);
+    ctrl.requests(2);
+    [request, other].iter().for_each(|request| ctrl.decide(request, "once"));
+    assert_eq!(
+        (desk.until(&task, "COMPLETED")["attempt"].as_u64(), hook.decision()["behavior"].as_str()),
+        (Some(1), Some("allow"))
+    );
+    assert_eq!(desk.home.read("proj/made"), "once\n");
+    desk.home.cli(&["uninstall"]).ok();
 }

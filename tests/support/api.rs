@@ -15,6 +15,10 @@ pub enum Turn {
     /// Each tool's name, and its input as JSON text.
     Tools(Vec<(String, String)>),
     Status(u16),
+    /// The reply never comes.
+    Silence,
+    /// With headers that put the five-hour window at this share, and its reset at this epoch second.
+    Limited(Box<Turn>, f64, i64),
 }
 
 pub fn say(text: &str) -> Turn {
@@ -50,8 +54,11 @@ pub fn agent() -> Turn {
 struct Scripts {
     main: VecDeque<Turn>,
     agent: VecDeque<Turn>,
+    toolless: VecDeque<Turn>,
     /// The conversation in the main thread's newest request.
     heard: String,
+    /// Every request, with its head.
+    requests: Vec<(String, Value)>,
     /// Input, output, cache write and cache read tokens of every reply so far.
     bill: [u64; 4],
     /// As some gateways do, give every reply this id.
@@ -89,6 +96,10 @@ impl Api {
         self.scripts.lock().unwrap().agent = turns.into_iter().collect();
     }
 
+    pub fn script_toolless(&self, turns: impl IntoIterator<Item = Turn>) {
+        self.scripts.lock().unwrap().toolless = turns.into_iter().collect();
+    }
+
     pub fn bill(&self) -> Value {
         let [input, output, cache_write, cache_read] = self.scripts.lock().unwrap().bill;
         json!({"input": input, "output": output, "cache_write": cache_write, "cache_read": cache_read})
@@ -96,6 +107,10 @@ impl Api {
 
     pub fn use_one_id(&self, id: &'static str) {
         self.scripts.lock().unwrap().constant_id = Some(id);
+    }
+
+    pub fn requests(&self) -> Vec<(String, Value)> {
+        self.scripts.lock().unwrap().requests.clone()
     }
 
     pub fn heard(&self) -> String {
@@ -112,12 +127,20 @@ fn serve(mut stream: &TcpStream, scripts: &Mutex<Scripts>) -> Option<()> {
         .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body).ok()?;
-    let turn = if matches!(head.first()?.split([' ', '?']).nth(1)?, "/v1/messages") {
+    let turn = if head.first()?.split([' ', '?']).nth(1)?.ends_with("/v1/messages") {
         // serde refuses the lone surrogate that one test has the model say.
         let body = String::from_utf8_lossy(&body).replace("\\ud83d", "?");
-        scripts.lock().unwrap().next(&serde_json::from_str(&body).ok()?)
+        let (request, mut scripts) =
+            (serde_json::from_str::<Value>(&body).ok()?, scripts.lock().unwrap());
+        scripts.requests.push((head.join("\n"), request.clone()));
+        scripts.next(&request)
     } else {
         Turn::Status(404)
+    };
+    let (turn, limits) = match turn {
+        Turn::Silence => return reader.read_exact(&mut [0]).ok(),
+        Turn::Limited(turn, share, reset) => (*turn, limit_headers(share, reset)),
+        turn => (turn, String::new()),
     };
     let (status, kind, body) = match turn {
         Turn::Status(status) => {
@@ -129,16 +152,26 @@ fn serve(mut stream: &TcpStream, scripts: &Mutex<Scripts>) -> Option<()> {
     };
     let length = body.len();
     let head = format!(
-        "content-type: {kind}\r\ncontent-length: {length}\r\nx-should-retry: false\r\nconnection: close"
+        "{limits}content-type: {kind}\r\ncontent-length: {length}\r\nx-should-retry: false\r\nconnection: close"
     );
     stream.write_all(format!("HTTP/1.1 {status} Scripted\r\n{head}\r\n\r\n{body}").as_bytes()).ok()
+}
+
+fn limit_headers(share: f64, reset: i64) -> String {
+    let status = if share >= 1.0 { "rejected" } else { "allowed" };
+    let headers = format!(
+        "status: {status},reset: {reset},representative-claim: five_hour,5h-utilization: {share},5h-reset: {reset},5h-status: {status},\
+         7d-utilization: 0.1,7d-reset: {},7d-status: allowed",
+        reset + 90_000
+    );
+    headers.split(',').map(|header| format!("anthropic-ratelimit-unified-{header}\r\n")).collect()
 }
 
 impl Scripts {
     fn next(&mut self, request: &Value) -> Turn {
         // Requests with no tools are the CLI's own, for titles and summaries.
         let turn = if request["tools"][0].is_null() {
-            None
+            self.toolless.pop_front()
         } else if request["messages"][0].to_string().contains(AGENT_MARK) {
             self.agent.pop_front()
         } else {
@@ -174,7 +207,7 @@ fn events(turn: Turn, scripts: &mut Scripts) -> String {
             };
             (calls.into_iter().map(block).collect(), "tool_use")
         }
-        Turn::Status(_) => unreachable!(),
+        _ => unreachable!(),
     };
     let mut events = vec![json!({"type": "message_start", "message": {
         "id": scripts.constant_id.map_or_else(|| fresh("msg"), Into::into), "type": "message", "role": "assistant", "model": "claude-opus-5-6",

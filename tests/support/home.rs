@@ -112,18 +112,34 @@ impl Home {
 
     /// Moves to copies of the programs in `~/bin`.
     pub fn install(&mut self) {
-        let bin = self.path.join("bin");
-        fs::create_dir_all(&bin).unwrap();
+        self.bin = self.path.join("bin");
+        self.copy_programs();
+    }
+
+    /// As an upgrade does.
+    pub fn copy_programs(&self) {
+        fs::create_dir_all(&self.bin).unwrap();
         for program in PROGRAMS {
             // By another process: our own open file could be inherited, and make the copy busy.
             let source = Path::new(env!("CARGO_BIN_EXE_ccbridge")).with_file_name(program);
-            Output::of(self.command("install").arg(source).arg(&bin)).ok();
+            Output::of(self.command("install").arg(source).arg(&self.bin)).ok();
         }
-        self.bin = bin;
     }
 
     pub fn set_env(&mut self, name: &str, value: impl AsRef<OsStr>) {
         self.env.push((name.into(), value.as_ref().to_str().unwrap().into()));
+    }
+
+    pub fn unset_env(&mut self, name: &str) {
+        self.env.retain(|(other, _)| other != name);
+    }
+
+    pub fn script(&self, path: &str, body: &str) -> PathBuf {
+        // By another process, for the reason above.
+        let (source, path) =
+            (self.write("../script", &format!("#!/bin/sh\n{body}\n")), self.path.join(path));
+        Output::of(self.command("install").arg("-D").arg(source).arg(&path)).ok();
+        path
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {

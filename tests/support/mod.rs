@@ -4,11 +4,15 @@
 pub mod api;
 pub mod claude;
 pub mod clicker;
+pub mod crashes;
 pub mod ctrl;
 pub mod home;
 pub mod hook;
 pub mod lines;
+pub mod manager;
+pub mod quota;
 pub mod screen;
+pub mod tasks;
 pub mod windows;
 
 use std::process::{Child, Command};
