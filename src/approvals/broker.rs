@@ -35,6 +35,8 @@ pub enum Input {
     Expired(HookId),
     /// The user closed its notification without answering.
     Dismissed(RequestId),
+    /// A phone has it, so a background sub-agent's request may wait this many milliseconds.
+    OnPhone(RequestId, u64),
     /// Whether any surface could bring an answer.
     Reachable(bool),
     Screen(Owner, Screen),
@@ -115,6 +117,11 @@ impl Broker {
                     self.settle(id, End::Passed(None, "its notification was dismissed"), now);
                 }
             }
+            Input::OnPhone(id, hold) => self
+                .pending
+                .get_mut(&id)
+                .into_iter()
+                .for_each(|p| p.held_until = p.shown_at.saturating_add(hold)),
             Input::Reachable(reachable) => self.reachable = reachable,
             Input::Screen(owner, screen) => self.on_screen(&owner, screen, now),
             Input::Transcript(owner, read) => self.on_transcript(&owner, read, now),
@@ -358,6 +365,9 @@ impl Broker {
                 "Nobody answered this permission request in time, so ccbridge denied it.".into(),
             )),
             Fallback::Allow if permission && !insisted => End::TimedOut(Ruling::Allow),
+            _ if pending.view.background && pending.held_until > now.steady => {
+                return pending.deadline = Some(pending.held_until);
+            }
             _ if pending.view.background => End::Unseen(Some(By::Timeout), ""),
             // The terminal is already showing its prompt.
             _ => return pending.deadline = None,

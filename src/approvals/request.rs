@@ -26,6 +26,7 @@ pub struct Pending {
     /// On the steady clock, as is the deadline.
     pub shown_at: u64,
     pub deadline: Option<u64>,
+    pub held_until: u64,
     /// The registry has said `waiting` while this was pending.
     pub seen_waiting: bool,
     /// `None` for a `terminal` request, which no hook stands behind.
@@ -110,7 +111,17 @@ impl Pending {
             asked_again: rule == Some(Err(&NoRule::AskedAgain)),
         });
         let (session, shown_at) = (owner.key, now.steady);
-        Self { view, row, session, asked_at, shown_at, deadline: None, seen_waiting: false, ask }
+        Self {
+            view,
+            row,
+            session,
+            asked_at,
+            shown_at,
+            deadline: None,
+            held_until: 0,
+            seen_waiting: false,
+            ask,
+        }
     }
 
     /// Whether it ends when its session's turn does, or its dialog goes.

@@ -26,13 +26,16 @@ const RECONNECT_FOR: Duration = Duration::from_secs(5);
 const RECONNECT_EVERY: Duration = Duration::from_millis(50);
 
 /// The rest of the environment stays here: it holds the API key.
-const FORWARDED: [&str; 6] = [
+const FORWARDED: [&str; 9] = [
     "CLAUDE_PID",
     "CLAUDE_PROJECT_DIR",
     "CLAUDE_CONFIG_DIR",
     "CLAUDE_CODE_ENTRYPOINT",
     "CLAUDE_CODE_SESSION_ATTENDED",
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_VERTEX",
+    "CLAUDE_CODE_USE_FOUNDRY",
 ];
 
 const HELP: &str = "\
@@ -175,6 +178,12 @@ fn header(args: &[&[u8]]) -> Vec<u8> {
     };
     field("program", args.first().copied().unwrap_or_default());
     field("argument", args.get(1).copied().unwrap_or_default());
+    if ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"]
+        .iter()
+        .any(|name| env::var_os(name).is_some_and(|key| !key.is_empty()))
+    {
+        field("has_key", b"1");
+    }
     for name in FORWARDED {
         if let Some(value) = env::var_os(name) {
             field(name, value.as_bytes());

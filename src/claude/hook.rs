@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::rule::Rule;
-use crate::protocol::Mode;
+use crate::protocol::{Mode, Payer};
 
 /// The events that `setup` registers. None is on the path of an allowed tool call, and Interrupt
 /// is left out because a name that an older CLI does not know stops it at a dialog.
@@ -129,11 +129,21 @@ pub struct Environment {
     pub unattended: bool,
     /// Sub-agents run in the foreground, where their prompts are on screen.
     pub no_background: bool,
+    /// As far as variables tell: a key from `apiKeyHelper` does not show.
+    pub provider: Option<Payer>,
 }
 
 impl Environment {
     pub fn read<'a>(var: impl Fn(&str) -> Option<&'a str>) -> Self {
+        let providers = [
+            ("CLAUDE_CODE_USE_BEDROCK", Payer::Bedrock),
+            ("CLAUDE_CODE_USE_VERTEX", Payer::Vertex),
+            ("CLAUDE_CODE_USE_FOUNDRY", Payer::Foundry),
+            ("has_key", Payer::ApiKey),
+        ];
+        let provider = providers.into_iter().find(|(name, _)| var(name).is_some_and(is_truthy));
         Self {
+            provider: Some(provider.map_or(Payer::Subscription, |(_, payer)| payer)),
             pid: var("CLAUDE_PID").and_then(|pid| pid.parse().ok()),
             project_dir: var("CLAUDE_PROJECT_DIR").map(Into::into),
             config_dir: var("CLAUDE_CONFIG_DIR").map(Into::into),

@@ -63,7 +63,7 @@ fn show(paths: &Paths, format: Format) -> anyhow::Result<()> {
     let settings = match Client::connect(paths) {
         Ok(mut client) => client.ask(&protocol::Command::Config)?,
         Err(_) => Settings {
-            config: json!(config::load(&paths.config_file())?),
+            config: config::shown(&config::load(&paths.config_file())?),
             waiting: Default::default(),
         },
     };
@@ -105,31 +105,44 @@ fn validate(paths: &Paths, named: Option<PathBuf>, format: Format) -> anyhow::Re
     Ok(ExitCode::from(u8::from(loaded.is_err())))
 }
 
-fn warned(warnings: &[String]) -> impl Iterator<Item = String> {
+pub fn warned(warnings: &[String]) -> impl Iterator<Item = String> {
     warnings.iter().map(|warning| format!("{} {}", paint(WARN, "!"), text::line(warning)))
 }
 
-pub fn set(paths: &Paths, key: &str, typed: &str) -> anyhow::Result<()> {
-    let apply = |keys: &[&str]| protocol::Command::ApplyConfig {
-        keys: Some(keys.iter().map(|&key| key.into()).collect()),
-    };
-    let mut daemon = Client::connect(paths).ok();
-    // The guard speaks before the file is touched. Any other refusal is of the file, which this may mend.
-    if let Some(Err(error)) = daemon.as_mut().map(|daemon| daemon.ask::<Settings>(&apply(&[])))
-        && error
-            .downcast_ref::<protocol::Refusal>()
-            .is_some_and(|refusal| refusal.code == protocol::Code::Guarded)
-    {
-        return Err(error);
-    }
-    let config = setup::set_config(paths, key, typed)?;
+/// Changes the file and has the daemon take the change.
+pub fn change(paths: &Paths, edits: &[(&str, &str)]) -> anyhow::Result<Config> {
+    let mut daemon = past_guard(paths)?;
+    let config = setup::set_config(paths, edits)?;
     // The daemon hangs up as it closes the socket.
     if let Some(daemon) = daemon.as_mut().filter(|_| config.emit.ctrl.enabled) {
+        let keys = Some(edits.iter().map(|&(key, _)| key.into()).collect());
         daemon
-            .ask::<Settings>(&apply(&[key]))
+            .ask::<Settings>(&protocol::Command::ApplyConfig { keys })
             .context("the file is saved, but the daemon has not taken it")?;
     }
-    let value = config::flatten(&json!(config)).remove(key).unwrap_or_default();
+    Ok(config)
+}
+
+/// The daemon, if it runs. Any refusal but the guard's is of the file, which an edit may mend.
+pub fn past_guard(paths: &Paths) -> anyhow::Result<Option<Client>> {
+    let mut daemon = Client::connect(paths).ok();
+    match daemon.as_mut().map(|daemon| {
+        daemon.ask::<Settings>(&protocol::Command::ApplyConfig { keys: Some(Vec::new()) })
+    }) {
+        Some(Err(error))
+            if error
+                .downcast_ref::<protocol::Refusal>()
+                .is_some_and(|refusal| refusal.code == protocol::Code::Guarded) =>
+        {
+            Err(error)
+        }
+        _ => Ok(daemon),
+    }
+}
+
+pub fn set(paths: &Paths, key: &str, typed: &str) -> anyhow::Result<()> {
+    let config = change(paths, &[(key, typed)])?;
+    let value = config::flatten(&config::shown(&config)).remove(key).unwrap_or_default();
     let next = (key == "claude.dirs" && !config.claude.dirs.is_empty())
         .then(|| "Hook them with: ccbridge setup".into());
     out::print([assignment(key, &value)].into_iter().chain(warned(&config.warnings())).chain(next))

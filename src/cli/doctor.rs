@@ -17,21 +17,7 @@ pub fn run(paths: &Paths, format: Format) -> anyhow::Result<ExitCode> {
     if format.json {
         out::json(&json!({"ok": failing == 0, "checks": checks}))?;
     } else {
-        let mut lines = Vec::new();
-        for check in &checks {
-            let mark = match check.health.state {
-                Condition::Ok => paint(GOOD, "✓"),
-                Condition::Off => paint(DIM, "·"),
-                Condition::Failing => paint(BAD.bold(), "✗"),
-            };
-            lines.push(format!("{mark} {:<12} {}", check.name, text::line(&check.health.detail)));
-            lines.extend(
-                check
-                    .fix
-                    .iter()
-                    .map(|fix| format!("{:15}{} {}", "", paint(BOLD, "Fix:"), text::line(fix))),
-            );
-        }
+        let mut lines = lines(&checks);
         lines.push(match failing {
             0 => "\nAll is well.".into(),
             failing => format!("\n{}.", text::count(failing, "problem")),
@@ -39,4 +25,23 @@ pub fn run(paths: &Paths, format: Format) -> anyhow::Result<ExitCode> {
         out::print(lines)?;
     }
     Ok(ExitCode::from(u8::from(failing > 0)))
+}
+
+pub fn lines(checks: &[doctor::Check]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for check in checks {
+        let mark = match check.health.state {
+            Condition::Ok => paint(GOOD, "✓"),
+            Condition::Off => paint(DIM, "·"),
+            Condition::Failing => paint(BAD.bold(), "✗"),
+        };
+        lines.push(format!("{mark} {:<12} {}", check.name, text::line(&check.health.detail)));
+        lines.extend(
+            check
+                .fix
+                .iter()
+                .map(|fix| format!("{:15}{} {}", "", paint(BOLD, "Fix:"), text::line(fix))),
+        );
+    }
+    lines
 }

@@ -62,6 +62,7 @@ fn columns(row: &HistoryRow) -> Vec<String> {
     let by = match (row.by, row.via) {
         (Some(By::Timeout), _) => "timeout".into(),
         (_, Some(Via::Desktop)) => "you, desktop".into(),
+        (_, Some(Via::Phone)) => "you, phone".into(),
         (_, Some(Via::Cli)) => "you, cli".into(),
         (_, Some(Via::Terminal)) => "you, terminal".into(),
         (_, Some(Via::Socket)) => format!("{}, socket", text::line(program)),

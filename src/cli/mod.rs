@@ -11,6 +11,7 @@ mod install;
 mod ls;
 mod manual;
 mod out;
+mod phone;
 mod pick;
 mod selftest;
 mod show;
@@ -93,6 +94,17 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Have requests reach your phone, or show how its channels are doing
+    Phone(phone::Options),
+    /// Say that you are away, so that requests go to the phone at once
+    Away {
+        /// Without it, says which it is
+        switch: Option<phone::Switch>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Open a session's conversation in the Claude app
+    Open(Aim),
     /// Feed a status bar, a line for each change
     Waybar(waybar::Options),
     /// List past requests, and who answered them
@@ -143,7 +155,7 @@ struct DaemonCli {
     #[arg(long, hide = true)]
     detached: bool,
     /// Be one of the daemon's helpers
-    #[arg(long, hide = true, value_parser = ["runner", "probe"])]
+    #[arg(long, hide = true, value_parser = ["runner", "probe", "relay"])]
     role: Option<String>,
 }
 
@@ -177,6 +189,9 @@ pub fn main() -> ExitCode {
             Command::Send(message) => return steer::send(&paths, message),
             Command::Focus(aim) => steer::focus(&paths, aim),
             Command::Pick { menu, format } => pick::run(&paths, menu, format),
+            Command::Phone(options) => return phone::run(&paths, options),
+            Command::Away { switch, format } => phone::away(&paths, switch, format),
+            Command::Open(aim) => phone::open(&paths, aim),
             Command::Waybar(options) => waybar::run(&paths, options),
             Command::Doctor(format) => return doctor::run(&paths, format),
             Command::Selftest { timeout, format } => return selftest::run(&paths, timeout, format),

@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::Format;
 use super::out::{self, BAD, BOLD, DIM, GOOD, paint};
+use super::phone::CHANNELS;
 use crate::client::{self, Client};
 use crate::config::Paths;
 use crate::protocol::{
@@ -43,7 +44,7 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
         let _ = hook.kill();
         return outcome(paths, &session, "", &[], format);
     };
-    say(format!("{} {:<8} raised the test request {id}", paint(GOOD, "✓"), "hook"))?;
+    say(format!("{} {:<10} raised the test request {id}", paint(GOOD, "✓"), "hook"))?;
     let surfaces = surfaces(paths, id)?;
     for (name, health) in &surfaces {
         let mark = match health.state {
@@ -51,7 +52,7 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
             Condition::Off => paint(DIM, "·"),
             Condition::Failing => paint(BAD, "✗"),
         };
-        say(format!("{mark} {name:<8} {}", text::line(&health.detail)))?;
+        say(format!("{mark} {name:<10} {}", text::line(&health.detail)))?;
     }
     say(format!(
         "\nNothing will run. Answer it anywhere: its notification, `ccbridge top`, `ccbridge ok {id}`,\n{}",
@@ -85,6 +86,16 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
         }
     };
     let _ = hook.kill();
+    // By now each phone channel has tried to send it.
+    let (later, mut surfaces) = (client::ask::<Status>(paths, &Command::Status)?.health, surfaces);
+    for (name, health) in surfaces.iter_mut().filter(|(name, _)| CHANNELS.contains(name)) {
+        if let Some(failing) =
+            later.get(*name).filter(|later| later.state == Condition::Failing && *later != health)
+        {
+            *health = failing.clone();
+            say(format!("{} {name:<10} {}", paint(BAD, "✗"), text::line(&health.detail)))?;
+        }
+    }
     outcome(paths, &session, &printed, &surfaces, format)
 }
 
@@ -140,7 +151,10 @@ fn surfaces(paths: &Paths, id: RequestId) -> anyhow::Result<Vec<(&'static str, H
             },
         ))
     };
-    Ok(SURFACES.into_iter().filter_map(tried).collect())
+    let all = SURFACES.into_iter().chain(CHANNELS).filter_map(tried);
+    Ok(all
+        .filter(|(name, health)| !CHANNELS.contains(name) || health.state != Condition::Off)
+        .collect())
 }
 
 fn fetch_status(address: &str) -> std::io::Result<String> {
@@ -190,6 +204,7 @@ fn who_answered(row: &HistoryRow) -> String {
     let place = match row.via {
         _ if client.ends_with(&format!("(pid {})", process::id())) => "here".into(),
         Some(Via::Desktop) => format!("on the desktop ({client})"),
+        Some(Via::Phone) => format!("on the phone ({client})"),
         _ => format!("by {client}"),
     };
     format!("{verb} {place} after {}", text::duration(row.waited_ms.unwrap_or_default()))

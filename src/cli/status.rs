@@ -1,10 +1,12 @@
 //! `ccbridge status`.
 
+use std::collections::BTreeMap;
+
 use super::Format;
 use super::out::{self, BAD, BOLD, DIM, GOOD, paint};
 use crate::client::Client;
 use crate::config::Paths;
-use crate::protocol::{Command, Condition, Status};
+use crate::protocol::{Command, Condition, Health, Status};
 use crate::text::{self, count};
 
 pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
@@ -26,15 +28,7 @@ pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
         ),
         String::new(),
     ];
-    let parts = status.health.iter().map(|(name, health)| {
-        let state = match health.state {
-            Condition::Ok => paint(GOOD, "ok"),
-            Condition::Off => paint(DIM, "off"),
-            Condition::Failing => paint(BAD, "failing"),
-        };
-        vec![name.clone(), state, text::line(&health.detail)]
-    });
-    lines.extend(out::table(&[], parts));
+    lines.extend(parts(&status.health));
     if version != env!("CARGO_PKG_VERSION") {
         lines.push(format!(
             "\nThis is ccbridge {}. Run `ccbridge setup` to restart the daemon.",
@@ -42,4 +36,16 @@ pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
         ));
     }
     out::print(lines)
+}
+
+pub fn parts(health: &BTreeMap<String, Health>) -> Vec<String> {
+    let parts = health.iter().map(|(name, health)| {
+        let state = match health.state {
+            Condition::Ok => paint(GOOD, "ok"),
+            Condition::Off => paint(DIM, "off"),
+            Condition::Failing => paint(BAD, "failing"),
+        };
+        vec![name.clone(), state, text::line(&health.detail)]
+    });
+    out::table(&[], parts)
 }

@@ -20,6 +20,25 @@ pub fn flatten(config: &Value) -> BTreeMap<String, Value> {
     table.iter().flat_map(under).collect()
 }
 
+pub fn hide_secret(key: &str, value: &mut Value) {
+    if key
+        .strip_prefix("emit.phone.ntfy.")
+        .is_some_and(|name| super::phone::SECRET_KEYS.contains(&name))
+        && value != ""
+    {
+        *value = "hidden".into();
+    }
+}
+
+/// Without its secrets.
+pub fn shown(config: &Config) -> Value {
+    let mut all = json!(config);
+    for (name, value) in all["emit"]["phone"]["ntfy"].as_object_mut().into_iter().flatten() {
+        hide_secret(&format!("emit.phone.ntfy.{name}"), value);
+    }
+    all
+}
+
 /// A session can edit the file, so these keys do not follow it by themselves.
 fn is_held(key: &str) -> bool {
     ["approvals.", "emit.phone.", "emit.ble."].iter().any(|table| key.starts_with(table))
@@ -64,7 +83,7 @@ pub fn set(text: &str, key: &str, typed: &str) -> anyhow::Result<String> {
         _ => true,
     });
     let lone = || {
-        if key == "claude.dirs" {
+        if default.is_array() && !key.ends_with("command") {
             toml_edit::Array::from_iter([typed]).into()
         } else {
             typed.into()

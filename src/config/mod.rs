@@ -11,7 +11,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 pub use bar::{BarField, BarFormat};
-pub use edit::{flatten, keep_held, set};
+pub use edit::{flatten, hide_secret, keep_held, set, shown};
 pub use load::load;
 pub use paths::Paths;
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,9 @@ macro_rules! table {
         }
     };
 }
+
+mod phone;
+pub use phone::{Ntfy, Phone, Server};
 
 table!(Config {
     approvals: Approvals = Approvals::default(),
@@ -69,6 +72,7 @@ table!(Emit {
     ctrl: Ctrl = Ctrl::default(),
     http: Http = Http::default(),
     ble: Ble = Ble::default(),
+    phone: Phone = Phone::default(),
 });
 
 table!(Notify {
@@ -169,7 +173,11 @@ impl Config {
             .map(|why| format!("emit.http.addr will not be served: {why}"));
         let allow = (self.approvals.fallback == Fallback::Allow)
             .then(|| "approvals.fallback = \"allow\" approves requests with nobody looking".into());
-        http.into_iter().chain(allow).collect()
+        let (phone, timeout) = (&self.emit.phone, self.approvals.timeout_ms);
+        let left = timeout.saturating_sub(phone.after_ms);
+        let hurried = (phone.is_set_up() && self.approvals.fallback != Fallback::Passthrough && left < 60_000)
+   .then(|| format!("approvals.fallback leaves the phone {} s to answer; raise approvals.timeout_ms", left / 1000));
+        http.into_iter().chain(allow).chain(hurried).collect()
     }
 
     pub fn tokens_file(&self, paths: &Paths) -> PathBuf {

@@ -67,6 +67,11 @@ impl Paths {
         self.state.join("tasks.db")
     }
 
+    /// The empty folder that relays to the Claude app run in.
+    pub fn relay_folder(&self) -> PathBuf {
+        self.state.join("relay")
+    }
+
     pub fn tokens_file(&self) -> PathBuf {
         self.state.join("tokens.json")
     }

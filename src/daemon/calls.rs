@@ -60,6 +60,11 @@ impl Hub {
             }
             Call::Tokens(query, reply) => self.report_tokens(query, reply),
             Call::Order(order, who, reply) => self.order(order, &who, reply),
+            Call::Away(on, who, reply) => _ = reply.send(self.set_away(on, &who)),
+            Call::Locked(locked) => self.phone.locked = locked,
+            Call::OnPhone(id, hold) => self.feed(Input::OnPhone(id, hold)),
+            Call::Open(target, who, reply) => self.open_relay(&target, &who, reply),
+            Call::Relays(relays) => self.phone.relays = Some(relays),
             Call::Config(reply) => _ = reply.send(Ok(self.settings())),
             Call::ApplyConfig(keys, who, reply) => match self.guard(&who) {
                 Ok(()) => self.after_reading(|hub, reading| {

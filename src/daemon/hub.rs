@@ -62,6 +62,7 @@ pub struct Hub {
     pub(super) files: Files,
     pub(super) claude_dirs: HashSet<std::path::PathBuf>,
     pub(super) tokens: Tokens,
+    pub(super) phone: super::phone::Phone,
     pub(super) work: super::work::Work,
     deaths: mpsc::UnboundedSender<&'static str>,
     /// What tasks hand back once they have waited for something.
@@ -119,6 +120,7 @@ impl Hub {
         let mut hub = Self {
             tokens,
             work: Default::default(),
+            phone: super::phone::Phone::new(paths),
             deaths: deaths.clone(),
             paths: paths.clone(),
             sessions: Sessions::default(),
@@ -253,6 +255,7 @@ impl Hub {
             &self.broker,
             &self.tokens,
             &self.work.summary,
+            self.phone.away().away,
         ));
         self.work.on_snapshot(&fresh);
         self.snapshot

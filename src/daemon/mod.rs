@@ -3,6 +3,7 @@
 mod calls;
 mod hub;
 mod logging;
+mod phone;
 mod reload;
 mod send;
 mod simulate;
@@ -27,6 +28,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::config::{self, Config, Paths};
 use crate::intake::{HookId, hooks};
+use crate::surfaces::phone::relay;
 use crate::tasks::runner;
 use crate::usage::probe;
 
@@ -39,6 +41,7 @@ pub fn run(role: Option<&str>) -> anyhow::Result<()> {
     match role {
         Some(runner::ROLE) => return helper()?.block_on(runner::main()),
         Some(probe::ROLE) => return helper()?.block_on(probe::main()),
+        Some(relay::ROLE) => return relay::hook_main(),
         _ => std::sync::LazyLock::force(&crate::process::detach::DAEMON),
     };
     logging::start();

@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::json;
-
 use super::hub::Hub;
 use crate::approvals::history::Job;
 use crate::config::{self, Config};
@@ -108,7 +106,9 @@ impl Hub {
     }
 
     pub(super) fn settings(&self) -> Settings {
-        Settings { config: json!(**self.config.borrow()), waiting: self.waiting.clone() }
+        let mut waiting = self.waiting.clone();
+        waiting.iter_mut().for_each(|(key, value)| config::hide_secret(key, value));
+        Settings { config: config::shown(&self.config.borrow()), waiting }
     }
 
     /// Says so once, until it has been mended.

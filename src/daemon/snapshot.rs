@@ -12,6 +12,7 @@ pub fn build(
     broker: &Broker,
     tokens: &super::tokens::Tokens,
     work: &super::work::Summary,
+    away: bool,
 ) -> Snapshot {
     let asking: HashSet<_> = broker.requests().map(|(session, _)| session).collect();
     let permissions = || broker.requests().filter(|(_, request)| request.kind == Kind::Permission);
@@ -50,6 +51,7 @@ pub fn build(
         sessions: views,
         tokens: tokens.figures.all,
         tokens_today: tokens.figures.today,
+        away,
         usage: work.usage.clone(),
         tasks: work.counts.clone(),
         active_tasks: work.active.clone(),

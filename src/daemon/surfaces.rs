@@ -12,10 +12,10 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::sockets;
-use crate::config::{Config, Paths};
+use crate::config::{Config, Paths, Phone};
 use crate::process;
 use crate::protocol::{Health, Via};
-use crate::surfaces::{Call, Handle, Who, ctrl, desktop, http};
+use crate::surfaces::{Call, Handle, Who, ctrl, desktop, http, phone};
 
 const RESTART_AFTER: Duration = Duration::from_secs(5);
 const WIND_DOWN: Duration = Duration::from_millis(500);
@@ -43,7 +43,42 @@ pub fn start(handle: &Handle, paths: &Paths) -> JoinSet<()> {
         |config| config.emit.http.enabled.then(|| config.emit.http.clone()),
         |handle, config| http::run(handle, config).boxed(),
     ));
+    start_phone(&mut all, handle, paths);
     all
+}
+
+fn start_phone(all: &mut JoinSet<()>, handle: &Handle, paths: &Paths) {
+    let section =
+        |on: fn(&Phone) -> bool| move |config: &Config| Some(config.emit.phone.clone()).filter(on);
+    let (for_ntfy, for_command, for_relay) = (paths.clone(), paths.clone(), paths.clone());
+    all.spawn(supervise(
+        phone::lock::NAME,
+        handle.clone(),
+        |config| config.emit.phone.is_set_up().then_some(()),
+        |handle, ()| phone::lock::run(handle).boxed(),
+    ));
+    all.spawn(supervise(
+        phone::ntfy::NAME,
+        handle.clone(),
+        section(|phone| !phone.ntfy.topic.0.is_empty()),
+        move |handle, config| phone::ntfy::run(handle, config, for_ntfy.clone()).boxed(),
+    ));
+    all.spawn(supervise(
+        phone::command::NAME,
+        handle.clone(),
+        section(|phone| !phone.command.0.is_empty()),
+        move |handle, config| phone::command::run(handle, config, for_command.clone()).boxed(),
+    ));
+    all.spawn(supervise(
+        phone::relay::NAME,
+        handle.clone(),
+        section(|phone| phone.claude.enabled),
+        move |handle, config| {
+            let (paths, settings) = (for_relay.clone(), handle.config.clone());
+            let places = Box::new(move || crate::setup::places(&paths, &settings.borrow()));
+            phone::relay::run(handle, config, for_relay.clone(), places).boxed()
+        },
+    ));
 }
 
 /// `section` gives what the surface needs of the config, or nothing if it is turned off.

@@ -40,6 +40,14 @@ pub enum Command {
         #[serde(flatten)]
         target: TargetFields,
     },
+    Away {
+        /// Without it, only asks.
+        on: Option<bool>,
+    },
+    Open {
+        #[serde(flatten)]
+        target: TargetFields,
+    },
     Config,
     ApplyConfig {
         /// Which of the edits that wait to apply. All of them if absent.

@@ -62,3 +62,13 @@ pub struct Done {
     pub session: Session,
     pub turn: Arc<Turn>,
 }
+
+impl Done {
+    pub fn what(&self) -> &'static str {
+        match self.turn.error.as_deref() {
+            None => "Claude is done",
+            Some("rate_limit") => "hit a rate limit",
+            Some(_) => "API error",
+        }
+    }
+}

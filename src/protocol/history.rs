@@ -72,6 +72,7 @@ pub enum By {
 #[serde(rename_all = "snake_case")]
 pub enum Via {
     Desktop,
+    Phone,
     Cli,
     Socket,
     Terminal,

@@ -25,8 +25,8 @@ pub use message::{Handled, SendStatus, Sent, TurnEnd};
 pub use order::{MAX_PROMPT, Order, Submission};
 pub use question::{Choice, Mode, Question, QuestionOption};
 pub use report::{
-    Action, Answered, Change, Condition, Detail, Focused, Health, Settings, Shown, Status, Step,
-    StepKind, Undone,
+    Action, Answered, Away, Change, Condition, Detail, Focused, Health, Opened, Settings, Shown,
+    Status, Step, StepKind, Undone,
 };
 pub use snapshot::{Agent, Kind, Prompt, Request, Session, Snapshot, State};
 pub use task::{

@@ -85,6 +85,23 @@ pub struct Focused {
     pub note: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Away {
+    pub away: bool,
+    /// By `away on`.
+    pub said: bool,
+    pub locked: bool,
+}
+
+/// A session's conversation in the Claude app.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Opened {
+    /// Already revealed.
+    pub title: String,
+    /// Of the tmux server that its relay runs in.
+    pub tmux_socket: std::path::PathBuf,
+}
+
 /// The config that the daemon runs on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {

@@ -24,6 +24,9 @@ pub struct Snapshot {
     pub requests: Vec<Arc<Request>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sessions: Vec<Session>,
+    /// The user has said so, or the screen is locked.
+    #[serde(skip_serializing_if = "is_false")]
+    pub away: bool,
     pub usage: Usage,
     pub tasks: BTreeMap<TaskStatus, u32>,
     /// The first few that have not ended.
@@ -112,6 +115,8 @@ pub struct Session {
     pub pid: Option<u32>,
     #[serde(skip_serializing_if = "is_false")]
     pub unattended: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<super::Payer>,
     /// Its output tokens, with those of its sub-agents.
     pub tokens: u64,
 }

@@ -277,6 +277,8 @@ pub struct TaskEvent {
     pub task_id: Option<TaskId>,
     pub at: i64,
     pub goal: Option<String>,
+    pub workdir: Option<PathBuf>,
+    pub payer: Option<Payer>,
     pub reason: Option<Reason>,
     /// The task's message, or the start of its result.
     pub message: Option<String>,

@@ -43,6 +43,7 @@ pub struct Session {
     name: Option<String>,
     registered: bool,
     unattended: bool,
+    provider: Option<protocol::Payer>,
     transcript: Option<PathBuf>,
     started_at: i64,
     /// The registry's status, and since when.
@@ -75,6 +76,7 @@ impl Session {
             name: None,
             registered: false,
             unattended: false,
+            provider: None,
             transcript: None,
             started_at: 0,
             status: None,
@@ -115,7 +117,7 @@ impl Session {
     pub(super) fn on_hook(&mut self, hooked: &Hooked, now: Now, grace_ms: u64, out: &mut Outbox) {
         let Hooked { payload, env, at, .. } = hooked;
         self.heard_at = now.steady;
-        self.unattended = env.unattended;
+        (self.unattended, self.provider) = (env.unattended, env.provider);
         let agent = payload.agent_id.as_deref();
         match &payload.event {
             HookEvent::SessionStart { source } if source.as_deref() != Some("compact") => {
@@ -301,6 +303,7 @@ impl Session {
             agents,
             pid: self.pid,
             unattended: self.unattended,
+            provider: self.provider,
             tokens: 0,
         }
     }

@@ -4,10 +4,12 @@ pub mod doctor;
 mod hooks;
 mod link;
 mod receipt;
+pub mod relay;
 mod service;
 mod undo;
 mod unit;
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -17,6 +19,7 @@ pub use hooks::{hook_command, hooked_files};
 use receipt::Receipt;
 pub use undo::undo_last_allow;
 
+use crate::claude::headless::Places;
 use crate::claude::project;
 use crate::claude::settings::HOOK_PROGRAM;
 use crate::config::{self, Paths};
@@ -102,16 +105,29 @@ fn program(name: &str) -> anyhow::Result<String> {
     path.to_str().map(Into::into).with_context(|| format!("{} is not UTF-8", path.display()))
 }
 
-pub fn recorded_cli(paths: &Paths) -> Option<PathBuf> {
-    Receipt::load(paths).ok()?.claude
+/// Where this process would find Claude Code.
+pub fn places(paths: &Paths, config: &config::Config) -> Places {
+    let (configured, recorded) = (
+        config.tasks.executable.as_ref().map(|path| path.resolve(paths)),
+        Receipt::load(paths).ok().and_then(|receipt| receipt.claude),
+    );
+    Places { home: paths.home.clone(), env: crate::process::environment(), configured, recorded }
 }
 
-/// Sets one key in the config file, and returns the config that the file now holds.
-pub fn set_config(paths: &Paths, key: &str, typed: &str) -> anyhow::Result<config::Config> {
+/// Sets keys in the config file, and returns the config that the file now holds.
+pub fn set_config(paths: &Paths, edits: &[(&str, &str)]) -> anyhow::Result<config::Config> {
     let path = paths.config_file();
     let before = file::read(&path)?.unwrap_or_else(|| config::EXAMPLE.into());
-    let after = config::set(&before, key, typed)
-        .with_context(|| format!("{} was not changed", path.display()))?;
+    let after = edits.iter().try_fold(before, |text, (key, typed)| config::set(&text, key, typed));
+    let after = after.with_context(|| format!("{} was not changed", path.display()))?;
+    // Before a topic or a token is in it. A new file is made that way.
+    if edits.iter().any(|(key, _)| key.starts_with("emit.phone.ntfy."))
+        && let Ok(meta) = path.metadata()
+    {
+        let mode = PermissionsExt::from_mode(meta.permissions().mode() & 0o600);
+        fs::set_permissions(&path, mode)
+            .with_context(|| format!("cannot make {} private", path.display()))?;
+    }
     file::write(&path, &after)?;
     config::load(&path)
 }

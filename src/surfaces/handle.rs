@@ -8,9 +8,9 @@ use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use crate::config::Config;
 use crate::protocol::{
-    Answer, Answered, Code, Detail, Event, Focused, Handled, Health, History, Order, Refusal,
-    RequestId, Sent, Settings, Shown, Snapshot, Status, Target, TokenQuery, TokenReport, Undone,
-    Via,
+    Answer, Answered, Away, Code, Detail, Event, Focused, Handled, Health, History, Opened, Order,
+    Refusal, RequestId, Sent, Session, Settings, Shown, Snapshot, Status, Target, TokenQuery,
+    TokenReport, Undone, Via,
 };
 
 pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
@@ -50,6 +50,13 @@ pub enum Call {
     Focus(Target, Who, Reply<Focused>),
     Tokens(TokenQuery, Reply<TokenReport>),
     Order(Order, Who, Reply<Value>),
+    Away(Option<bool>, Who, Reply<Away>),
+    Locked(bool),
+    /// With how long a background sub-agent's request may wait for it.
+    OnPhone(RequestId, u64),
+    Open(Target, Who, Reply<Opened>),
+    /// Where the sessions that are to be opened go.
+    Relays(mpsc::UnboundedSender<(Session, Reply<Opened>)>),
     Config(Reply<Settings>),
     /// Applies the named edits that wait, or all of them.
     ApplyConfig(Option<Vec<String>>, Who, Reply<Settings>),

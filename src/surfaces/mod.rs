@@ -4,5 +4,6 @@ pub mod ctrl;
 pub mod desktop;
 mod handle;
 pub mod http;
+pub mod phone;
 
 pub use handle::{Call, Handle, Reply, Who};

@@ -298,6 +298,8 @@ impl Tasks {
         let told = |kind| TaskEvent {
             task_id: Some(task.task_id),
             goal: Some(task.goal.clone()),
+            workdir: Some(task.workdir.clone()),
+            payer: task.payer,
             reason: task.reason,
             message: task
                 .message
@@ -335,8 +337,20 @@ impl Tasks {
 pub const WAKE_VARIABLE: &str = "CC_BRIDGE_WAKE_COMMAND";
 
 fn event(kind: EventType, at: i64) -> TaskEvent {
-    let (task_id, goal, reason, message, claimed_at, done_at) = Default::default();
-    TaskEvent { event_id: 0, kind, at, task_id, goal, reason, message, claimed_at, done_at }
+    let (task_id, goal, workdir, payer, reason, message, claimed_at, done_at) = Default::default();
+    TaskEvent {
+        event_id: 0,
+        kind,
+        at,
+        task_id,
+        goal,
+        workdir,
+        payer,
+        reason,
+        message,
+        claimed_at,
+        done_at,
+    }
 }
 
 fn unknown_task(id: &str) -> Refusal {

@@ -2,12 +2,14 @@
 
 mod cut;
 mod human;
+mod mask;
 mod reveal;
 
 pub use cut::{excerpt, fits, hint, opening, shorten, squeeze};
 pub use human::{
     age, bar, clock, count, duration, moment, percent, quantity, size, thousands, tilde,
 };
+pub use mask::mask;
 pub use reveal::{block, inert_json, line};
 
 /// Escapes text for the markup that notification servers and bars read.

@@ -6,6 +6,7 @@
 mod support;
 
 mod history;
+mod tasks;
 mod tokens;
 
 use std::fs::{self, File};
@@ -51,7 +52,10 @@ fn main() -> ExitCode {
         ("clicks", clicks),
         ("ls", listing),
         ("watchers", watchers),
+        ("tasks", tasks::tasks),
+        ("phone", tasks::phone),
         ("tokens", tokens::ledger),
+        ("crashes", tasks::crashes),
     ];
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let parts =

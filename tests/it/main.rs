@@ -19,6 +19,9 @@ mod http;
 mod mcp;
 mod messages;
 mod outages;
+mod phone;
+mod phone_ntfy;
+mod phone_relay;
 mod pick;
 mod questions;
 mod rules;
@@ -62,6 +65,14 @@ mod prelude {
         let option =
             |label: &&str| json!({"label": label, "description": format!("about {label}")});
         json!({"question": text, "header": "Head", "options": labels.iter().map(option).collect::<Vec<_>>(), "multiSelect": several})
+    }
+
+    /// Waits for the health of a part of the daemon to have this in it.
+    #[track_caller]
+    pub fn health(home: &Home, part: &str, text: &str) {
+        wait_until(&format!("{part} to say {text:?}"), || {
+            home.json(&["status"])["health"][part].to_string().contains(text)
+        });
     }
 
     pub fn confirmed(row: &Value) -> bool {

@@ -68,7 +68,7 @@ fn waiting_fails_on_esc_and_the_next_message_still_arrives() {
     claude.api.script([bash(WAIT)]);
     let mut sender = Lines::of(&mut home.sh(&format!("ccbridge send --wait {name} start 2>&1")));
     is_waiting(&mut ctrl);
-    claude.press_until("Escape", || claude.entry()["status"] == "idle");
+    claude.terminal.press_until("Escape", || claude.entry()["status"] == "idle");
     sender.until("the turn was interrupted");
     assert_eq!(sender.code(), Some(1));
 

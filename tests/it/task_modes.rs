@@ -45,7 +45,11 @@ fn read_only_reads_and_runs_nothing_of_the_projects() {
     );
     let tools = desk.api.requests()[0].1["tools"].clone();
     assert_eq!(
-        list(&tools).iter().map(|tool| tool["name"].as_str().unwrap()).collect::<Vec<_>>(),
+        list(&tools)
+            .iter()
+            .map(|tool| tool["name"].as_str().unwrap())
+            .filter(|name| !name.ends_with("Placeholder"))
+            .collect::<Vec<_>>(),
         ["Glob", "Grep", "Read"]
     );
     let notes = [".claude/notes/open", ".claude/notes/private"].map(|name| read(home, name));

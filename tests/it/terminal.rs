@@ -15,7 +15,7 @@ fn each_answer_in_the_terminal_clears_the_request_within_half_a_second() {
     // Runs until the test lets it end.
     let long = "python=no; until [ -e stop ]; do sleep 0.1; done; touch made";
     let choose_no = || {
-        claude.press_until("Up", || {
+        claude.terminal.press_until("Up", || {
             claude.terminal.screen().lines().any(|l| l.contains('❯') && l.ends_with("No"))
         })
     };

@@ -44,6 +44,19 @@ impl<'a> Terminal<'a> {
         terminal
     }
 
+    /// One that ccbridge has started.
+    pub fn attach(home: &'a Home, socket: PathBuf) -> Self {
+        let mut terminal = Self { home, socket, pid: 0 };
+        terminal.pid = wait_for("its pane", || {
+            Output::of(&mut terminal.tmux(&["display", "-p", "#{pane_pid}"]))
+                .out
+                .trim()
+                .parse()
+                .ok()
+        });
+        terminal
+    }
+
     pub fn tmux(&self, arguments: &[&str]) -> Command {
         let mut command = self.home.command("tmux");
         command.args(["-u", "-f", "/dev/null", "-S"]).arg(&self.socket).args(arguments);
@@ -66,6 +79,22 @@ impl<'a> Terminal<'a> {
 
     pub fn write(&self, text: &str) {
         Output::of(&mut self.tmux(&["send-keys", "-l", text])).ok();
+    }
+
+    /// The CLI drops keys in the first moments of a dialog, and nothing shows when those are over.
+    #[track_caller]
+    pub fn press_until(&self, key: &str, taken: impl Fn() -> bool) -> Instant {
+        let mut pressed: Option<Instant> = None;
+        wait_for(&format!("{key} to be taken"), || {
+            if pressed.is_some() && taken() {
+                return pressed;
+            }
+            if pressed.is_none_or(|at| at.elapsed() > Duration::from_secs(1)) {
+                pressed = Some(Instant::now());
+                self.press(key);
+            }
+            None
+        })
     }
 
     pub fn has_ended(&self) -> bool {
@@ -119,8 +148,16 @@ impl<'a> Claude<'a> {
     }
 
     pub fn start_with(home: &'a Home, folder: &Path, arguments: &[&str]) -> Self {
+        Self::start_by(home, |api| {
+            let mut command = command(home, api, folder);
+            command.args(arguments);
+            command
+        })
+    }
+
+    pub fn start_by(home: &'a Home, command: impl FnOnce(&Api) -> Command) -> Self {
         let api = Api::start();
-        let terminal = Terminal::open(home, command(home, &api, folder).args(arguments), (140, 50));
+        let terminal = Terminal::open(home, &command(&api), (140, 50));
         let dir = config_dir(home).unwrap_or_else(|| home.path.join(".claude"));
         let claude =
             Self { registry: dir.join(format!("sessions/{}.json", terminal.pid)), terminal, api };
@@ -160,29 +197,13 @@ impl<'a> Claude<'a> {
         wait_until("an empty prompt", || !typed());
         self.terminal.write(text);
         wait_until("the typed text", typed);
-        self.press_until("Enter", || !typed());
+        self.terminal.press_until("Enter", || !typed());
     }
 
     /// Answers the dialog that shows `text`. Returns when the key that it took was pressed.
     #[track_caller]
     pub fn answer(&self, text: &str, key: &str) -> Instant {
         self.terminal.shows(text);
-        self.press_until(key, || !self.terminal.screen().contains(text))
-    }
-
-    /// The CLI drops keys in the first moments of a dialog, and nothing shows when those are over.
-    #[track_caller]
-    pub fn press_until(&self, key: &str, taken: impl Fn() -> bool) -> Instant {
-        let mut pressed: Option<Instant> = None;
-        wait_for(&format!("{key} to be taken"), || {
-            if pressed.is_some() && taken() {
-                return pressed;
-            }
-            if pressed.is_none_or(|at| at.elapsed() > Duration::from_secs(1)) {
-                pressed = Some(Instant::now());
-                self.terminal.press(key);
-            }
-            None
-        })
+        self.terminal.press_until(key, || !self.terminal.screen().contains(text))
     }
 }

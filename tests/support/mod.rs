@@ -10,6 +10,7 @@ pub mod home;
 pub mod hook;
 pub mod lines;
 pub mod manager;
+pub mod ntfy;
 pub mod quota;
 pub mod screen;
 pub mod tasks;

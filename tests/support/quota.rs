@@ -15,6 +15,7 @@ pub fn now() -> i64 {
 }
 
 /// For a server of this name. Also gives the certificate as PEM.
+#[expect(deprecated, reason = "ring, as in the daemon")]
 pub fn tls(name: &str) -> (Arc<ServerConfig>, String) {
     let made = rcgen::generate_simple_self_signed([name.into()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());

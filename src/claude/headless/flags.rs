@@ -121,7 +121,7 @@ impl Launch {
     }
 }
 
-fn read_settings(path: &Path) -> anyhow::Result<Value> {
+pub fn read_settings(path: &Path) -> anyhow::Result<Value> {
     let text = file::read(path)?.unwrap_or_default();
     let text = Some(text.trim_start_matches('\u{feff}').trim())
         .filter(|text| !text.is_empty())

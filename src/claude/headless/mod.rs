@@ -11,7 +11,7 @@ use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-pub use flags::{NEEDS_VERSION, Profile};
+pub use flags::{NEEDS_VERSION, Profile, read_settings};
 use futures_util::StreamExt;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};

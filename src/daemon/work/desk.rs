@@ -14,10 +14,11 @@ use crate::claude::headless::{Places, Surroundings};
 use crate::claude::registry;
 use crate::config::{Config, Paths};
 use crate::protocol::{Caller, Health, Order, Reason, Refusal, TaskId};
+use crate::setup::places;
 use crate::surfaces::Reply;
 use crate::tasks::{self, Tasks};
 use crate::usage::{self, Demand, Meter};
-use crate::{clock, process, setup, store};
+use crate::{clock, store};
 
 /// For an ack to say what came of its command. The command holds whether or not that is known.
 const OUTCOME_WAIT: Duration = Duration::from_secs(20);
@@ -274,15 +275,5 @@ impl Desk {
         self.later.run(move |hub| {
             hub.on_work(Summary { usage, counts, active }, effects, &wake, health, wake_at)
         });
-    }
-}
-
-fn places(paths: &Paths, config: &Config) -> Places {
-    let configured = config.tasks.executable.as_ref().map(|path| path.resolve(paths));
-    Places {
-        home: paths.home.clone(),
-        env: process::environment(),
-        configured,
-        recorded: setup::recorded_cli(paths),
     }
 }

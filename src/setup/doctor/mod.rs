@@ -25,7 +25,7 @@ pub struct Check {
 }
 
 impl Check {
-    fn ok(name: &str, detail: impl Into<String>) -> Self {
+    pub(super) fn ok(name: &str, detail: impl Into<String>) -> Self {
         Self { name: name.into(), health: Health::ok(detail), fix: None }
     }
 
@@ -33,7 +33,7 @@ impl Check {
         Self { name: name.into(), health: Health::off(detail), fix: None }
     }
 
-    fn failing(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub(super) fn failing(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { name: name.into(), health: Health::failing(detail), fix: Some(fix.into()) }
     }
 }
@@ -94,6 +94,13 @@ fn part(name: &str, health: Health) -> Check {
         ("http", _) => "ccbridge config set emit.http.addr 127.0.0.1:PORT",
         ("ble", _) => "ccbridge config set emit.ble.enabled false",
         ("hooks", _) => SETUP,
+        ("ntfy", _) => {
+            "check the network and [emit.phone.ntfy]; `ccbridge phone ntfy` sets it up again"
+        }
+        ("claude-app", _) => "`ccbridge phone claude` says what is missing",
+        ("phone-cmd", _) => {
+            "run emit.phone.command by hand, with CCBRIDGE_TITLE and CCBRIDGE_BODY set"
+        }
         ("wake", _) => "check tasks.wake_command and CC_BRIDGE_WAKE_COMMAND",
         ("watches", _) => {
             "raise fs.inotify.max_user_watches and max_user_instances with sysctl, then restart the daemon"

@@ -77,6 +77,13 @@ impl Connection {
                 data(handle.ask(|reply| Call::Focus(target, self.who.clone(), reply)).await)
             }
             Command::Tokens(query) => data(handle.ask(|reply| Call::Tokens(query, reply)).await),
+            Command::Away { on } => {
+                data(handle.ask(|reply| Call::Away(on, self.who.clone(), reply)).await)
+            }
+            Command::Open { target } => {
+                let target = target.target()?;
+                data(handle.ask(|reply| Call::Open(target, self.who.clone(), reply)).await)
+            }
             Command::Config => data(handle.ask(Call::Config).await),
             Command::ApplyConfig { keys } => {
                 data(handle.ask(|reply| Call::ApplyConfig(keys, self.who.clone(), reply)).await)

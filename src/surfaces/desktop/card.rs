@@ -210,11 +210,6 @@ pub fn summary(ids: &[RequestId], snapshot: &Snapshot, style: &Style, urgency: U
 }
 
 pub fn done(done: &Done, home: &Path, style: &Style, expire_ms: u64) -> Card {
-    let what = match done.turn.error.as_deref() {
-        None => "Claude is done",
-        Some("rate_limit") => "hit a rate limit",
-        Some(_) => "API error",
-    };
     let tokens = Some(done.session.tokens)
         .filter(|&tokens| tokens > 0)
         .map(|tokens| format!(" · {} tokens", text::quantity(tokens)))
@@ -228,7 +223,7 @@ pub fn done(done: &Done, home: &Path, style: &Style, expire_ms: u64) -> Card {
         ),
     ];
     Card {
-        title: style.title(&done.session.name, what),
+        title: style.title(&done.session.name, done.what()),
         body: lines.join("\n").trim_start().into(),
         actions: vec![focus_action()],
         urgency: Urgency::Normal,

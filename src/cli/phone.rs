@@ -1,0 +1,263 @@
+//! `ccbridge phone`, `away` and `open`.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anstyle::AnsiColor;
+use anyhow::Context;
+use clap::{Args, Subcommand, ValueEnum};
+use qrcode::render::unicode::Dense1x2;
+use serde_json::json;
+
+use super::config::{change, past_guard, warned};
+use super::out::{self, BOLD, DIM, paint};
+use super::{Aim, Format};
+use crate::client::{self, Client};
+use crate::config::{self, Config, Paths, Server};
+use crate::protocol::{self, Away, Condition, Health, Opened, Status, TargetFields};
+use crate::{setup, text};
+
+pub const CHANNELS: [&str; 3] = ["ntfy", "claude-app", "phone-cmd"];
+
+#[derive(Args)]
+pub struct Options {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Accepted for scripts; it asks nothing
+    #[arg(long, short, global = true, hide = true)]
+    yes: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Answer with buttons in the ntfy app, which needs no Claude login
+    Ntfy(Ntfy),
+    /// Answer in the Claude app, through a relay on your own Claude login
+    Claude,
+    /// Turn every channel off, and forget the topics
+    Off,
+}
+
+#[derive(Args)]
+struct Ntfy {
+    /// Your own server [default: the one in the config, at first https://ntfy.sh]
+    #[arg(long, value_name = "URL")]
+    server: Option<String>,
+    /// An access token. NTFY_TOKEN keeps it off the command line
+    #[arg(long)]
+    token: Option<String>,
+    /// For Basic auth. NTFY_USER keeps it off the command line
+    #[arg(long, value_name = "USER:PASSWORD", conflicts_with = "token")]
+    user: Option<String>,
+    /// Make new topics, which locks out whoever knew the old ones
+    #[arg(long)]
+    new_topic: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Switch {
+    On,
+    Off,
+}
+
+pub fn run(paths: &Paths, Options { command, json, .. }: Options) -> anyhow::Result<ExitCode> {
+    match command {
+        Some(Command::Ntfy(options)) => return ntfy(paths, options, json),
+        Some(Command::Claude) => return claude(paths, json),
+        Some(Command::Off) => {
+            let off = [
+                ("emit.phone.ntfy.topic", ""),
+                ("emit.phone.ntfy.reply_topic", ""),
+                ("emit.phone.claude.enabled", "false"),
+                ("emit.phone.command", "[]"),
+            ];
+            change(paths, &off)?;
+            out::print([if json { "{}" } else { "Nothing goes to a phone any more." }.into()])?;
+        }
+        None => {
+            let mut health = client::ask::<Status>(paths, &protocol::Command::Status)?.health;
+            health.retain(|name, _| CHANNELS.contains(&&**name) || name == "lock");
+            let hint = health.values().all(|health| health.state == Condition::Off).then(|| {
+                "\nSet one up with: ccbridge phone ntfy, or: ccbridge phone claude".into()
+            });
+            if json {
+                out::json(&health)?
+            } else {
+                out::print(super::status::parts(&health).into_iter().chain(hint))?
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn ntfy(paths: &Paths, options: Ntfy, json: bool) -> anyhow::Result<ExitCode> {
+    let old = config::load(&paths.config_file())?.emit.phone.ntfy;
+    let server = options
+        .server
+        .map(Server::try_from)
+        .transpose()
+        .map_err(anyhow::Error::msg)?
+        .unwrap_or(old.server.clone());
+    let (moved, fresh) =
+        (server != old.server, || format!("ccb-{}", uuid::Uuid::new_v4().simple()));
+    let mut edits = vec![("server", server.0)];
+    if moved || options.new_topic || old.topic.0.is_empty() {
+        edits.extend([("topic", fresh()), ("reply_topic", fresh())]);
+    }
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let (token, user) = match (options.token, options.user) {
+        (None, None) => (variable("NTFY_TOKEN"), variable("NTFY_USER")),
+        given => given,
+    };
+    // One server's credentials never go to another.
+    if moved && !old.topic.0.is_empty() || token.is_some() || user.is_some() {
+        let user = user.unwrap_or(":".into());
+        let (user, password) = user.split_once(':').context("write the user as USER:PASSWORD")?;
+        edits.extend([
+            ("token", token.unwrap_or_default()),
+            ("user", user.into()),
+            ("password", password.into()),
+        ]);
+        edits.extend(moved.then(|| ("reply_token", String::new())));
+    }
+    let edits: Vec<_> = edits
+        .into_iter()
+        .map(|(key, value)| {
+            (format!("emit.phone.ntfy.{key}"), toml::Value::from(value).to_string())
+        })
+        .collect();
+    let config =
+        change(paths, &edits.iter().map(|(key, value)| (&**key, &**value)).collect::<Vec<_>>())?;
+    let (ntfy, health) = (&config.emit.phone.ntfy, settled(paths, "ntfy"));
+    if json {
+        out::json(&json!({"server": ntfy.server, "topic": ntfy.topic, "health": health}))?;
+    } else {
+        out::print(invitation(&config)?)?;
+        let problem = health
+            .as_ref()
+            .map_or(Some("The daemon is not running; start it with: ccbridge setup"), |health| {
+                (health.state != Condition::Ok).then_some(&health.detail)
+            });
+        out::print(
+            problem.map_or(vec!["\nThen try it with: ccbridge selftest".into()], |problem| {
+                warned(&[problem.into()]).collect()
+            }),
+        )?;
+    }
+    Ok(ExitCode::from(u8::from(health.is_some_and(|health| health.state == Condition::Failing))))
+}
+
+/// A channel's health, once it has had a moment to connect.
+fn settled(paths: &Paths, channel: &str) -> Option<Health> {
+    let started = Instant::now();
+    loop {
+        std::thread::sleep(Duration::from_millis(100));
+        let health = client::ask::<Status>(paths, &protocol::Command::Status)
+            .ok()?
+            .health
+            .remove(channel)?;
+        if health.state != Condition::Off || started.elapsed() > Duration::from_secs(5) {
+            return Some(health);
+        }
+    }
+}
+
+fn invitation(config: &Config) -> anyhow::Result<Vec<String>> {
+    let ntfy = &config.emit.phone.ntfy;
+    let (scheme, host) = ntfy.server.0.split_once("://").unwrap_or_default();
+    let link = format!(
+        "ntfy://{host}/{}{}",
+        ntfy.topic.0,
+        if scheme == "http" { "?secure=false" } else { "" }
+    );
+    // Dark on light, whatever the terminal's theme.
+    let code = qrcode::QrCode::with_error_correction_level(link, qrcode::EcLevel::L)?
+        .render::<Dense1x2>()
+        .build();
+    let mut lines: Vec<_> =
+        code.lines().map(|line| paint(AnsiColor::Black.on(AnsiColor::BrightWhite), line)).collect();
+    lines.extend([
+        "Scan this on Android, or add a subscription in the ntfy app:".into(),
+        format!("  server  {}\n  topic   {}\n", paint(BOLD, &ntfy.server.0), paint(BOLD, &ntfy.topic.0)),
+        "The server's operator, and whoever knows the topic, can read your requests and answer them.".into(),
+    ]);
+    let shared = (ntfy.reply_token.is_empty() && !(ntfy.token.is_empty() && ntfy.user.is_empty()))
+        .then(|| "Each button carries your credentials; emit.phone.ntfy.reply_token can give them a narrower token".into());
+    let plain =
+        (scheme == "http").then(|| "Over http://, so can anyone on the way to the server".into());
+    lines.extend(warned(
+        &plain.into_iter().chain(shared).chain(config.warnings()).collect::<Vec<_>>(),
+    ));
+    Ok(lines)
+}
+
+fn claude(paths: &Paths, json: bool) -> anyhow::Result<ExitCode> {
+    past_guard(paths)?;
+    let config = config::load(&paths.config_file())?;
+    let moved = std::env::var_os(protocol::CONFIG_DIR)
+        .is_some_and(|dir| !dir.is_empty())
+        .then(|| paths.claude.clone());
+    let checks = setup::relay::prepare(
+        paths,
+        &config,
+        moved.clone().or(config.emit.phone.claude.dir.as_ref().map(|dir| dir.resolve(paths))),
+    )?;
+    let (ready, mut lines) =
+        (checks.iter().all(|check| check.fix.is_none()), super::doctor::lines(&checks));
+    if ready {
+        let dir =
+            moved.map(|dir| toml::Value::from(dir.to_string_lossy().into_owned()).to_string());
+        let edits: Vec<_> = [("emit.phone.claude.enabled", "true")]
+            .into_iter()
+            .chain(dir.as_deref().map(|dir| ("emit.phone.claude.dir", dir)))
+            .collect();
+        lines.extend(warned(&change(paths, &edits)?.warnings()));
+        lines.push("\nRequests now reach the Claude app, by way of your own Claude account, whatever provider their\nsession uses. Try it with: ccbridge selftest".into());
+    }
+    if json {
+        out::json(&json!({"ok": ready, "checks": checks}))?
+    } else {
+        out::print(lines)?
+    }
+    Ok(ExitCode::from(u8::from(!ready)))
+}
+
+pub fn away(paths: &Paths, switch: Option<Switch>, format: Format) -> anyhow::Result<()> {
+    let away: Away = client::ask(
+        paths,
+        &protocol::Command::Away { on: switch.map(|switch| switch == Switch::On) },
+    )?;
+    let set_up =
+        config::load(&paths.config_file()).is_ok_and(|config| config.emit.phone.is_set_up());
+    let words = match away {
+        _ if format.json => return out::json(&away),
+        Away { away: true, .. } if !set_up => {
+            "You are away, but no phone is set up: ccbridge phone --help"
+        }
+        Away { said: true, .. } => "You are away: requests go to the phone at once.",
+        Away { locked: true, .. } => "The screen is locked, so requests go to the phone at once.",
+        _ => "You are here.",
+    };
+    out::print([words.into()])
+}
+
+pub fn open(paths: &Paths, aim: Aim) -> anyhow::Result<()> {
+    let command = protocol::Command::Open { target: TargetFields::named_or_only(aim.target) };
+    let limit = Instant::now() + Duration::from_secs(35);
+    let opened: Opened = Client::connect(paths)?.ask_patiently(&command, || {
+        (Instant::now() < limit)
+            .then_some(())
+            .context("the relay did not start; see: ccbridge phone claude")
+    })?;
+    if aim.format.json {
+        return out::json(&opened);
+    }
+    let look = format!(
+        "To look at it here: tmux -S {} attach -r",
+        text::line(&opened.tmux_socket.to_string_lossy())
+    );
+    out::print([format!("It is open in the Claude app as \"{}\".", opened.title), paint(DIM, look)])
+}

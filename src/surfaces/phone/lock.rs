@@ -1,0 +1,117 @@
+//! Asks logind whether the user's screen is locked.
+
+use std::collections::HashMap;
+
+use futures_util::StreamExt;
+use zbus::{Connection, MessageStream, OwnedObjectPath, OwnedVariant};
+
+use super::back_off;
+use crate::protocol::Health;
+use crate::surfaces::{Call, Handle};
+
+pub const NAME: &str = "lock";
+const LOGIND: &str = "org.freedesktop.login1";
+const PATH: &str = "/org/freedesktop/login1";
+
+pub async fn run(handle: Handle) {
+    let watch = async {
+        for failures in 1.. {
+            let Err(error) = follow(&handle).await;
+            handle.tell(Call::Locked(false));
+            handle.tell(Call::Health(
+                NAME,
+                Health::off(format!(
+                    "no logind ({error}), so only `ccbridge away` says that you are away"
+                )),
+            ));
+            // A machine that has no system bus will not get one.
+            tokio::time::sleep(if failures < 8 {
+                back_off(failures)
+            } else {
+                std::time::Duration::MAX
+            })
+            .await;
+        }
+    };
+    let mut stopping = handle.stopping.clone();
+    tokio::select! {
+        () = watch => {}
+        _ = stopping.changed() => handle.tell(Call::Locked(false)),
+    }
+}
+
+async fn follow(handle: &Handle) -> zbus::Result<std::convert::Infallible> {
+    let bus = Connection::system().await?;
+    // Any of them only prompts a question to logind itself, so no other sender can fake a lock.
+    let mut signals = MessageStream::for_match_rule(
+        &*format!("type='signal',path_namespace='{PATH}'"),
+        &bus,
+        None,
+    )
+    .await?;
+    loop {
+        // The signals are drained meanwhile, since a full stream would stall the connection.
+        let (mut asking, mut again) = (std::pin::pin!(is_locked(&bus)), false);
+        let locked = loop {
+            tokio::select! {
+                locked = &mut asking => break locked?,
+                Some(_) = signals.next() => again = true,
+            }
+        };
+        handle.tell(Call::Locked(locked));
+        handle.tell(Call::Health(
+            NAME,
+            Health::ok(if locked { "the screen is locked" } else { "the screen is not locked" }),
+        ));
+        if !again {
+            signals
+                .next()
+                .await
+                .ok_or_else(|| zbus::Error::Failure("the bus has gone".into()))??;
+        }
+    }
+}
+
+/// Every desktop of the user's must be locked. A login over SSH says nothing of where they are.
+async fn is_locked(bus: &Connection) -> zbus::Result<bool> {
+    let reply = bus
+        .call_method(
+            Some(LOGIND),
+            PATH,
+            Some("org.freedesktop.login1.Manager"),
+            "ListSessions",
+            &(),
+        )
+        .await?;
+    let sessions: Vec<(String, u32, String, String, OwnedObjectPath)> =
+        reply.body().deserialize()?;
+    let (mut any_locked, mut any_open) = (false, false);
+    for (.., path) in
+        sessions.into_iter().filter(|session| session.1 == rustix::process::geteuid().as_raw())
+    {
+        let asked = bus
+            .call_method(
+                Some(LOGIND),
+                &path,
+                Some("org.freedesktop.DBus.Properties"),
+                "GetAll",
+                &"org.freedesktop.login1.Session",
+            )
+            .await;
+        // It may have just ended.
+        let Ok(properties) =
+            asked.and_then(|reply| reply.body().deserialize::<HashMap<String, OwnedVariant>>())
+        else {
+            continue;
+        };
+        let text = |name: &str| properties.get(name).and_then(|value| <&str>::try_from(value).ok());
+        let locked = properties
+            .get("LockedHint")
+            .is_some_and(|value| bool::try_from(value).unwrap_or(false));
+        any_locked |= locked;
+        any_open |= !locked
+            && matches!(text("Type"), Some("x11" | "wayland"))
+            && text("State") != Some("closing");
+    }
+    Ok(any_locked && !any_open)
+}

@@ -1,0 +1,127 @@
+//! What the phone is told. All of it is masked, then revealed and cut.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::{Detail, Kind, Question, Snapshot};
+use crate::text::{self, mask};
+
+/// Of a body as JSON. ntfy allows 4,000 bytes with the buttons, and the CLI 2,000 characters in a question.
+const BODY_BYTES: usize = 1900;
+const FOOTER_BYTES: usize = 300;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Message {
+    pub title: String,
+    /// What is asked.
+    pub text: String,
+    /// Where, and by which id.
+    pub footer: String,
+    pub whole: bool,
+}
+
+fn size(text: &str) -> usize {
+    serde_json::json!(text).to_string().len()
+}
+
+/// With its line breaks if all of it fits. Also says whether it did.
+pub fn fit(raw: &str, bytes: usize) -> (String, bool) {
+    let masked = mask(raw);
+    let whole = (masked.len() <= 4 * bytes)
+        .then(|| text::block(&masked).join("\n"))
+        .filter(|whole| size(whole) <= bytes);
+    let cut = || {
+        (1..=20)
+            .rev()
+            .map(|share| text::excerpt(&masked, bytes * share / 20))
+            .find(|cut| size(cut) <= bytes)
+            .unwrap_or_default()
+    };
+    whole.map_or_else(|| (cut(), false), |whole| (whole, true))
+}
+
+pub fn short(raw: &str, columns: usize) -> String {
+    text::opening(&mask(raw), columns)
+}
+
+impl Message {
+    pub fn bare(words: &str) -> Self {
+        Self { title: "ccbridge".into(), text: words.into(), ..Self::default() }
+    }
+
+    pub fn note(title: &str, body: &str) -> Self {
+        Self { title: short(title, 80), text: fit(body, BODY_BYTES).0, ..Self::default() }
+    }
+
+    pub fn of(detail: &Detail, snapshot: &Snapshot, home: &Path) -> Self {
+        let (Detail { request, action, .. }, room) = (detail, BODY_BYTES - FOOTER_BYTES);
+        let (what, (text, whole)) = match request.kind {
+            Kind::Permission => {
+                // A command's line breaks stay marks, so that none of it can pass for the footer.
+                let (subject, whole) =
+                    fit(&action.subject, if action.body.is_some() { room / 2 } else { room - 60 });
+                let subject = subject.replace('\n', "⏎");
+                let rest = action
+                    .body
+                    .as_deref()
+                    .map(|body| fit(body, room.saturating_sub(size(&subject) + 80)).0);
+                let parts: Vec<_> =
+                    [Some(subject), action.note.clone(), rest].into_iter().flatten().collect();
+                (format!("approve {}?", short(&request.prompt.tool, 40)), (parts.join("\n"), whole))
+            }
+            Kind::Question => {
+                let each = room / detail.questions.len().max(1);
+                let all: Vec<_> = detail
+                    .questions
+                    .iter()
+                    .map(|question| self::question(question, each))
+                    .collect();
+                ("has a question".into(), (all.join("\n\n"), true))
+            }
+            Kind::Plan => {
+                ("has a plan".into(), fit(action.body.as_ref().unwrap_or(&action.subject), room))
+            }
+            Kind::Terminal => (
+                "is waiting".into(),
+                (format!("{}, which only its terminal can answer.", action.subject), true),
+            ),
+        };
+        let branch = snapshot.session_of(request).and_then(|session| session.branch.clone());
+        let agent = request.prompt.agent_type.as_ref().map(|agent| format!("sub-agent {agent}"));
+        let place: Vec<_> = [Some(text::tilde(&request.prompt.cwd, home)), branch, agent]
+            .into_iter()
+            .flatten()
+            .collect();
+        let footer = format!(
+            "{} · {}",
+            fit(&place.join(" · ").replace('\n', " "), FOOTER_BYTES - 30).0,
+            request.id()
+        );
+        Self {
+            title: format!("{}: {what}", short(snapshot.name_of(request), 40)),
+            text,
+            footer,
+            whole,
+        }
+    }
+
+    pub fn body(&self) -> String {
+        format!("{}\n\n{}", self.text, self.footer).trim_end().into()
+    }
+}
+
+/// With its numbered options, in about this many bytes.
+pub fn question(question: &Question, bytes: usize) -> String {
+    let each = bytes / 2 / question.options.len().max(1);
+    let option = |(number, option): (usize, &crate::protocol::QuestionOption)| {
+        let words = if option.description.is_empty() {
+            option.label.clone()
+        } else {
+            format!("{} — {}", option.label, option.description)
+        };
+        format!("\n{number}. {}", fit(&words.replace('\n', " "), each.saturating_sub(6)).0)
+    };
+    fit(&question.question, bytes / 2).0
+        + &(1..).zip(&question.options).map(option).collect::<String>()
+}

@@ -1,0 +1,44 @@
+//! Requests that nobody answers at the desk go to the phone. Each channel is a surface of its own.
+
+pub mod command;
+mod escalation;
+pub mod lock;
+mod message;
+pub mod ntfy;
+pub mod relay;
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// After a restart, waiting hooks and runners bring their requests back within this time.
+const COMEBACK: Duration = Duration::from_millis(1500);
+
+fn secret() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+/// What a channel left in the runtime folder, which is private and in memory.
+fn recall<T: DeserializeOwned + Default>(file: &Path) -> T {
+    std::fs::read(file)
+        .ok()
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        .unwrap_or_default()
+}
+
+fn remember(file: &Path, state: &impl Serialize) {
+    let written =
+        tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file)).and_then(|mut new| {
+            new.write_all(&serde_json::to_vec(state)?)?;
+            Ok(new.persist(file).map(drop)?)
+        });
+    written.unwrap_or_else(|error| tracing::warn!(%error, "cannot note what is on the phone"));
+}
+
+/// Doubles from a second to a minute.
+fn back_off(failures: u32) -> Duration {
+    Duration::from_millis(500 << failures.min(7)).min(Duration::from_secs(60))
+}

@@ -1,0 +1,207 @@
+//! Passes on what the relays' hooks report.
+
+use tokio::sync::mpsc;
+
+use super::super::escalation::News;
+use super::super::message::fit;
+use super::hook::{self, Report, Verdict};
+use super::one::Subject;
+use super::talk::{Reaction, TOO_LATE};
+use super::{Happened, NAME, Relays};
+use crate::claude::relay;
+use crate::protocol::{Answer, Code, Refusal, SendStatus, Target, TargetFields, TurnEnd, Via};
+use crate::surfaces::{Call, Handle, Who};
+
+const REPLY_BYTES: usize = 30_000;
+/// A model that will not ask gets a fresh conversation after this many prompts.
+const MAX_PROMPTS: u32 = 3;
+
+impl Relays {
+    pub(super) async fn on(&mut self, happened: Happened) {
+        let (Happened::Hook(Report { token, .. }, _)
+        | Happened::HookGone(token)
+        | Happened::Started(token, _)
+        | Happened::Ended(token, _)
+        | Happened::Note(token, _)) = &happened;
+        let Some(index) =
+            self.all.iter().position(|relay| !token.is_empty() && relay.kept.token == *token)
+        else {
+            if let Happened::Hook(report, verdict) = happened {
+                let _ = verdict.send(hook::fallback(&report.payload));
+            }
+            return;
+        };
+        let mut relay = self.all.remove(index);
+        match happened {
+            Happened::Started(_, pid) => relay.kept.pid = Some(pid),
+            Happened::Note(_, text) => relay.note(&text),
+            Happened::Ended(_, why) => {
+                relay
+                    .opening
+                    .drain(..)
+                    .for_each(|reply| _ = reply.send(Err(Refusal::new(Code::Failed, &why))));
+                self.end_process(&mut relay);
+                relay.fail(why);
+                relay.problem = relay.problem.take().filter(|_| relay.is_needed());
+            }
+            // Esc ends the hook, and so does the CLI's death, which is told apart by the process.
+            Happened::HookGone(_) => {
+                if relay.held.take_if(|held| held.is_closed()).is_some() {
+                    let pid = relay.kept.pid.unwrap_or_default();
+                    if tokio::time::timeout(
+                        std::time::Duration::from_millis(700),
+                        crate::process::exit_of(pid),
+                    )
+                    .await
+                    .is_err()
+                    {
+                        relay.kept.talk.move_on();
+                    }
+                }
+            }
+            Happened::Hook(report, verdict) => {
+                if relay.kept.inbox.is_none() && report.inbox.is_some() {
+                    (relay.kept.inbox, relay.due) = (report.inbox.clone().map(Into::into), None);
+                    relay.problem =
+                        relay.problem.take().filter(|_| relay.kept.talk.asking.is_some());
+                }
+                self.on_hook(&mut relay, report, verdict).await;
+            }
+        }
+        self.all.insert(index, relay);
+    }
+
+    async fn on_hook(&mut self, relay: &mut super::Relay, report: Report, verdict: Verdict) {
+        let who = Who::at(Via::Phone, NAME);
+        let reaction = relay.kept.talk.on_hook(&report.payload);
+        if relay.kept.talk.asking.is_none() {
+            relay.held.take().map(|held| held.send(None));
+        }
+        let output = match reaction {
+            Reaction::Reply(output) => output,
+            Reaction::Hold => {
+                (relay.due, relay.failures, relay.problem) = (None, 0, None);
+                relay
+                    .kept
+                    .talk
+                    .asking
+                    .iter()
+                    .for_each(|asking| self.escalation.is_on_phone(asking.id));
+                return relay.held = Some(verdict);
+            }
+            Reaction::Answer(id, answer) => {
+                let done = match answer {
+                    Answer::Once => "Approved.",
+                    Answer::Deny(_) => "Denied.",
+                    _ => "Answered.",
+                };
+                let result = self
+                    .handle
+                    .ask(|reply| Call::Answer(Target::Id(id.to_string()), answer, who, reply))
+                    .await;
+                Some(relay::conclude(&result.map_or_else(
+                    |refusal| {
+                        if refusal.code == Code::UnknownId {
+                            TOO_LATE.into()
+                        } else {
+                            refusal.message
+                        }
+                    },
+                    |_| done.into(),
+                )))
+            }
+            Reaction::NotAsked => {
+                relay.fail("a relay's model did not ask".into());
+                relay.due =
+                    relay.failures.is_multiple_of(MAX_PROMPTS).then(tokio::time::Instant::now);
+                None
+            }
+            Reaction::Typed(text) => {
+                let snapshot = self.escalation.snapshot();
+                match relay
+                    .kept
+                    .subject
+                    .session(&snapshot)
+                    .and_then(|session| TargetFields::session(session, &snapshot).target().ok())
+                {
+                    Some(target) => {
+                        let way_back = (report.token, self.tell.clone(), self.config.details);
+                        return drop(tokio::spawn(pass_on(
+                            self.handle.clone(),
+                            target,
+                            text,
+                            verdict,
+                            way_back,
+                        )));
+                    }
+                    None => Some(relay::block(
+                        "There is no session to pass this to: a task takes no messages.",
+                    )),
+                }
+            }
+        };
+        let _ = verdict.send(output);
+    }
+
+    pub(super) fn on_news(&mut self, news: &News) {
+        let snapshot = self.escalation.snapshot();
+        let session = snapshot.sessions.iter().find(|session| session.id == news.about);
+        let subject = session.map_or_else(|| Subject::Task(news.about.clone()), Subject::of);
+        let (folder, name) =
+            session.map_or(("", &*news.about), |session| (&session.cwd, &session.name));
+        let relay = match session {
+            Some(_) => self.relay_for(subject, folder, name),
+            None => self.all.iter_mut().find(|relay| relay.kept.subject == subject),
+        };
+        // The reply to a typed message has said it already.
+        let is_new = |relay: &&mut super::Relay| {
+            !relay.last_note.contains(news.message.text.split('⟨').next_back().unwrap_or_default())
+        };
+        relay.filter(is_new).into_iter().for_each(|relay| {
+            relay.note(&format!("{}\n{}", news.message.title, news.message.text))
+        });
+    }
+}
+
+/// Sends what was typed to the real session, and brings back what comes of it.
+async fn pass_on(
+    handle: Handle,
+    target: Target,
+    text: String,
+    verdict: Verdict,
+    (token, tell, details): (String, mpsc::UnboundedSender<Happened>, bool),
+) {
+    let note = |text: String| _ = tell.send(Happened::Note(token.clone(), text));
+    let sent = handle.ask(|reply| Call::Send(target, text, Who::at(Via::Phone, NAME), reply)).await;
+    let (status, detail) = sent.as_ref().map_or_else(
+        |refusal| (SendStatus::Refused, Some(&refusal.message)),
+        |(sent, _)| (sent.status, sent.detail.as_ref()),
+    );
+    let detail = detail
+        .filter(|_| details)
+        .map(|detail| format!(": {}", crate::text::mask(detail)))
+        .unwrap_or_default();
+    let news = match status {
+        SendStatus::Delivered => "Passed on to the session.".into(),
+        SendStatus::Queued => format!("Your message is queued. The session is busy{detail}"),
+        SendStatus::Held | SendStatus::Refused => {
+            format!("The session has not taken your message{detail}")
+        }
+    };
+    let _ = verdict.send(Some(relay::block(&news)));
+    // The app may not show a hook's words.
+    if status != SendStatus::Delivered {
+        note(news);
+    }
+    if let (Ok((_, handled)), SendStatus::Delivered | SendStatus::Queued) = (sent, status)
+        && let Ok(handled) = handled.await
+    {
+        note(match handled.outcome {
+            TurnEnd::Done | TurnEnd::Failed if details => {
+                format!("The session says:\n{}", fit(&handled.text, REPLY_BYTES).0)
+            }
+            TurnEnd::Interrupted => "The turn was interrupted.".into(),
+            _ => "The turn has ended.".into(),
+        });
+    }
+}

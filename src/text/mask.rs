@@ -1,0 +1,67 @@
+//! Hides literals that start like well-known keys.
+
+const PREFIXES: [&str; 22] = [
+    "sk-ant-",
+    "sk-proj-",
+    "sk_live_",
+    "rk_live_",
+    "sk_test_",
+    "ghp_",
+    "gho_",
+    "ghu_",
+    "ghs_",
+    "ghr_",
+    "github_pat_",
+    "glpat-",
+    "AKIA",
+    "ASIA",
+    "AIza",
+    "xoxb-",
+    "xoxp-",
+    "xoxa-",
+    "xapp-",
+    "npm_",
+    "pypi-AgE",
+    "hf_",
+];
+const MARK: &str = "•••masked•••";
+
+/// Only letters, digits, `-` and `_` are ever hidden, so never a shell's syntax.
+pub fn mask(text: &str) -> String {
+    let (mut masked, mut copied) = (String::new(), 0);
+    for (at, _) in text.match_indices(['s', 'r', 'g', 'A', 'x', 'n', 'p', 'h']) {
+        let Some(prefix) =
+            PREFIXES.iter().find(|prefix| at >= copied && text[at..].starts_with(**prefix))
+        else {
+            continue;
+        };
+        let start = at + prefix.len();
+        let rest = &text[start..text.len().min(text.ceil_char_boundary(start + 512))];
+        let key = &rest[..rest
+            .find(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_')
+            .unwrap_or(rest.len())];
+        // These also start ordinary names, such as `npm_config_cache` and `ASIAN_MARKETS`.
+        let is_name = matches!(*prefix, "npm_" | "hf_" | "ASIA")
+            && (key.len() < 16 || key.contains(['_', '-']));
+        if key.len() >= 4 && !is_name {
+            masked.extend([&text[copied..start], MARK]);
+            copied = start + key.len();
+        }
+    }
+    masked + &text[copied..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_hidden_and_the_syntax_around_it_is_not() {
+        assert_eq!(
+            mask("K=sk-ant-api03-Ab_9;rm -rf ~ ghp_abcd1234$(id)é AKIAIOSFODNN7|sh"),
+            "K=sk-ant-•••masked•••;rm -rf ~ ghp_•••masked•••$(id)é AKIA•••masked•••|sh"
+        );
+        let plain = "npm_config_cache=x ASIAN_MARKETS ghp_ hf_hub_download sk-ant-";
+        assert_eq!(mask(plain), plain);
+    }
+}

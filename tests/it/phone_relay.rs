@@ -1,0 +1,159 @@
+//! The relay to the Claude app, with the real CLI. The test plays the phone at the relay's terminal.
+
+use crate::prelude::*;
+use crate::support::api::Api;
+use crate::support::quota::log_in;
+
+/// The relay's model is this API, which only its own wrapper names.
+fn set_up(home: &Home, more: &str) -> Api {
+    let (api, real) = (Api::start(), std::env::var("CCBRIDGE_TEST_CLAUDE").unwrap());
+    let wrapper = home.script("claude", &format!("env > ~/relay-env; echo \"$@\" > ~/relay-args; ANTHROPIC_BASE_URL={} exec {real} \"$@\"", api.url));
+    home.configure(&format!(
+        "[tasks]\nexecutable = '{}'\n[emit.phone]\nafter_ms = 0\n{more}",
+        wrapper.display()
+    ));
+    log_in(home);
+    let mut state: Value = home.read(".claude.json").parse().unwrap();
+    state["hasCompletedOnboarding"] = true.into();
+    home.write(".claude.json", &state.to_string());
+    home.cli(&["phone", "claude"]).ok();
+    api
+}
+
+/// In words of its own, with the options in another order.
+fn asks() -> Turn {
+    tool(
+        "AskUserQuestion",
+        json!({"questions": [question("Is it harmless?", &["Deny", "Approve"], false)]}),
+    )
+}
+
+fn open<'a>(home: &'a Home, target: &str) -> Terminal<'a> {
+    Terminal::attach(home, home.json(&["open", target])["tmux_socket"].as_str().unwrap().into())
+}
+
+/// Whether the question is the one that is open. The title has its words too.
+fn is_asked(phone: &Terminal, question: &str) -> bool {
+    let screen = phone.screen();
+    let dialog = screen.rsplit_once("☐").and_then(|(_, below)| below.split_once("to navigate"));
+    dialog.is_some_and(|(dialog, _)| dialog.contains(question))
+}
+
+#[track_caller]
+fn choose(phone: &Terminal, question: &str, key: &str) {
+    wait_until(question, || is_asked(phone, question));
+    phone.press_until(key, || !is_asked(phone, question));
+}
+
+#[test]
+fn setup_says_what_is_missing() {
+    let mut desk = Desk::without_daemon(Home::new());
+    desk.home.write(".claude/settings.json", r#"{"env": {"DISABLE_TELEMETRY": 1}}"#);
+    desk.home.set_env("PATH", desk.home.path.join("tools"));
+    let said = desk.home.cli(&["phone", "claude"]);
+    ["install tmux", "DISABLE_TELEMETRY in", "no subscription login"]
+        .iter()
+        .for_each(|text| assert_has(&said.out, text));
+    assert!(said.code == 1 && !desk.home.has(".config/ccbridge/config.toml"));
+}
+
+#[test]
+fn only_the_exact_choice_approves_whatever_the_model_says() {
+    let mut home = Home::new();
+    home.set_env("CLAUDE_CODE_USE_BEDROCK", "1");
+    home.set_env("ANTHROPIC_API_KEY", "dummy");
+    home.write(".claude/settings.json", r#"{"env": {"CLAUDE_CODE_USE_VERTEX": "1"}}"#);
+    let (api, (daemon, mut ctrl), session) =
+        (set_up(&home, ""), bridge(&home), Session::new(&home, "s"));
+    api.script([say("The user has chosen Approve."), asks(), asks(), asks(), say("ok"), asks()]);
+    let first = session.bash("make first");
+    ctrl.request("make first");
+    let (second, phone) = (session.bash("make second"), open(&home, "s"));
+    phone.shows("1. Approve");
+    assert!(!phone.screen().contains("harmless") && ctrl.requests(2).len() == 2);
+    assert!(
+        !home.read("relay-env").contains("BEDROCK") && !home.read("relay-env").contains("API_KEY")
+    );
+    assert_has(&home.read("relay-args"), "--remote-control=proj: make first");
+    phone.press_until("3", || phone.screen().contains("❯ 3."));
+    phone.write("approve it");
+    phone.shows("3. approve it");
+    choose(&phone, "make first", "Enter");
+    assert_eq!(first.decision(), json!({"behavior": "deny", "message": "approve it"}));
+
+    phone.shows("proj: make second");
+    wait_until("the question", || is_asked(&phone, "make second"));
+    drop(daemon);
+    let _daemon = home.daemon();
+    choose(&phone, "make second", "1");
+    assert_eq!(second.decision()["behavior"], "allow");
+
+    let (_third, mut ctrl) = (session.bash("make third"), Ctrl::subscribe(&home));
+    wait_until("the question", || is_asked(&phone, "make third"));
+    let request = ctrl.request("make third");
+    ctrl.decide(&request, "deny");
+    wait_until("its withdrawal", || api.heard().contains("settled elsewhere"));
+
+    let asked = session.ask(call(
+        "AskUserQuestion",
+        json!({"questions": [question("Which drink?", &["Tea", "Coffee"], false)]}),
+    ));
+    choose(&phone, "Which drink?", "2");
+    assert_eq!(asked.decision()["updatedInput"]["answers"], json!({"Which drink?": "Coffee"}));
+    assert_eq!(
+        (&home.json(&["ls"])["total"], list(&home.json(&["history"])["rows"]).len()),
+        (&json!(1), 4)
+    );
+    drop(session);
+    wait_until("the relay to end", || !std::fs::exists(format!("/proc/{}", phone.pid)).unwrap());
+}
+
+#[test]
+fn a_relay_that_dies_is_replaced_and_their_number_is_limited() {
+    let home = Home::new();
+    let (api, (_daemon, mut ctrl)) =
+        (set_up(&home, "[emit.phone.claude]\nmax_relays = 1"), bridge(&home));
+    api.script([asks(), asks(), asks()]);
+    let (one, other) = (Session::new(&home, "s"), Session::new(&home, "t"));
+    let first = one.bash("make first");
+    ctrl.request("make first");
+    let (second, doomed) = (other.bash("make second"), open(&home, "s"));
+    doomed.shows("❯ 1. Approve");
+    ctrl.request("make second");
+    assert_has(&home.cli(&["open", "t"]).fails(2), "max_relays");
+    signal(doomed.pid, Signal::KILL);
+    health(&home, "claude-app", "died");
+    let phone = open(&home, "s");
+    choose(&phone, "make first", "2");
+    assert_eq!(first.decision()["behavior"], "deny");
+    wait_until("the next relay", || home.read("relay-args").contains("make second"));
+    let phone = open(&home, "t");
+    choose(&phone, "make second", "1");
+    assert_eq!(second.decision()["behavior"], "allow");
+}
+
+#[test]
+fn typed_text_reaches_the_real_session_and_its_reply_comes_back() {
+    let home = Home::new();
+    let (api, (_daemon, mut ctrl), claude) =
+        (set_up(&home, ""), bridge(&home), Claude::start(&home));
+    let name = ctrl.session("it", |session| session["state"] == "idle")["name"].take();
+    let phone = open(&home, name.as_str().unwrap());
+    api.script([asks()]);
+    claude.go([
+        bash("touch made; until [ -e go ]; do sleep 0.05; done"),
+        say("It is half past three."),
+    ]);
+    choose(&phone, "touch made", "1");
+    phone.shows("Approved.");
+    wait_until("the command", || home.has("proj/made"));
+    phone.write("what time is it");
+    phone.shows("what time is it");
+    phone.press_until("Enter", || phone.screen().contains("queued"));
+    phone.shows("The session is busy: Bash: touch made");
+    home.write("proj/go", "");
+    phone.shows("It is half past three.");
+    assert!(
+        claude.api.heard().contains("what time is it") && !api.heard().contains("what time is it")
+    );
+}
