@@ -30,7 +30,7 @@ fn an_ignored_prompt_is_approved_from_the_phone_on_an_api_key_and_on_foundry() {
             command
         });
         claude.go([bash(&format!("echo ran >> {provider}")), bash("touch raced")]);
-        let (card, request) = (phone.card("echo ran"), ctrl.request("echo ran"));
+        let (card, request) = (phone.card("echo ran"), ctrl.request(provider));
         ctrl.session(provider, |session| session["provider"] == provider);
         phone.press(&card, "Approve");
         let row = home.row(id(&request), confirmed);

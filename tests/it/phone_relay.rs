@@ -35,7 +35,7 @@ fn open<'a>(home: &'a Home, target: &str) -> Terminal<'a> {
 /// Whether the question is the one that is open. The title has its words too.
 fn is_asked(phone: &Terminal, question: &str) -> bool {
     let screen = phone.screen();
-    let dialog = screen.rsplit_once("☐").and_then(|(_, below)| below.split_once("to navigate"));
+    let dialog = screen.rsplit_once("Ask · ").and_then(|(_, below)| below.split_once("to navigate"));
     dialog.is_some_and(|(dialog, _)| dialog.contains(question))
 }
 
