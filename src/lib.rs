@@ -4,6 +4,7 @@
 //! gives the binaries their entry points. `docs/architecture.md` is the map.
 
 mod approvals;
+mod bluez;
 mod claude;
 mod cli;
 mod client;

@@ -64,6 +64,10 @@ fn columns(row: &HistoryRow) -> Vec<String> {
         (_, Some(Via::Desktop)) => "you, desktop".into(),
         (_, Some(Via::Cli)) => "you, cli".into(),
         (_, Some(Via::Terminal)) => "you, terminal".into(),
+        (_, Some(Via::Buddy)) => {
+            let name = program.rsplit_once(" (").map_or(program, |(name, _address)| name);
+            format!("you, buddy {}", text::opening(name, 20))
+        }
         (_, Some(Via::Socket)) => format!("{}, socket", text::line(program)),
         (Some(By::User), None) => "you".into(),
         (None, None) => "-".into(),

@@ -4,6 +4,7 @@ mod answer;
 mod complete;
 mod config;
 mod dates;
+mod device;
 mod doctor;
 mod events;
 mod history;
@@ -109,6 +110,9 @@ enum Command {
     Workspace(workspace::Command),
     /// List the events of tasks that nobody has handled yet
     Events(events::Options),
+    /// List, name or unpair the desk buddies
+    #[command(subcommand)]
+    Device(device::Command),
     /// Write the man pages into a folder
     #[command(hide = true)]
     Manual { folder: std::path::PathBuf },
@@ -191,6 +195,7 @@ pub fn main() -> ExitCode {
             Command::Task(command) => return task::run(&paths, command),
             Command::Workspace(command) => workspace::run(&paths, command),
             Command::Events(options) => events::run(&paths, options),
+            Command::Device(command) => device::run(&paths, command),
             Command::Manual { folder } => manual::write(&folder),
             Command::Status(format) => status::run(&paths, format),
             Command::Install(command) => return install::run(&paths, command),

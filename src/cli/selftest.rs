@@ -21,7 +21,7 @@ use crate::protocol::{
 use crate::{setup, text};
 
 const ARRIVAL_LIMIT: Duration = Duration::from_secs(5);
-const SURFACES: [&str; 3] = ["desktop", "http", "ctrl"];
+const SURFACES: [&str; 4] = ["desktop", "ble", "http", "ctrl"];
 
 enum Happened {
     Raised(RequestId),

@@ -1,6 +1,7 @@
 //! The config file and the XDG paths. `docs/example-config.toml` explains each key.
 
 mod bar;
+mod ble;
 mod edit;
 mod load;
 mod paths;
@@ -169,7 +170,7 @@ impl Config {
             .map(|why| format!("emit.http.addr will not be served: {why}"));
         let allow = (self.approvals.fallback == Fallback::Allow)
             .then(|| "approvals.fallback = \"allow\" approves requests with nobody looking".into());
-        http.into_iter().chain(allow).collect()
+        http.into_iter().chain(allow).chain(self.emit.ble.warnings()).collect()
     }
 
     pub fn tokens_file(&self, paths: &Paths) -> PathBuf {

@@ -86,6 +86,7 @@ impl Hub {
                 }
                 Err(refusal) => _ = reply.send(Err(refusal)),
             },
+            Call::Guard(who, reply) => _ = reply.send(self.guard(&who)),
             Call::Health(name, health) => self.set_health(name, health),
             Call::Presence(key, who) => {
                 self.presences.remove(&key);

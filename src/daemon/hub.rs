@@ -93,6 +93,7 @@ impl Hub {
             snapshot: snapshot.subscribe(),
             events: events.clone(),
             calls: calls_in,
+            devices: Default::default(),
             stopping: stopping.subscribe(),
         };
 

@@ -43,10 +43,6 @@ impl Hub {
             self.add_claude_dir(claude_dir);
         }
         self.tokens.tell(crate::tokens::Job::TotalsFile(config.tokens_file(&self.paths)));
-        self.health.remove("ble");
-        if config.emit.ble.enabled {
-            self.set_health("ble", Health::failing("enabled, but not part of this version"));
-        }
         self.config.send_replace(Arc::new(config));
         self.work.configure(self.config.borrow().clone());
     }

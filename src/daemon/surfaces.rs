@@ -15,7 +15,7 @@ use super::sockets;
 use crate::config::{Config, Paths};
 use crate::process;
 use crate::protocol::{Health, Via};
-use crate::surfaces::{Call, Handle, Who, ctrl, desktop, http};
+use crate::surfaces::{Call, Handle, Who, ble, ctrl, desktop, http};
 
 const RESTART_AFTER: Duration = Duration::from_secs(5);
 const WIND_DOWN: Duration = Duration::from_millis(500);
@@ -30,6 +30,13 @@ pub fn start(handle: &Handle, paths: &Paths) -> JoinSet<()> {
         handle.clone(),
         |config| Some(config.emit.notify.clone()).filter(|notify| notify.enabled),
         move |handle, notify| desktop::run(handle, notify, &for_desktop).boxed(),
+    ));
+    let for_ble = owner.clone();
+    all.spawn(supervise(
+        ble::NAME,
+        handle.clone(),
+        |config| config.emit.ble.enabled.then(|| config.emit.ble.clone()),
+        move |handle, config| ble::run(handle, config, for_ble.clone()).boxed(),
     ));
     all.spawn(supervise(
         ctrl::NAME,

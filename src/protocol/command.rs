@@ -56,6 +56,14 @@ pub enum Command {
         session: Option<String>,
     },
     Tokens(super::TokenQuery),
+    Devices,
+    DeviceName {
+        device: Option<String>,
+        name: String,
+    },
+    DeviceUnpair {
+        device: Option<String>,
+    },
     UndoLastAllow,
     Simulate {
         event: Option<Value>,

@@ -74,5 +74,6 @@ pub enum Via {
     Desktop,
     Cli,
     Socket,
+    Buddy,
     Terminal,
 }

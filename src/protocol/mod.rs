@@ -4,6 +4,7 @@
 
 mod caller;
 mod command;
+mod device;
 mod event;
 mod history;
 mod id;
@@ -18,6 +19,7 @@ mod usage;
 
 pub use caller::{CONFIG_DIR, Caller, Env, Variable};
 pub use command::{Ack, Answer, Code, Command, Decision, Refusal, Target, TargetFields, Topic};
+pub use device::{Device, DeviceReport, Devices, Link};
 pub use event::{Done, Event, Hello, Turn};
 pub use history::{By, Delivery, History, HistoryRow, Outcome, Via};
 pub use id::RequestId;

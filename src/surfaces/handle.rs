@@ -56,6 +56,8 @@ pub enum Call {
     Status(Reply<Status>),
     Undo(Reply<Undone>),
     Simulate(Option<Value>, Who, Reply<Option<RequestId>>),
+    /// Only asks the guard.
+    Guard(Who, Reply<()>),
     Health(&'static str, Health),
     /// Somebody can now answer through a surface, or no longer can.
     Presence(u64, Option<Who>),
@@ -67,6 +69,7 @@ pub struct Handle {
     pub snapshot: watch::Receiver<Arc<Snapshot>>,
     pub config: watch::Receiver<Arc<Config>>,
     pub events: broadcast::Sender<Event>,
+    pub devices: super::roster::Roster,
     pub calls: mpsc::UnboundedSender<Call>,
     /// Turns true when the surface is to stop.
     pub stopping: watch::Receiver<bool>,

@@ -1,8 +1,10 @@
 //! One module for each place where a person or a script meets the daemon.
 
+pub mod ble;
 pub mod ctrl;
 pub mod desktop;
 mod handle;
 pub mod http;
+mod roster;
 
 pub use handle::{Call, Handle, Reply, Who};

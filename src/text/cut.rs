@@ -57,6 +57,11 @@ pub fn excerpt(text: &str, width: usize) -> String {
     format!("{}{start}{GAP}{end}", announce(cut_length))
 }
 
+/// The two ends that an [`excerpt`] kept, if it was cut.
+pub fn ends_of(excerpt: &str) -> Option<(&str, &str)> {
+    excerpt.split_once(" cut⟩ ")?.1.split_once(GAP)
+}
+
 /// The start of prose, where the end does not change what happens.
 pub fn opening(text: &str, width: usize) -> String {
     if fits(text, width) {

@@ -4,7 +4,7 @@ mod cut;
 mod human;
 mod reveal;
 
-pub use cut::{excerpt, fits, hint, opening, shorten, squeeze};
+pub use cut::{ends_of, excerpt, fits, hint, opening, shorten, squeeze};
 pub use human::{
     age, bar, clock, count, duration, moment, percent, quantity, size, thousands, tilde,
 };

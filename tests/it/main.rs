@@ -7,6 +7,7 @@ mod support;
 mod agents;
 mod always;
 mod answering;
+mod buddy;
 mod cli;
 mod config;
 mod ctrl;

@@ -2,9 +2,11 @@
 #![allow(clippy::unwrap_used)]
 
 pub mod api;
+pub mod bluez;
 pub mod claude;
 pub mod clicker;
 pub mod ctrl;
+pub mod firmware;
 pub mod home;
 pub mod hook;
 pub mod lines;

@@ -2,6 +2,7 @@
 //!
 //! Its findings get pasted into bug reports, so they name no user, project, session or command.
 
+mod buddy;
 mod claude;
 mod system;
 
@@ -49,6 +50,7 @@ pub fn examine(paths: &Paths) -> Vec<Check> {
     checks.push(claude::cli());
     checks.extend(claude::hooks(paths));
     checks.extend([claude::registry(paths), claude::transcripts(paths), system::inotify()]);
+    checks.extend(buddy::checks(paths));
     for (name, health) in status.map(|status| status.health).unwrap_or_default() {
         let earlier = checks.iter().position(|check| check.name == name);
         let check = part(&name, health);
@@ -92,7 +94,7 @@ fn part(name: &str, health: Health) -> Check {
         (_, Condition::Ok | Condition::Off) => "",
         ("desktop", _) => "restart your notification server",
         ("http", _) => "ccbridge config set emit.http.addr 127.0.0.1:PORT",
-        ("ble", _) => "ccbridge config set emit.ble.enabled false",
+        ("ble", _) => "check emit.ble with: ccbridge config validate",
         ("hooks", _) => SETUP,
         ("wake", _) => "check tasks.wake_command and CC_BRIDGE_WAKE_COMMAND",
         ("watches", _) => {

@@ -8,6 +8,7 @@ use crate::protocol::{
     Ack, Answer, Code, Command, Order, Refusal, SendStatus, Target, TargetFields,
 };
 use crate::surfaces::Call;
+use crate::surfaces::roster::Errand;
 
 const HISTORY_ROWS: u32 = 20;
 const MAX_HISTORY_ROWS: u32 = 100_000;
@@ -91,6 +92,9 @@ impl Connection {
                 let limit = limit.unwrap_or(HISTORY_ROWS).min(MAX_HISTORY_ROWS);
                 data(handle.ask(|reply| Call::History { limit, session, reply }).await)
             }
+            Command::Devices => data(Ok(handle.devices.list())),
+            Command::DeviceName { device, name } => self.errand(device, Errand::Name(name)).await,
+            Command::DeviceUnpair { device } => self.errand(device, Errand::Unpair).await,
             Command::UndoLastAllow => data(handle.ask(Call::Undo).await),
             Command::Simulate { .. } if !handle.config.borrow().emit.ctrl.allow_simulate => {
                 Err(Refusal::new(
@@ -103,6 +107,11 @@ impl Connection {
                 Ok(id.map(|id| json!({"id": id})))
             }
         }
+    }
+
+    async fn errand(&self, device: Option<String>, errand: Errand) -> Outcome {
+        self.handle.ask(|reply| Call::Guard(self.who.clone(), reply)).await?;
+        data(self.handle.devices.send(device.as_deref(), errand).await)
     }
 
     async fn answer(&self, target: TargetFields, answer: Answer) -> Outcome {

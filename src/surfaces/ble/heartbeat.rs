@@ -1,0 +1,124 @@
+//! Fits a snapshot into the stock firmware's buffers. It cuts what is too long by bytes, and drops
+//! a line that is too long without a word.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use crate::protocol::{Kind, Request, Session, Snapshot};
+use crate::text;
+
+// All in bytes.
+const MAX_LINE: usize = 1023;
+const MAX_TOOL: usize = 19;
+/// It stores one more than it draws.
+const MAX_HINT: usize = 42;
+const MAX_MSG: usize = 23;
+const MAX_ENTRY: usize = 91;
+// The stock firmware reads none of these three. They are bounded so that one prompt always fits.
+const MAX_SESSION_ID: usize = 39;
+const MAX_CWD: usize = 63;
+const MAX_AGENT: usize = 23;
+
+const MAX_ENTRIES: usize = 8;
+/// So many entries get room before the lists do, since they are all that the stock screen shows.
+const FIRST_ENTRIES: usize = 3;
+/// ASCII, which every firmware's font has.
+const MARK: &str = "[...]";
+
+pub fn build(snapshot: &Snapshot) -> Value {
+    // A task is no session, but while it asks, a device must count it as one.
+    let tasks: HashSet<_> = snapshot.requests.iter().filter_map(|it| it.task_id.as_ref()).collect();
+    let byte = |count: usize| u8::try_from(count).unwrap_or(u8::MAX);
+    let mut beat = json!({
+        "total": byte(snapshot.total.saturating_add(tasks.len())),
+        "running": byte(snapshot.running),
+        "waiting": byte(snapshot.waiting.saturating_add(tasks.len())),
+        "msg": start(&snapshot.msg, MAX_MSG),
+        "entries": [],
+        // It wraps: a device takes a drop for a restart and counts on, but would stall at a ceiling.
+        "tokens": snapshot.tokens as u32,
+        "tokens_today": u32::try_from(snapshot.tokens_today).unwrap_or(u32::MAX),
+    });
+
+    let mut seen = HashSet::new();
+    let permissions = snapshot.requests.iter().filter(|it| it.kind == Kind::Permission);
+    let mut oldest =
+        permissions.filter(|it| seen.insert((&it.prompt.session_id, it.pid))).peekable();
+    if let Some(first) = oldest.peek() {
+        beat["prompt"] = prompt(first);
+    }
+    let mut prompts = oldest.map(|request| listed_prompt(request));
+    let entries = snapshot.entries.iter().take(MAX_ENTRIES).map(|it| json!(start(it, MAX_ENTRY)));
+    let mut sessions: Vec<_> = snapshot.sessions.iter().collect();
+    sessions.sort_by_key(|session| (!session.waiting, !session.running));
+
+    fill(&mut beat, "prompts", prompts.next());
+    let shown = fill(&mut beat, "entries", entries.clone().take(FIRST_ENTRIES));
+    fill(&mut beat, "prompts", prompts);
+    fill(&mut beat, "sessions", sessions.into_iter().map(session));
+    fill(&mut beat, "entries", entries.skip(shown));
+    beat
+}
+
+/// Appends to a list until the line is full, and says how many went in.
+fn fill(beat: &mut Value, key: &str, items: impl IntoIterator<Item = Value>) -> usize {
+    let append = |item| {
+        let mut longer = beat.clone();
+        let mut list = longer[key].as_array().cloned().unwrap_or_default();
+        list.push(item);
+        longer[key] = list.into();
+        (longer.to_string().len() <= MAX_LINE).then(|| *beat = longer)
+    };
+    items.into_iter().map_while(append).count()
+}
+
+fn prompt(request: &Request) -> Value {
+    // The preview, since the snapshot's hint has lost the command's end.
+    let hint = match text::ends_of(&request.preview) {
+        Some((start, end)) => join(start, end, MAX_HINT),
+        None => ends(&request.preview, MAX_HINT),
+    };
+    json!({"id": request.id(), "tool": ends(&text::line(&request.prompt.tool), MAX_TOOL), "hint": hint})
+}
+
+fn listed_prompt(request: &Request) -> Value {
+    let (mut item, of) = (prompt(request), &request.prompt);
+    item["session_id"] = start(&text::line(&of.session_id), MAX_SESSION_ID).into();
+    placed(item, &of.cwd, of.agent_type.as_deref())
+}
+
+fn session(session: &Session) -> Value {
+    let id = start(&text::line(&session.id), MAX_SESSION_ID);
+    let item = json!({"id": id, "running": session.running, "waiting": session.waiting});
+    placed(item, &session.cwd, session.agent_type.as_deref())
+}
+
+fn placed(mut item: Value, cwd: &str, agent_type: Option<&str>) -> Value {
+    item["cwd"] = ends(&text::line(cwd), MAX_CWD).into();
+    if let Some(agent_type) = agent_type {
+        item["agent_type"] = start(&text::line(agent_type), MAX_AGENT).into();
+    }
+    item
+}
+
+/// Revealed text has no controls. If one got through, its escape would take six bytes of the line.
+fn plain(revealed: &str) -> String {
+    revealed.replace(char::is_control, "?")
+}
+
+pub fn start(revealed: &str, bytes: usize) -> String {
+    plain(&revealed[..revealed.floor_char_boundary(bytes)])
+}
+
+fn ends(revealed: &str, bytes: usize) -> String {
+    if revealed.len() <= bytes { plain(revealed) } else { join(revealed, revealed, bytes) }
+}
+
+/// The start of `head` and the end of `tail`, with the mark between.
+fn join(head: &str, tail: &str, bytes: usize) -> String {
+    let room = bytes - MARK.len();
+    let head = start(head, room.div_ceil(2));
+    let tail = &tail[tail.ceil_char_boundary(tail.len().saturating_sub(room - head.len()))..];
+    format!("{head}{MARK}{}", plain(tail))
+}

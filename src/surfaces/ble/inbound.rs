@@ -1,0 +1,79 @@
+//! Puts a device's notifications together into lines, and keeps those of the buddy protocol.
+
+use serde_json::Value;
+
+use crate::protocol::{Answer, DeviceReport, RequestId};
+
+pub const MAX_LINE: usize = 4096;
+const MAX_NAME: usize = 64;
+
+#[derive(Debug, PartialEq)]
+pub enum Said {
+    Press(RequestId, Answer),
+    /// The ack of `status`.
+    Report(DeviceReport),
+    Ack {
+        command: String,
+        ok: bool,
+    },
+    // A device made for 0.1.3 sends these three, where the stock firmware takes them.
+    Status,
+    Name(String),
+    Unpair,
+}
+
+#[derive(Default)]
+pub struct Inbound {
+    line: Vec<u8>,
+    /// The whole line goes, so that its end cannot pass for a line of its own.
+    too_long: bool,
+}
+
+impl Inbound {
+    pub fn feed(&mut self, bytes: &[u8]) -> Vec<Said> {
+        let mut said = Vec::new();
+        for part in bytes.split_inclusive(|&byte| byte == b'\n') {
+            self.too_long |= self.line.len() + part.len() > MAX_LINE;
+            if !self.too_long {
+                self.line.extend(part);
+            }
+            if part.ends_with(b"\n") {
+                let Self { line, too_long } = std::mem::take(self);
+                said.extend(parse(&line).filter(|_| !too_long));
+            }
+        }
+        said
+    }
+}
+
+fn parse(line: &[u8]) -> Option<Said> {
+    // A firmware that cuts by bytes may have split a character of its name.
+    let line: Value = serde_json::from_str(&String::from_utf8_lossy(line)).ok()?;
+    let name = |of: &Value| {
+        of["name"].as_str().map(|name| name[..name.floor_char_boundary(MAX_NAME)].into())
+    };
+    Some(match (line["cmd"].as_str(), line["ack"].as_str()) {
+        (Some("permission"), None) => {
+            let answer = match line["decision"].as_str()? {
+                "once" => Answer::Once,
+                "deny" => Answer::Deny(None),
+                _ => return None,
+            };
+            Said::Press(line["id"].as_str()?.parse().ok()?, answer)
+        }
+        (Some("status"), None) => Said::Status,
+        (Some("name"), None) => Said::Name(name(&line)?),
+        (Some("unpair"), None) => Said::Unpair,
+        (None, Some("status")) => {
+            let data = line.get("data")?;
+            Said::Report(DeviceReport {
+                own_name: name(data),
+                encrypted: data["sec"].as_bool(),
+                battery_pct: data["bat"]["pct"].as_u64().map(|percent| percent.min(100) as u8),
+                on_usb: data["bat"]["usb"].as_bool(),
+            })
+        }
+        (None, Some(command)) => Said::Ack { command: command.into(), ok: line["ok"] == true },
+        _ => return None,
+    })
+}

@@ -1,0 +1,198 @@
+//! One device's link: it connects, talks, and starts again when that ends.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use futures_util::future::OptionFuture;
+use futures_util::{FutureExt, StreamExt};
+use jiff::ZonedDateTime;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{sleep, sleep_until};
+use uuid::Uuid;
+
+use super::Backoff;
+use super::inbound::{Inbound, Said};
+use super::outbound::Outbound;
+use super::radio::Radio;
+use crate::bluez::{Bluez, Heard};
+use crate::protocol::{
+    Answer, Code, Device, DeviceReport, Kind, Link, Refusal, RequestId, Target, Via,
+};
+use crate::surfaces::roster::Errand;
+use crate::surfaces::{Call, Handle, Reply, Who};
+use crate::text;
+
+/// After each burst, so that the firmware empties its receive ring before the next.
+const REST: Duration = Duration::from_millis(100);
+/// A link that lasted this long was sound, and its end starts the back-off anew.
+const SOUND: Duration = Duration::from_secs(30);
+const MAX_ERRANDS: usize = 4;
+
+pub struct Keeper {
+    pub handle: Handle,
+    pub bluez: Bluez,
+    pub address: String,
+    pub path: String,
+    pub service: Uuid,
+    pub owner: Arc<str>,
+}
+
+impl Keeper {
+    pub async fn run(self, mut connected: watch::Receiver<bool>) -> Infallible {
+        let mut backoff = Backoff::default();
+        loop {
+            match Radio::connect(&self.path).await {
+                Err(error) => self.lost(Link::Away, format!("cannot connect: {error}")),
+                Ok(radio) => {
+                    let began = Instant::now();
+                    let ended = self.talk(&radio).await;
+                    if began.elapsed() > SOUND {
+                        backoff = Backoff::default();
+                    }
+                    match ended {
+                        Ok(()) => self.lost(Link::Away, "it disconnected".into()),
+                        Err(error) => {
+                            self.lost(Link::Failing, format!("{error:#}"));
+                            radio.hang_up().await;
+                        }
+                    }
+                }
+            }
+            // BlueZ may reconnect it sooner, of its own accord or the user's.
+            connected.mark_unchanged();
+            let is_back = async {
+                while connected.changed().await.is_ok() && !*connected.borrow() {}
+                sleep(Backoff::default().next()).await;
+            };
+            tokio::select! {
+                () = sleep(backoff.next()) => {}
+                () = is_back => {}
+            }
+        }
+    }
+
+    /// Returns when the device disconnects.
+    async fn talk(&self, radio: &Radio) -> anyhow::Result<()> {
+        let uart = &radio.uart(self.service).await?;
+        let survey = self.bluez.survey().await?;
+        // Connecting can take a minute, and the pairing may have been removed meanwhile.
+        ensure!(survey.devices().any(|it| it.path == self.path && it.paired), "it is not paired");
+        let notifier = survey.characteristic(&self.path, self.service, uart.notify.uuid);
+        let notifier = notifier.context("its service has gone")?;
+        let mut heard = self.bluez.listen(self.path.clone(), notifier).await?;
+
+        let mut snapshot = self.handle.snapshot.clone();
+        let (mut inbound, mut outbound) = (Inbound::default(), Outbound::new(&self.owner));
+        let (post, mut errands) = mpsc::channel::<(Errand, Reply<()>)>(MAX_ERRANDS);
+        let mut unacked: Vec<(Errand, Reply<()>)> = Vec::new();
+        let mut presence = None;
+        let mut busy = Some(uart.subscribe().boxed());
+        loop {
+            if busy.is_none() {
+                let newest = snapshot.borrow_and_update().clone();
+                let burst = outbound.burst(&newest, Instant::now(), &ZonedDateTime::now());
+                busy = burst.map(|burst| {
+                    async move {
+                        uart.send(burst.as_bytes()).await?;
+                        sleep(REST).await;
+                        Ok(())
+                    }
+                    .boxed()
+                });
+            }
+            let (idle, next_beat) = (busy.is_none(), outbound.next_beat());
+            tokio::select! {
+                Some(done) = OptionFuture::from(busy.as_mut()) => {
+                    done?;
+                    busy = None;
+                    if presence.is_none() && next_beat.is_some() {
+                        presence = Some(self.handle.presence(self.who()));
+                        tracing::info!(device = ?self.who().client, "linked");
+                        self.handle.devices.update(&self.address, |seat| {
+                            (seat.device.link, seat.device.problem) = (Link::Linked, None);
+                            seat.errands = Some(post.clone());
+                        });
+                    }
+                }
+                heard = heard.next() => {
+                    let Some(Heard::Bytes(bytes)) = heard else { return Ok(()) };
+                    for said in inbound.feed(&bytes) {
+                        self.on_said(said, &mut outbound, &mut unacked);
+                    }
+                }
+                Some((errand, reply)) = errands.recv(), if idle => {
+                    // Nothing is done late, after its sender was told that it failed.
+                    if !reply.is_closed() {
+                        outbound.order(errand.clone());
+                        unacked.retain(|(_, reply)| !reply.is_closed());
+                        unacked.push((errand, reply));
+                    }
+                }
+                Ok(()) = snapshot.changed(), if idle => {}
+                Some(()) = OptionFuture::from(next_beat.map(|at| sleep_until(at.into()))), if idle => {}
+            }
+        }
+    }
+
+    fn on_said(&self, said: Said, outbound: &mut Outbound, unacked: &mut Vec<(Errand, Reply<()>)>) {
+        match said {
+            Said::Press(id, answer) => self.press(id, answer),
+            Said::Report(report) => self.note(|known| *known = report),
+            Said::Ack { command, ok } => {
+                let waits = |(errand, reply): &(Errand, Reply<()>)| {
+                    errand.command() == command && !reply.is_closed()
+                };
+                if let Some(at) = unacked.iter().position(waits) {
+                    let refused =
+                        || Refusal::new(Code::Failed, format!("the device refused `{command}`"));
+                    let _ = unacked.remove(at).1.send(ok.then_some(()).ok_or_else(refused));
+                }
+            }
+            Said::Status => outbound.ack("status"),
+            Said::Name(name) => {
+                self.note(|known| known.own_name = Some(name));
+                outbound.ack("name");
+            }
+            Said::Unpair => {
+                tracing::info!(
+                    "a buddy is unpairing; finish with: bluetoothctl remove {}",
+                    self.address
+                );
+                outbound.ack("unpair");
+            }
+        }
+    }
+
+    fn press(&self, id: RequestId, answer: Answer) {
+        let snapshot = self.handle.snapshot.borrow().clone();
+        // The broker would also take a denial of a question or a plan, which no buddy was shown.
+        if snapshot.requests.iter().any(|it| it.id() == id && it.kind == Kind::Permission) {
+            let (target, unheard) = (Target::Id(id.to_string()), oneshot::channel().0);
+            self.handle.tell(Call::Answer(target, answer, self.who(), unheard));
+        }
+    }
+
+    fn who(&self) -> Who {
+        let seats = self.handle.devices.0.borrow();
+        let title = seats.get(&self.address).map(|seat| Device::title(&seat.device));
+        Who::at(Via::Buddy, title.as_ref().unwrap_or(&self.address))
+    }
+
+    fn note(&self, change: impl FnOnce(&mut DeviceReport)) {
+        self.handle.devices.update(&self.address, |seat| change(&mut seat.device.report));
+    }
+
+    fn lost(&self, link: Link, problem: String) {
+        self.handle.devices.update(&self.address, |seat| {
+            let device = &mut seat.device;
+            // Not for each try, while it stays away.
+            if device.link != link {
+                tracing::info!(device = ?device.title(), "not linked: {}", text::line(&problem));
+            }
+            (device.link, device.problem) = (link, Some(problem));
+            (device.report, seat.errands) = Default::default();
+        });
+    }
+}
