@@ -206,12 +206,13 @@ fn a_slow_device_delays_nobody_and_then_gets_only_the_newest() {
 #[test]
 fn range_power_and_a_restart_of_bluez_all_heal() {
     let (home, bluez) = with([(DESK, Buddy::paired(23))]);
-    let _daemon = home.daemon();
+    let daemon = home.daemon();
     round_trip(&home, &bluez, DESK, "at first");
+    let connections = bluez.connections_of(daemon.pid());
 
     bluez.walk_away(DESK);
-    listed(&home, DESK, "problem", "cannot connect: le-connection-abort-by-local");
-    bluez.with(DESK, |buddy| buddy.away = false);
+    listed(&home, DESK, "link", "away");
+    bluez.come_back(DESK);
     round_trip(&home, &bluez, DESK, "back in range");
 
     bluez.power(false);
@@ -226,6 +227,12 @@ fn range_power_and_a_restart_of_bluez_all_heal() {
     round_trip(&home, &bluez, DESK, "restarted");
     let greetings = bluez.lines(DESK).iter().filter(|line| line["cmd"] == "owner").count();
     assert_eq!((greetings, bluez.with(DESK, |buddy| buddy.subscriptions)), (4, 4));
+    wait_until("the old links' connections to close", || {
+        bluez.connections_of(daemon.pid()) == connections
+    });
+
+    home.cli(&["config", "set", "emit.ble.enabled", "false"]).ok();
+    wait_until("both of BLE's to close", || bluez.connections_of(daemon.pid()) == connections - 2);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A stand-in for bluetoothd on a private bus. `tests/qemu-buddy` runs against the real one.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures_util::StreamExt;
@@ -29,7 +29,6 @@ pub struct Buddy {
     pub paired: bool,
     pub service: &'static str,
     pub mtu: u16,
-    pub away: bool,
     /// It was reset, and refuses what needs encryption.
     pub lost_keys: bool,
     pub firmware: Firmware,
@@ -40,8 +39,12 @@ pub struct Buddy {
     /// The replies to writes that it is slow to give, while it is `Some`.
     pub held: Option<Vec<Message>>,
     connected: bool,
-    /// The client's name on the bus.
-    subscriber: Option<String>,
+    away: bool,
+    /// By their names on the bus. Each outlasts a disconnection, and brings a copy of every
+    /// notification, until its client leaves the bus.
+    pub subscribers: BTreeSet<String>,
+    /// The reply to a `Connect` that waits for it to come into range.
+    pub sought: Option<Message>,
 }
 
 impl Buddy {
@@ -105,12 +108,14 @@ impl Bluez {
             bus.call_method(owner, "/org/freedesktop/DBus", owner, "RequestName", &name)
                 .await
                 .unwrap();
+            let rule = "member=NameOwnerChanged";
+            bus.call_method(owner, "/org/freedesktop/DBus", owner, "AddMatch", &rule)
+                .await
+                .unwrap();
             ready.send(()).unwrap();
             loop {
                 tokio::select! {
-                    Some(Ok(call)) = calls.next() => if call.message_type() == Type::MethodCall {
-                        world.lock().unwrap().serve(&call);
-                    },
+                    Some(Ok(message)) = calls.next() => world.lock().unwrap().serve(&message),
                     message = queue.recv() => match message {
                         Some(message) => _ = bus.send(&message).await,
                         None => return,
@@ -126,6 +131,7 @@ impl Bluez {
         let mut world = self.world();
         world.out = None;
         world.disconnect_all();
+        world.buddies.values_mut().for_each(|buddy| buddy.subscribers.clear());
     }
 
     pub fn power(&self, on: bool) {
@@ -168,6 +174,29 @@ impl Bluez {
         self.world().set_connected(address, false);
     }
 
+    pub fn come_back(&self, address: &str) {
+        let sought = wait_for("a Connect", || self.with(address, |buddy| buddy.sought.take()));
+        self.with(address, |buddy| buddy.away = false);
+        let mut world = self.world();
+        world.set_connected(address, true);
+        world.send(Ok(sought));
+    }
+
+    /// How many connections a process has to the bus.
+    pub fn connections_of(&self, pid: u32) -> usize {
+        let (tell, count) = std::sync::mpsc::channel();
+        self.bus.client(move |bus| async move {
+            let (bus, mut count) = (zbus::fdo::DBusProxy::new(&bus).await.unwrap(), 0);
+            for name in bus.list_names().await.unwrap() {
+                count += usize::from(
+                    bus.get_connection_unix_process_id(name.into()).await.ok() == Some(pid),
+                );
+            }
+            tell.send(count).unwrap();
+        });
+        count.recv().unwrap()
+    }
+
     pub fn catch_up(&self, address: &str) {
         let held = self.with(address, |buddy| buddy.held.take().unwrap());
         held.into_iter().for_each(|reply| self.world().send(Ok(reply)));
@@ -180,7 +209,7 @@ impl Bluez {
 
     /// Another client of the bus sends the daemon what looks like a notification.
     pub fn imitate(&self, address: &str, text: String) {
-        let daemon = self.with(address, |buddy| buddy.subscriber.clone().unwrap());
+        let daemon = self.with(address, |buddy| buddy.subscribers.first().cloned().unwrap());
         let (path, (sent, done)) = (path_of(address) + NOTIFY, std::sync::mpsc::channel());
         self.bus.client(|bus| async move {
             let (new, none) = (
@@ -244,7 +273,6 @@ impl World {
     fn set_connected(&mut self, address: &str, connected: bool) {
         let buddy = self.buddies.get_mut(address).unwrap();
         if std::mem::replace(&mut buddy.connected, connected) != connected {
-            buddy.subscriber = None;
             buddy.firmware.disconnected();
             for key in ["Connected", "ServicesResolved"] {
                 self.send(changed(&path_of(address), DEVICE, key, connected.into()));
@@ -261,7 +289,8 @@ impl World {
     fn notify(&self, address: &str, bytes: &[u8]) {
         let buddy = &self.buddies[address];
         let chunks = bytes.chunks(usize::from(buddy.mtu - 3).min(180));
-        for chunk in chunks.filter(|_| buddy.subscriber.is_some()) {
+        let copies = if buddy.connected { buddy.subscribers.len() } else { 0 };
+        for chunk in chunks.flat_map(|chunk| std::iter::repeat_n(chunk, copies)) {
             self.send(changed(
                 &(path_of(address) + NOTIFY),
                 CHARACTERISTIC,
@@ -290,7 +319,8 @@ impl World {
                 UUIDs: vec![buddy.service], Adapter: object_path(HCI)
             };
             all.insert(path.clone(), (DEVICE, device));
-            if !buddy.connected {
+            // Those of a bonded device stay while it is away.
+            if !buddy.paired {
                 continue;
             }
             let service = format!("{path}/service0028");
@@ -311,6 +341,12 @@ impl World {
     }
 
     fn serve(&mut self, call: &Message) {
+        if call.message_type() != Type::MethodCall {
+            if let Ok((_, left, _)) = call.body().deserialize::<(String, String, String)>() {
+                self.buddies.values_mut().for_each(|buddy| _ = buddy.subscribers.remove(&left));
+            }
+            return;
+        }
         let reply = self.reply(call).unwrap_or_else(|(name, why)| {
             Some(Message::error(&call.header(), name).build(&why).unwrap())
         });
@@ -353,14 +389,18 @@ impl World {
                 if !self.powered {
                     return Err(("org.bluez.Error.NotReady", "Resource Not Ready"));
                 } else if buddy.away {
-                    return Err((FAILED, "le-connection-abort-by-local"));
+                    buddy.sought = reply.build(&()).ok();
+                    return Ok(None);
                 }
                 self.set_connected(address, true);
             }
             ("Disconnect", Some((address, _))) => self.set_connected(address, false),
             ("StartNotify", Some((_, buddy))) => {
-                buddy.subscriber = header.sender().map(ToString::to_string);
+                buddy.subscribers.extend(header.sender().map(ToString::to_string));
                 buddy.subscriptions += 1;
+            }
+            ("WriteValue", Some((_, buddy))) if !buddy.connected => {
+                return Err((FAILED, "Not connected"));
             }
             ("WriteValue", Some((_, buddy))) if buddy.lost_keys => {
                 return Err(("org.bluez.Error.NotPermitted", "Not paired"));

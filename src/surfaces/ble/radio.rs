@@ -5,6 +5,7 @@ use btleplug::api::{
     Central as _, CharPropFlags, Characteristic, Manager as _, Peripheral as _, WriteType,
 };
 use btleplug::platform::{Manager, Peripheral};
+use tokio::sync::oneshot;
 use uuid::{Uuid, uuid};
 
 const UART_WRITE: Uuid = uuid!("6e400002-b5a3-f393-e0a9-e50e24dcca9e");
@@ -15,7 +16,10 @@ const MIN_CHUNK: usize = 20;
 /// The longest value of an attribute. BlueZ loses a longer write, at times without an error.
 const MAX_CHUNK: usize = 512;
 
-pub struct Radio(Peripheral);
+pub struct Radio {
+    device: Peripheral,
+    _session: oneshot::Sender<()>,
+}
 
 /// The two characteristics of the service.
 pub struct Uart<'a> {
@@ -24,14 +28,28 @@ pub struct Uart<'a> {
     pub notify: Characteristic,
 }
 
+/// A btleplug session, whose bus connection closes when the sender and the manager have gone.
+///
+/// BlueZ keeps a subscription until its client leaves the bus, and repeats every notification once
+/// for each, which garbles a split line. btleplug never ends the task that holds its connection, so
+/// that task gets a runtime that can be dropped. libdbus also blocks while it connects.
+async fn session() -> anyhow::Result<(Manager, oneshot::Sender<()>)> {
+    let ((opened, manager), (keep, dropped)) = (oneshot::channel(), oneshot::channel());
+    std::thread::Builder::new().name("ble".into()).spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.map(|runtime| {
+            runtime.block_on(async {
+                let _ = opened.send(Manager::new().await);
+                let _ = dropped.await;
+            })
+        })
+    })?;
+    Ok((manager.await.context("cannot start a Bluetooth session")??, keep))
+}
+
 impl Radio {
-    /// Each has a bus connection of its own. BlueZ forgets a client's subscription when that
-    /// closes, so none is ever left over from an earlier link.
     pub async fn connect(path: &str) -> anyhow::Result<Self> {
-        // libdbus blocks while it connects.
-        let runtime = tokio::runtime::Handle::current();
-        let manager =
-            tokio::task::spawn_blocking(move || runtime.block_on(Manager::new())).await??;
+        let (manager, _session) = session().await?;
         for adapter in manager.adapters().await? {
             let is_it = |device: &Peripheral| path.ends_with(&format!("/{}", device.id()));
             if let Some(device) = adapter.peripherals().await?.into_iter().find(is_it) {
@@ -41,15 +59,15 @@ impl Radio {
                 {
                     return Err(error.into());
                 }
-                return Ok(Self(device));
+                return Ok(Self { device, _session });
             }
         }
         anyhow::bail!("BlueZ does not list it")
     }
 
     pub async fn uart(&self, service: Uuid) -> anyhow::Result<Uart<'_>> {
-        self.0.discover_services().await?;
-        let all = self.0.characteristics();
+        self.device.discover_services().await?;
+        let all = self.device.characteristics();
         // A service with a UUID of its own may have numbered its characteristics anew too.
         let find = |usual: Uuid, can: CharPropFlags| {
             let able =
@@ -59,14 +77,14 @@ impl Radio {
                 .context("it lacks the buddy's characteristics")
         };
         Ok(Uart {
-            device: &self.0,
+            device: &self.device,
             write: find(UART_WRITE, CharPropFlags::WRITE | CharPropFlags::WRITE_WITHOUT_RESPONSE)?,
             notify: find(UART_NOTIFY, CharPropFlags::NOTIFY | CharPropFlags::INDICATE)?,
         })
     }
 
     pub async fn hang_up(&self) {
-        let _ = self.0.disconnect().await;
+        let _ = self.device.disconnect().await;
     }
 }
 
