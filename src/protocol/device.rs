@@ -37,7 +37,7 @@ pub enum Link {
     Connecting,
     /// Out of range or switched off, or its adapter is.
     Away,
-    /// It connects, and then cannot be talked to.
+    /// It is in range, but cannot be talked to.
     Failing,
     Blocked,
     Disabled,

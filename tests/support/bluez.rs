@@ -29,7 +29,7 @@ pub struct Buddy {
     pub paired: bool,
     pub service: &'static str,
     pub mtu: u16,
-    /// It was reset, and refuses what needs encryption.
+    /// It was reset, and refuses the host's keys.
     pub lost_keys: bool,
     pub firmware: Firmware,
     /// How often each happened.
@@ -388,6 +388,8 @@ impl World {
                 buddy.firmware.require(buddy.paired, "a stranger was connected to");
                 if !self.powered {
                     return Err(("org.bluez.Error.NotReady", "Resource Not Ready"));
+                } else if buddy.lost_keys {
+                    return Err((FAILED, "le-connection-abort-by-local"));
                 } else if buddy.away {
                     buddy.sought = reply.build(&()).ok();
                     return Ok(None);
@@ -401,9 +403,6 @@ impl World {
             }
             ("WriteValue", Some((_, buddy))) if !buddy.connected => {
                 return Err((FAILED, "Not connected"));
-            }
-            ("WriteValue", Some((_, buddy))) if buddy.lost_keys => {
-                return Err(("org.bluez.Error.NotPermitted", "Not paired"));
             }
             ("WriteValue", Some((address, buddy))) => {
                 let (bytes, _): (Vec<u8>, HashMap<String, OwnedVariant>) =

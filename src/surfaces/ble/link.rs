@@ -28,6 +28,8 @@ use crate::text;
 const REST: Duration = Duration::from_millis(100);
 /// A link that lasted this long was sound, and its end starts the back-off anew.
 const SOUND: Duration = Duration::from_secs(30);
+/// BlueZ looks for a device that is away for longer than this.
+const SEARCH: Duration = Duration::from_secs(15);
 const MAX_ERRANDS: usize = 4;
 
 pub struct Keeper {
@@ -43,8 +45,14 @@ impl Keeper {
     pub async fn run(self, mut connected: watch::Receiver<bool>) -> Infallible {
         let mut backoff = Backoff::default();
         loop {
+            let tried = Instant::now();
             match Radio::connect(&self.path).await {
-                Err(error) => self.lost(Link::Away, format!("cannot connect: {error}")),
+                Err(error) => {
+                    let problem = format!("cannot connect: {error}");
+                    // BlueZ has one word for keys that were refused and for a search that it gave up.
+                    let refused = problem.contains("abort-by-local") && tried.elapsed() < SEARCH;
+                    self.lost(if refused { Link::Failing } else { Link::Away }, problem);
+                }
                 Ok(radio) => {
                     let began = Instant::now();
                     let ended = self.talk(&radio).await;
