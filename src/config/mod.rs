@@ -1,6 +1,7 @@
 //! The config file and the XDG paths. `docs/example-config.toml` explains each key.
 
 mod bar;
+mod ble;
 mod edit;
 mod load;
 mod paths;
@@ -177,7 +178,7 @@ impl Config {
         let left = timeout.saturating_sub(phone.after_ms);
         let hurried = (phone.is_set_up() && self.approvals.fallback != Fallback::Passthrough && left < 60_000)
    .then(|| format!("approvals.fallback leaves the phone {} s to answer; raise approvals.timeout_ms", left / 1000));
-        http.into_iter().chain(allow).chain(hurried).collect()
+        http.into_iter().chain(allow).chain(hurried).chain(self.emit.ble.warnings()).collect()
     }
 
     pub fn tokens_file(&self, paths: &Paths) -> PathBuf {

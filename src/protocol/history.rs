@@ -75,5 +75,6 @@ pub enum Via {
     Phone,
     Cli,
     Socket,
+    Buddy,
     Terminal,
 }

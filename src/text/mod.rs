@@ -5,7 +5,7 @@ mod human;
 mod mask;
 mod reveal;
 
-pub use cut::{excerpt, fits, hint, opening, shorten, squeeze};
+pub use cut::{ends_of, excerpt, fits, hint, opening, shorten, squeeze};
 pub use human::{
     age, bar, clock, count, duration, moment, percent, quantity, size, thousands, tilde,
 };
