@@ -12,6 +12,9 @@ mod clock;
 mod config;
 mod daemon;
 mod focus;
+#[cfg(test)]
+#[path = "../tests/support/fuzz.rs"]
+mod fuzz;
 mod intake;
 mod lines;
 mod mcp;

@@ -147,4 +147,22 @@ mod tests {
             assert_eq!(lines(&mut Tail::near_end(file.path(), bytes), file.path()), read);
         }
     }
+
+    #[test]
+    fn fuzz_any_split_into_appends_gives_the_same_lines() {
+        crate::fuzz::share(10, &["one\ntwo\n\nmuch too long\n12345678\nhalf"], |bytes| {
+            let (mut file, mut tail, mut read) =
+                (tempfile::NamedTempFile::new().unwrap(), Tail::default(), Vec::new());
+            for part in bytes.chunks(1 + bytes.len() / 7) {
+                file.write_all(part).unwrap();
+                tail.read(file.path(), 8, |_, line| read.push(line.map(Vec::from))).unwrap();
+            }
+            let mut all: Vec<_> = bytes
+                .split(|&byte| byte == b'\n')
+                .map(|line| (line.len() <= 8).then(|| line.to_vec()))
+                .collect();
+            all.pop_if(|unfinished| unfinished.is_some());
+            assert_eq!(read, all);
+        });
+    }
 }

@@ -131,6 +131,7 @@ struct Line<'a> {
     request_id: Option<Text<'a>>,
     request_ref: Option<Text<'a>>,
     api_block_index: Option<u32>,
+    is_sidechain: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -285,8 +286,20 @@ impl Reader {
             // Anthropic's ids are unique. A gateway's may be the same for every reply.
             _ if id.starts_with(b"msg_") && id.len() >= 24 => id_hash,
             (_, Some(last)) => last.key,
+            // A side log replays a message under another request id, so that id comes in only where
+            // nothing else tells a call from the one before it.
             _ if request.is_some() => {
-                hash(&[id, tokens.prompt().map(u32::to_le_bytes).as_flattened()])
+                let twin =
+                    |last: &Last| last.id == id_hash && last.tokens.prompt() == tokens.prompt();
+                match self.memory.last.as_ref().is_some_and(twin) && line.is_sidechain != Some(true)
+                {
+                    true => hash(&[id, bytes(&line.request_id)]),
+                    false => hash(&[
+                        id,
+                        tokens.prompt().map(u32::to_le_bytes).as_flattened(),
+                        &tokens.output.to_le_bytes(),
+                    ]),
+                }
             }
             _ => hash(&[id, bytes(&line.uuid), bytes(&line.timestamp)]),
         };

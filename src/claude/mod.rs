@@ -1,6 +1,8 @@
 //! All that ccbridge knows of Claude Code. Tolerant of what it sends: fields come and go.
 
 pub mod bill;
+#[cfg(test)]
+mod fuzz_tests;
 pub mod headless;
 pub mod hook;
 pub mod inbox;

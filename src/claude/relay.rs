@@ -79,8 +79,8 @@ pub fn refuse_call() -> Value {
     json!({"hookSpecificOutput": output})
 }
 
-pub fn withdraw() -> Value {
-    let decision = json!({"behavior": "deny", "message": "It has been settled elsewhere."});
+pub fn withdraw(why: &str) -> Value {
+    let decision = json!({"behavior": "deny", "message": why});
     json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}})
 }
 

@@ -165,5 +165,5 @@ fn apply(paths: &Paths, yes: bool) -> anyhow::Result<()> {
         paths,
         &protocol::Command::ApplyConfig { keys: Some(waiting.into_keys().collect()) },
     )?;
-    out::print(["Applied.".into()])
+    out::print(warned(&config::load(&paths.config_file())?.warnings()).chain(["Applied.".into()]))
 }

@@ -11,6 +11,11 @@ const HINT: &str = "that is no date; write it like 2026-12-01, dec 1, monday, ye
 
 /// The day, week, month or moment that `typed` names, in epoch seconds.
 pub fn period(typed: &str, now: &ZonedDateTime) -> anyhow::Result<Range<i64>> {
+    period_from(i64::MIN, typed, now)
+}
+
+/// The same, but "dec 31" or "sunday" is the coming one if the last was before `start`.
+pub fn period_from(start: i64, typed: &str, now: &ZonedDateTime) -> anyhow::Result<Range<i64>> {
     let second = |at: DateTime| anyhow::Ok(now.time_zone().to_timestamp(at)?.as_second());
     let (typed, today) = (typed.trim(), now.date());
     let words = typed
@@ -43,7 +48,17 @@ pub fn period(typed: &str, now: &ZonedDateTime) -> anyhow::Result<Range<i64>> {
                 (today.checked_sub(span)?, 1.day())
             }
             Ok(span) => return Ok(moment(now.checked_sub(span)?.timestamp().as_second())),
-            Err(_) => named(&words.replace('-', " "), typed.contains('.'), today)?,
+            Err(_) => {
+                let as_of = |ahead: Span| {
+                    named(&words.replace('-', " "), typed.contains('.'), today.checked_add(ahead)?)
+                };
+                let reaches = |&(first, length): &(Date, Span)| {
+                    second(first.saturating_add(length).into()).is_ok_and(|end| end > start)
+                };
+                let coming =
+                    [0.days(), 1.week(), 1.year()].into_iter().flat_map(as_of).find(reaches);
+                coming.map_or_else(|| as_of(0.days()), Ok)?
+            }
         },
     };
     Ok(second(first.into())?..second(first.checked_add(length)?.into())?)
@@ -125,5 +140,41 @@ mod tests {
             Err(error) => format!("{typed:<21} {error}"),
         };
         insta::assert_snapshot!(typed.split('|').map(line).collect::<Vec<_>>().join("\n"));
+    }
+
+    #[test]
+    fn fuzz_a_period_is_never_empty() {
+        let now: ZonedDateTime = "2026-11-03T15:00[Europe/Berlin]".parse().unwrap();
+        let seeds = [
+            "7d",
+            "3h",
+            "2026-10-25 14:30",
+            "1st October",
+            "December 24, 9999",
+            "25.10.2026",
+            "13/12/2026",
+            "Tue",
+        ];
+        crate::fuzz::text(&seeds, |typed| {
+            assert!(!period(typed, &now).is_ok_and(|period| period.is_empty()))
+        });
+    }
+
+    #[test]
+    fn a_range_may_end_in_the_future() {
+        let now: ZonedDateTime = "2026-12-26T15:00[UTC]".parse().unwrap();
+        for (since, until, days) in [
+            ("dec 1", "dec 31", 31),
+            ("monday", "sunday", 7),
+            ("nov 1", "nov 30", 30),
+            ("3d", "7d", -3),
+        ] {
+            let start = period(since, &now).unwrap().start;
+            assert_eq!(
+                period_from(start, until, &now).unwrap().end - start,
+                days * 86_400,
+                "{until}"
+            );
+        }
     }
 }

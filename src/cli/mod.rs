@@ -105,7 +105,13 @@ enum Command {
         format: Format,
     },
     /// Open a session's conversation in the Claude app
-    Open(Aim),
+    Open {
+        /// A session's name or the start of its id [default: the only session]
+        #[arg(add = complete::targets())]
+        target: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Feed a status bar, a line for each change
     Waybar(waybar::Options),
     /// List past requests, and who answered them
@@ -195,7 +201,7 @@ pub fn main() -> ExitCode {
             Command::Pick { menu, format } => pick::run(&paths, menu, format),
             Command::Phone(options) => return phone::run(&paths, options),
             Command::Away { switch, format } => phone::away(&paths, switch, format),
-            Command::Open(aim) => phone::open(&paths, aim),
+            Command::Open { target, format } => phone::open(&paths, Aim { target, format }),
             Command::Waybar(options) => waybar::run(&paths, options),
             Command::Doctor(format) => return doctor::run(&paths, format),
             Command::Selftest { timeout, format } => return selftest::run(&paths, timeout, format),

@@ -136,13 +136,29 @@ pub fn confirm(question: &str, yes: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A line of a model's answer, revealed. Tabs stay, since it may be code on its way into a file.
+/// A line of a model's answer, revealed. Tabs stay, since it may be code.
 pub fn prose(line: &str) -> String {
     line.trim_end_matches(' ')
         .split('\t')
         .map(|part| text::block(part).concat())
         .collect::<Vec<_>>()
         .join("\t")
+}
+
+/// A model's answer. In a pipe it is whole, but for the controls that a terminal would act on.
+pub fn answer(text: &str) -> anyhow::Result<()> {
+    let whole = |line: &str| {
+        line.chars()
+            .map(
+                |c| if c.is_control() && c != '\t' { text::line(&c.to_string()) } else { c.into() },
+            )
+            .collect()
+    };
+    print(text.lines().map(if std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+        prose
+    } else {
+        whole
+    }))
 }
 
 /// Ends the process once nobody reads its output, even if it has nothing to write.

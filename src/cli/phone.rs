@@ -37,7 +37,7 @@ enum Command {
     Ntfy(Ntfy),
     /// Answer in the Claude app, through a relay on your own Claude login
     Claude,
-    /// Turn every channel off, and forget the topics
+    /// Turn every channel off, and forget the topics, credentials and command
     Off,
 }
 
@@ -68,14 +68,23 @@ pub fn run(paths: &Paths, Options { command, json, .. }: Options) -> anyhow::Res
         Some(Command::Ntfy(options)) => return ntfy(paths, options, json),
         Some(Command::Claude) => return claude(paths, json),
         Some(Command::Off) => {
-            let off = [
-                ("emit.phone.ntfy.topic", ""),
-                ("emit.phone.ntfy.reply_topic", ""),
-                ("emit.phone.claude.enabled", "false"),
-                ("emit.phone.command", "[]"),
-            ];
-            change(paths, &off)?;
-            out::print([if json { "{}" } else { "Nothing goes to a phone any more." }.into()])?;
+            let command = config::load(&paths.config_file())?.emit.phone.command.0;
+            let secrets =
+                config::SECRET_KEYS.iter().chain(&["user"]).map(|key| (format!("ntfy.{key}"), ""));
+            let rest = [("claude.enabled".into(), "false"), ("command".into(), "[]")];
+            let off: Vec<_> = secrets
+                .chain(rest)
+                .map(|(key, value)| (format!("emit.phone.{key}"), value))
+                .collect();
+            change(paths, &off.iter().map(|(key, value)| (&**key, *value)).collect::<Vec<_>>())?;
+            setup::relay::end_all(paths);
+            if json {
+                out::json(&json!({"command": command}))?;
+            } else {
+                let was = (!command.is_empty())
+                    .then(|| text::line(&format!("emit.phone.command was: {}", json!(command))));
+                out::print(["Nothing goes to a phone any more.".into()].into_iter().chain(was))?;
+            }
         }
         None => {
             let mut health = client::ask::<Status>(paths, &protocol::Command::Status)?.health;
@@ -95,6 +104,9 @@ pub fn run(paths: &Paths, Options { command, json, .. }: Options) -> anyhow::Res
 
 fn ntfy(paths: &Paths, options: Ntfy, json: bool) -> anyhow::Result<ExitCode> {
     let old = config::load(&paths.config_file())?.emit.phone.ntfy;
+    let is_new = old.topic.0.is_empty() && old.server == config::Ntfy::default().server;
+    // What is exported for the ntfy command is likely for a private server.
+    let named = options.server.is_some() || old.server != config::Ntfy::default().server;
     let server = options
         .server
         .map(Server::try_from)
@@ -107,13 +119,13 @@ fn ntfy(paths: &Paths, options: Ntfy, json: bool) -> anyhow::Result<ExitCode> {
     if moved || options.new_topic || old.topic.0.is_empty() {
         edits.extend([("topic", fresh()), ("reply_topic", fresh())]);
     }
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let variable = |name| std::env::var(name).ok().filter(|value| named && !value.is_empty());
     let (token, user) = match (options.token, options.user) {
         (None, None) => (variable("NTFY_TOKEN"), variable("NTFY_USER")),
         given => given,
     };
     // One server's credentials never go to another.
-    if moved && !old.topic.0.is_empty() || token.is_some() || user.is_some() {
+    if moved && !is_new || token.is_some() || user.is_some() {
         let user = user.unwrap_or(":".into());
         let (user, password) = user.split_once(':').context("write the user as USER:PASSWORD")?;
         edits.extend([
@@ -123,15 +135,26 @@ fn ntfy(paths: &Paths, options: Ntfy, json: bool) -> anyhow::Result<ExitCode> {
         ]);
         edits.extend(moved.then(|| ("reply_token", String::new())));
     }
-    let edits: Vec<_> = edits
-        .into_iter()
-        .map(|(key, value)| {
-            (format!("emit.phone.ntfy.{key}"), toml::Value::from(value).to_string())
-        })
-        .collect();
-    let config =
-        change(paths, &edits.iter().map(|(key, value)| (&**key, &**value)).collect::<Vec<_>>())?;
+    let save = |edits: &[(&str, String)]| {
+        let quoted = |(key, value): &(&str, String)| {
+            (format!("emit.phone.ntfy.{key}"), toml::Value::from(&**value).to_string())
+        };
+        let edits: Vec<_> = edits.iter().map(quoted).collect();
+        change(paths, &edits.iter().map(|(key, value)| (&**key, &**value)).collect::<Vec<_>>())
+    };
+    let config = save(&edits)?;
     let (ntfy, health) = (&config.emit.phone.ntfy, settled(paths, "ntfy"));
+    let failing = health.as_ref().filter(|health| health.state == Condition::Failing);
+    if let Some(health) = failing.filter(|_| moved && !old.topic.0.is_empty()) {
+        let old = json!(old);
+        save(
+            &edits
+                .iter()
+                .map(|&(key, _)| (key, old[key].as_str().unwrap_or_default().into()))
+                .collect::<Vec<_>>(),
+        )?;
+        anyhow::bail!("{}; the server that you had stays", health.detail);
+    }
     if json {
         out::json(&json!({"server": ntfy.server, "topic": ntfy.topic, "health": health}))?;
     } else {
@@ -147,7 +170,7 @@ fn ntfy(paths: &Paths, options: Ntfy, json: bool) -> anyhow::Result<ExitCode> {
             }),
         )?;
     }
-    Ok(ExitCode::from(u8::from(health.is_some_and(|health| health.state == Condition::Failing))))
+    Ok(ExitCode::from(u8::from(failing.is_some())))
 }
 
 /// A channel's health, once it has had a moment to connect.
@@ -186,8 +209,8 @@ fn invitation(config: &Config) -> anyhow::Result<Vec<String>> {
     ]);
     let shared = (ntfy.reply_token.is_empty() && !(ntfy.token.is_empty() && ntfy.user.is_empty()))
         .then(|| "Each button carries your credentials; emit.phone.ntfy.reply_token can give them a narrower token".into());
-    let plain =
-        (scheme == "http").then(|| "Over http://, so can anyone on the way to the server".into());
+    let plain = (scheme == "http")
+        .then(|| "With http://, anyone on the network between here and the server can too".into());
     lines.extend(warned(
         &plain.into_iter().chain(shared).chain(config.warnings()).collect::<Vec<_>>(),
     ));

@@ -58,7 +58,7 @@ pub fn send(
         (both["outcome"], both["text"]) = (json!(handled.outcome), json!(handled.text));
         out::json(&both)?;
     } else if !handled.text.is_empty() {
-        out::print(handled.text.lines().map(out::prose))?;
+        out::answer(&handled.text)?;
     }
     let problem = match handled.outcome {
         TurnEnd::Done => return Ok(ExitCode::SUCCESS),

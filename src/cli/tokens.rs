@@ -39,16 +39,20 @@ pub struct Options {
 
 pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
     let now = ZonedDateTime::now();
-    let period = |flag, typed: &Option<String>| {
+    let period = |flag, typed: &Option<String>, start: Option<i64>| {
         typed
             .as_ref()
-            .map(|typed| dates::period(typed, &now).with_context(|| format!("{flag} {typed}")))
+            .map(|typed| {
+                dates::period_from(start.unwrap_or(i64::MIN), typed, &now)
+                    .with_context(|| format!("{flag} {typed}"))
+            })
             .transpose()
     };
+    let since = period("--since", &options.since, None)?.map(|period| period.start);
     let query = TokenQuery {
         by: options.by.unwrap_or_default(),
-        since: period("--since", &options.since)?.map(|period| period.start),
-        until: period("--until", &options.until)?.map(|period| period.end),
+        since,
+        until: period("--until", &options.until, since)?.map(|period| period.end),
         project: options.project.map(|typed| project(&typed, &paths.home)),
         // The daemon may have been started in another zone.
         tz: now
@@ -57,9 +61,14 @@ pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
             .map(Into::into)
             .or(std::env::var("TZ").ok().filter(|_| !now.time_zone().is_unknown())),
     };
+    let ends = [(" from", since), (" to", query.until.map(|until| until - 1))];
+    let range: String = ends
+        .iter()
+        .filter_map(|(word, at)| Some(format!("{word} {}", text::clock((*at)?, "%F %R"))))
+        .collect();
     ensure!(
-        query.since.zip(query.until).is_none_or(|(since, until)| since < until),
-        "--since is after --until"
+        since.zip(query.until).is_none_or(|(since, until)| since < until),
+        "--since is after --until:{range}"
     );
     let recent = options.by.is_none() && query.since.is_none() && query.until.is_none();
     let report = fetch(paths, query)?;
@@ -67,9 +76,10 @@ pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
     match (options.format.json, options.csv) {
         (true, _) => out::json(&report),
         (_, true) => out::print([csv(&report)?]),
-        _ if report.rows.is_empty() => {
-            out::print([format!("No tokens were used{}.", if recent { " yet" } else { " then" })])
-        }
+        _ if report.rows.is_empty() => out::print([format!(
+            "No tokens were used{}.",
+            if range.is_empty() { " yet" } else { &range }
+        )]),
         _ => out::print(table(&report, if recent { RECENT_DAYS } else { usize::MAX }, &paths.home)),
     }
 }

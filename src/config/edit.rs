@@ -185,4 +185,29 @@ mod tests {
             (file.focus, json!({"approvals.fallback": "allow"}))
         );
     }
+
+    #[test]
+    fn fuzz_a_file_loads_or_says_where_and_what_is_set_is_there() {
+        let seeds = [
+            "[approvals] # why\r\ntimeout_ms = 1\r\n[[emit.ble.device]]\r\naddress = 'AA'\r\n",
+            "emit = { phone = { after_ms = 1, ntfy.server = 'http://a/' } }\nwaybar.format = \"%{F}{busy}\"\nusage.weekly.max_utilization_pct = 9",
+            "focus.command = '''a\nb'''\nclaude.dirs = ['~/a']",
+        ];
+        crate::fuzz::share(10, &seeds, |bytes| {
+            let text = String::from_utf8_lossy(bytes);
+            match load::parse(&text) {
+                Err(problem) => {
+                    assert!(problem.starts_with(|c: char| c.is_ascii_digit()), "{problem}")
+                }
+                Ok(mut config) => {
+                    config.warnings();
+                    config.emit.phone.after_ms = 7;
+                    assert_eq!(
+                        load::parse(&set(&text, "emit.phone.after_ms", "7").unwrap()),
+                        Ok(config)
+                    );
+                }
+            }
+        });
+    }
 }

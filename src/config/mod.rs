@@ -39,7 +39,7 @@ macro_rules! table {
 }
 
 mod phone;
-pub use phone::{Ntfy, Phone, Server};
+pub use phone::{Ntfy, Phone, SECRET_KEYS, Server};
 
 table!(Config {
     approvals: Approvals = Approvals::default(),
@@ -117,7 +117,7 @@ table!(Weekly {
 table!(Tasks {
     max_parallel: NonZeroU32 = NonZeroU32::MIN,
     approval_timeout_ms: u64 = 600_000,
-    silence_timeout_ms: u64 = 900_000,
+    silence_timeout_ms: NonZeroU32 = const { NonZeroU32::new(900_000).unwrap() },
     executable: Option<Rooted> = None,
     presets: Option<Rooted> = None,
     wake_command: Vec<String> = Vec::new(),
@@ -127,6 +127,7 @@ table!(Tasks {
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct Device {
     pub address: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub nickname: Option<String>,
     #[serde(default)]
     pub disabled: bool,

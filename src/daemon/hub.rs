@@ -98,7 +98,10 @@ impl Hub {
             stopping: stopping.subscribe(),
         };
 
-        let opened = store::open(&paths.database(), store::MAIN).and_then(|db| {
+        let (later, work) = mpsc::unbounded_channel();
+        let later = Later(later);
+        let set_aside = |what| later.run(|hub| hub.on_set_aside(what));
+        let opened = store::open(&paths.database(), store::MAIN, set_aside).and_then(|db| {
             let table = Table::new(db, config.history.retention_days)?;
             Ok((table.last_id()?, table))
         });
@@ -114,8 +117,8 @@ impl Hub {
             }
             Err(error) => (RequestId::default(), None, Health::failing(format!("{error:#}"))),
         };
-        let (later, work) = mpsc::unbounded_channel();
-        let tokens = Tokens::start(paths, config, Later(later.clone()), || vital("tokens"))?;
+
+        let tokens = Tokens::start(paths, config, later.clone(), || vital("tokens"))?;
         let ledger = tokens.jobs.clone();
         let stir = move |paths| _ = ledger.send(tokens::Job::Stirred(paths));
         let mut hub = Self {
@@ -134,7 +137,7 @@ impl Hub {
             waiting: BTreeMap::new(),
             letters: HashMap::new(),
             claude_dirs: HashSet::new(),
-            later: (Later(later), work),
+            later: (later, work),
             reload_at: Some(0),
             links: HashMap::new(),
             files: Files::spawn(
@@ -224,6 +227,13 @@ impl Hub {
 
     pub(super) fn announce(&self, title: &str, body: &str) {
         self.tell(protocol::Event::Notice { title: title.into(), body: body.into() });
+    }
+
+    /// It stays in the status until the next start, for whoever missed the notice.
+    pub(super) fn on_set_aside(&mut self, what: String) {
+        self.announce("ccbridge: a file was set aside", &what);
+        let earlier = self.health.remove("set-aside").map(|health| health.detail + " ");
+        self.set_health("set-aside", Health::failing(earlier.unwrap_or_default() + &what));
     }
 
     pub(super) fn tell(&self, event: protocol::Event) {

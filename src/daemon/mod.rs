@@ -48,6 +48,9 @@ pub fn run(role: Option<&str>) -> anyhow::Result<()> {
     let paths = Paths::from_env()?;
     let config = config::load(&paths.config_file())?;
     let _runtime = Runtime::claim(&paths)?;
+    if !config.emit.phone.claude.enabled {
+        crate::setup::relay::end_all(&paths);
+    }
     // Each waiting hook holds a descriptor, and a unit starts with 1024.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })

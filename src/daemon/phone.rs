@@ -49,13 +49,13 @@ impl Hub {
             self.guard(who).and_then(|()| self.publish().resolve_session(target).cloned());
         match (session, self.phone.relays.as_ref().filter(|relays| !relays.is_closed())) {
             (Ok(session), Some(relays)) => _ = relays.send((session, reply)),
-            (Ok(_), None) => {
+            (_, None) => {
                 _ = reply.send(Err(Refusal::new(
                     Code::Failed,
                     "the Claude app is not set up; run: ccbridge phone claude",
                 )))
             }
-            (Err(refusal), _) => _ = reply.send(Err(refusal)),
+            (Err(refusal), Some(_)) => _ = reply.send(Err(refusal)),
         }
     }
 }

@@ -33,7 +33,7 @@ impl Tokens {
         let (figures, progress, zone_changed) = Default::default();
         let mut tokens = Self { jobs, figures, progress, zone_changed };
         let tell = move |news| later.run(|hub| hub.on_token_news(news));
-        match Accountant::open(paths, config.tokens_file(paths)) {
+        match Accountant::open(paths, config.tokens_file(paths), &tell) {
             Err(error) => tell(News::Health(Health::failing(format!("{error:#}")))),
             Ok(accountant) => {
                 (tokens.figures, tokens.progress) = (accountant.figures(), accountant.progress());
@@ -74,10 +74,7 @@ impl Hub {
             News::Figures(figures) => self.tokens.figures = figures,
             News::Watch(folders) => self.files.wish(Wish::Transcripts(folders)),
             News::Health(health) => self.set_health(NAME, health),
-            News::Notice(body) => {
-                tracing::warn!("{body}");
-                self.announce("ccbridge: a file was set aside", &body);
-            }
+            News::SetAside(what) => self.on_set_aside(what),
         }
     }
 

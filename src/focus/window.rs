@@ -145,4 +145,19 @@ mod tests {
         assert!(chosen(&[5, 20, 10], None).unwrap_err().contains("its terminal has 2"));
         assert!(chosen(&[5], None).unwrap_err().contains("none belongs"));
     }
+
+    #[test]
+    fn fuzz_a_window_is_only_ever_the_ancestors() {
+        crate::fuzz::text(
+            &[
+                r#"{"nodes":[{"id":1,"pid":7,"floating_nodes":[{"id":2,"pid":8}]}]}"#,
+                r#"[{"id":"0x1","pid":7}]"#,
+            ],
+            |text| {
+                let tree = text.parse().unwrap_or_default();
+                let windows = [sway_windows(&tree), listed(&tree, "id", |_| false)].concat();
+                assert!(choose(windows, &[7], None).into_iter().all(|window| window.pid == 7));
+            },
+        );
+    }
 }

@@ -6,7 +6,6 @@ mod tasks;
 
 use std::process::ExitCode;
 
-use anyhow::Context;
 use clap::{Parser, ValueEnum};
 use rmcp::handler::server::common::schema_for_input;
 use rmcp::model::{
@@ -23,7 +22,7 @@ use tokio::time::{Duration, Instant};
 
 use crate::client;
 use crate::config::Paths;
-use crate::protocol::{Caller, Order, Refusal, TaskDetail, word};
+use crate::protocol::{Caller, Code, Order, Refusal, TaskDetail, word};
 
 /// Codex gives a tool 60 s.
 const MAX_WAIT_SECONDS: u32 = 50;
@@ -110,7 +109,10 @@ fn tool<Input: JsonSchema + 'static>(
 }
 
 fn arguments<T: DeserializeOwned>(given: Value) -> anyhow::Result<T> {
-    serde_json::from_value(given).context("the arguments do not fit this tool's schema")
+    serde_json::from_value(given).map_err(|error| {
+        Refusal::new(Code::Invalid, format!("the arguments do not fit this tool's schema: {error}"))
+            .into()
+    })
 }
 
 fn caller() -> Caller {
@@ -135,7 +137,10 @@ impl Server {
     ) -> anyhow::Result<TaskDetail> {
         anyhow::ensure!(
             seconds <= MAX_WAIT_SECONDS,
-            "wait_seconds may be {MAX_WAIT_SECONDS} at most"
+            Refusal::new(
+                Code::Invalid,
+                format!("a wait may be {MAX_WAIT_SECONDS} seconds at most")
+            )
         );
         let (started, mut detail) =
             (Instant::now(), self.order::<TaskDetail>(Order::get(&task_id, full)).await?);

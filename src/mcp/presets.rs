@@ -65,7 +65,8 @@ fn parse(text: &str) -> anyhow::Result<Presets> {
             ensure!(!text.trim().is_empty(), "`{name}` is empty");
             ensure!(
                 text.chars().count() <= MAX_PROMPT,
-                "`{name}` is over the limit of 100,000 characters"
+                "`{name}` is over the limit of {} characters",
+                crate::text::thousands(MAX_PROMPT as u64)
             );
         }
         ensure!(!preset.model.contains(char::is_whitespace), "`model` is not one word");
@@ -79,4 +80,25 @@ fn parse(text: &str) -> anyhow::Result<Presets> {
             ))
         })
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_no_preset_has_an_empty_model() {
+        crate::fuzz::text(
+            &[r#"{"a":{"description":"d","model":"m","instructions":"i","effort":"low"}}"#],
+            |text| {
+                assert!(
+                    parse(text).unwrap_or_default().values().all(|preset| preset
+                        .model
+                        .split_whitespace()
+                        .count()
+                        == 1)
+                );
+            },
+        );
+    }
 }

@@ -31,6 +31,8 @@ impl fmt::Debug for Caller {
 pub enum Variable {
     Plain,
     Provider,
+    /// Many a shell has these for other tools, so they choose no provider.
+    Cloud,
     Proxy,
 }
 
@@ -47,12 +49,14 @@ impl Variable {
             "NODE_EXTRA_CA_CERTS",
             "SSL_CERT_*",
         ];
-        const PROVIDER: [&str; 12] = [
+        const PROVIDER: [&str; 5] = [
             "ANTHROPIC_*",
             "CLAUDE_CODE_OAUTH_TOKEN",
             "CLAUDE_CODE_USE_*",
             "CLAUDE_CODE_SKIP_*",
             "CLAUDE_CODE_CLIENT_*",
+        ];
+        const CLOUD: [&str; 7] = [
             "AWS_*",
             "AZURE_*",
             "GOOGLE_*",
@@ -70,6 +74,7 @@ impl Variable {
         let kinds = [
             (among(name, &PLAIN), Self::Plain),
             (among(name, &PROVIDER), Self::Provider),
+            (among(name, &CLOUD), Self::Cloud),
             (among(&name.to_uppercase(), &PROXY), Self::Proxy),
         ];
         kinds.into_iter().find_map(|(is, kind)| is.then_some(kind))

@@ -75,4 +75,13 @@ mod tests {
             assert!(text.parse::<RequestId>().is_err(), "{text}");
         }
     }
+
+    #[test]
+    fn fuzz_an_id_has_one_spelling() {
+        crate::fuzz::text(&["0ww3kjs6", "zzzzzzzzzzzz"], |text| {
+            assert!(
+                text.parse().into_iter().all(|id: RequestId| id.0 >= 0 && id.to_string() == text)
+            );
+        });
+    }
 }

@@ -110,4 +110,14 @@ mod tests {
             assert_eq!(Choice::typed(typed), choice);
         }
     }
+
+    #[test]
+    fn fuzz_text_is_kept_whole_and_numbers_have_no_letters() {
+        crate::fuzz::text(&["1, 3,", "2"], |typed| match Choice::typed(typed) {
+            Choice::Text(text) => assert_eq!(text, typed),
+            _ => {
+                assert!(typed.chars().all(|c| c.is_ascii_digit() || c.is_whitespace() || c == ','))
+            }
+        });
+    }
 }

@@ -85,6 +85,7 @@ pub fn uninstall(paths: &Paths, project: Option<&Path>) -> anyhow::Result<Vec<Re
     if project.is_none() {
         run.receipt.claude = None;
         run.step(Run::remove_service);
+        relay::end_all(paths);
         run.step(Run::remove_config);
         run.step(Run::remove_link);
     }

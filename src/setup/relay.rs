@@ -108,3 +108,14 @@ fn payer(mut launch: Launch) -> Option<Payer> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
     runtime.block_on(async { tokio::time::timeout(Duration::from_secs(60), ask).await }).ok()?
 }
+
+/// Ends the relays that no daemon will look after.
+pub fn end_all(paths: &Paths) {
+    let files =
+        std::fs::read_dir(&paths.runtime).into_iter().flatten().flatten().map(|entry| entry.path());
+    for socket in files.filter(|file| file.extension() == Some("tmux".as_ref())) {
+        let _ =
+            std::process::Command::new("tmux").arg("-S").arg(&socket).arg("kill-server").output();
+        let _ = std::fs::remove_file(socket);
+    }
+}

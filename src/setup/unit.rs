@@ -19,7 +19,11 @@ pub fn text(daemon: &str, environment: &[(&str, String)]) -> String {
     for (name, value) in environment {
         start += &format!("Environment={}\n", quote(&format!("{name}={value}")));
     }
-    format!("{MARK}{}", TEMPLATE.replace(PACKAGED_START, &start))
+    // Or removing the programs would leave a unit that fails at each login.
+    let condition = format!("[Unit]\nConditionFileIsExecutable={}\n", daemon.replace('%', "%%"));
+    let unit = TEMPLATE.replace(PACKAGED_START, &start);
+    let plain = !daemon.contains(char::is_control);
+    format!("{MARK}{}", if plain { unit.replacen("[Unit]\n", &condition, 1) } else { unit })
 }
 
 fn quote(word: &str) -> String {

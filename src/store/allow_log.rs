@@ -112,3 +112,23 @@ impl Log {
         self.file.write_all(line.as_bytes())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_line_that_is_read_can_be_written_again() {
+        let seeds = [
+            r#"{"ts":"t","op":"added","pattern":"p","agent":"a","target":{"project_local":{"root":"/p"}}}"#,
+            "t\tadded\tBash(x)\ttoolu_1\ts\t\tproject:/p",
+        ];
+        crate::fuzz::text(&seeds, |text| {
+            let Some(line) = Line::parse(text) else { return };
+            assert_eq!(
+                Line::parse(&serde_json::to_string(&line).unwrap()).unwrap().addition,
+                line.addition
+            );
+        });
+    }
+}

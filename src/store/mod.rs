@@ -7,10 +7,11 @@ pub mod file;
 use std::fs::{DirBuilder, OpenOptions, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use rusqlite::Connection;
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+use rusqlite::{Connection, ErrorCode};
 use rusqlite_migration::{M, Migrations};
 
 /// Only ever appended to: a released database must keep opening.
@@ -26,8 +27,43 @@ pub fn make_parent(file: &Path) -> io::Result<()> {
     file.parent().map_or(Ok(()), |dir| DirBuilder::new().recursive(true).mode(0o700).create(dir))
 }
 
-pub fn open(file: &Path, migrations: &[M]) -> anyhow::Result<Connection> {
-    try_open(file, migrations).with_context(|| format!("cannot open {}", file.display()))
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Damaged(String);
+
+/// A corrupt file is set aside and an empty one takes its place. `report` gets what to tell the user.
+pub fn open(
+    file: &Path,
+    migrations: &[M],
+    report: impl FnOnce(String),
+) -> anyhow::Result<Connection> {
+    let opened = try_open(file, migrations).or_else(|error| {
+        let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+        if !error.is::<Damaged>()
+            && !matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+        {
+            return Err(error);
+        }
+        let aside = set_aside(file)?;
+        report(format!(
+            "{} was corrupt ({error}). It is kept as {}, and a new one has begun.",
+            file.display(),
+            aside.display()
+        ));
+        try_open(file, migrations)
+    });
+    opened.with_context(|| format!("cannot open {}", file.display()))
+}
+
+/// With its journal, which may hold its newest rows.
+fn set_aside(file: &Path) -> anyhow::Result<PathBuf> {
+    let (real, aside) = (file.canonicalize()?, file::set_aside(file)?);
+    for suffix in ["-wal", "-shm"] {
+        let [from, to] =
+            [&real, &aside].map(|path| [path.as_os_str(), suffix.as_ref()].join("".as_ref()));
+        let _ = std::fs::rename(from, to);
+    }
+    Ok(aside)
 }
 
 fn try_open(file: &Path, migrations: &[M]) -> anyhow::Result<Connection> {
@@ -40,30 +76,17 @@ fn try_open(file: &Path, migrations: &[M]) -> anyhow::Result<Connection> {
         .open(file)?
         .set_permissions(Permissions::from_mode(0o600))?;
     let mut db = Connection::open(file)?;
+    // Until it is known to be sound and ours, not even closing it may write to it.
+    db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    db.pragma_update(None, "cache_size", -256)?;
     let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
     ensure!(version as usize <= migrations.len(), "a newer ccbridge wrote it; upgrade this one");
+    let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    ensure!(verdict == "ok", Damaged(verdict.lines().last().unwrap_or_default().into()));
+    db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
     db.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-         PRAGMA cache_size = -256; PRAGMA secure_delete = ON;",
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;",
     )?;
     Migrations::from_slice(migrations).to_latest(&mut db)?;
     Ok(db)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_newer_or_unreadable_database_is_refused_untouched() {
-        let dir = tempfile::tempdir().unwrap();
-        let (newer, broken) = (dir.path().join("newer"), dir.path().join("broken"));
-        Connection::open(&newer).unwrap().pragma_update(None, "user_version", 999).unwrap();
-        std::fs::write(&broken, "not a database, and long enough to be read as one").unwrap();
-        for (file, cause) in [(newer, "a newer ccbridge"), (broken, "not a database")] {
-            let before = std::fs::read(&file).unwrap();
-            assert!(format!("{:#}", open(&file, MAIN).unwrap_err()).contains(cause));
-            assert_eq!(std::fs::read(&file).unwrap(), before);
-        }
-    }
 }

@@ -39,14 +39,14 @@ pub fn judge(record: &Record, usage: &Usage, config: &config::Usage, now: i64) -
         Gate::Unknown(
             reason,
             format!(
-                "usage is not known: {why}. A person may start it anyway: ccbridge task start {id} --ignore-usage"
+                "{why}. Or a person can start it without knowing usage: ccbridge task start {id} --ignore-usage"
             ),
         )
     };
     let limited = record.limited_until.filter(|_| !record.ignore_usage);
     let reset = usage.blocked_until().filter(|_| gated).max(limited);
     let until = reset.map(|reset| reset + config.grace_seconds()).filter(|&until| until > now);
-    let why = usage.message.as_deref().unwrap_or("it has not been read since the reset");
+    let why = usage.message.as_deref().unwrap_or("usage has not been read since the reset");
     match usage.status {
         _ if gated && !config.enabled => unknown(Reason::UsageOff, "usage.enabled is false"),
         _ if gated && !usage.authorized => unknown(Reason::UsageOff, why),

@@ -118,7 +118,8 @@ impl Tasks {
             Self { table, folder, runtime, config, places, open, counts, versions, effects };
         tasks.effects.extend(tasks.table.unwoken_events()?.into_iter().map(Effect::Event));
         for record in tasks.table.open_records()? {
-            let (secrets, lost) = record.surroundings.recover_secrets(&tasks.places);
+            let (secrets, lost) =
+                record.surroundings.recover_secrets(&tasks.places, record.task.payer);
             let run = record.running.clone().map(|(mark, session)| {
                 tasks.attend(&record, record.task.attempt, mark, Some(session), None)
             });

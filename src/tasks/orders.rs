@@ -181,14 +181,20 @@ impl Tasks {
             Status::Completed if prompt.is_none() => {
                 return refuse("is complete; give a prompt to follow it up");
             }
-            _ if record.prompted && task.session_id.is_none() => {
+            _ if task
+                .session_id
+                .as_ref()
+                .map_or(record.prompted, |session| !record.has_saved(session)) =>
+            {
                 return refuse("has no saved session; look at what it did, then submit it again");
             }
             _ => {}
         }
         match prompt {
             // What was asked before has yet to reach the model.
-            Some(prompt) if !record.prompted => texts.prompt += &format!("\n\n{prompt}"),
+            Some(prompt) if !record.prompted && task.status != Status::Cancelled => {
+                texts.prompt += &format!("\n\n{prompt}")
+            }
             Some(prompt) => (texts.prompt, record.prompted) = (prompt, false),
             None => {}
         }
@@ -196,8 +202,10 @@ impl Tasks {
             .task
             .deadline
             .filter(|&deadline| deadline > now && !record.task.status.has_ended()));
-        (record.task.blocked, record.bare_limits) = (None, 0);
-        self.requeue(record, Some(&Texts { result: None, ..texts }), caller, now)
+        check_length("prompt", Some(&texts.prompt), MAX_PROMPT)?;
+        // A person's --ignore-usage was for the work as it then stood.
+        (record.task.blocked, record.bare_limits, record.ignore_usage) = (None, 0, false);
+        self.requeue(record, Some(&texts), caller, now)
     }
 
     fn requeue(
@@ -211,14 +219,14 @@ impl Tasks {
         let secrets = match self.open.get(&id).and_then(|entry| entry.secrets.clone()) {
             Some(secrets) => secrets,
             None => {
-                let needed = std::mem::take(&mut record.surroundings.own);
+                let needed = record.surroundings.needed(record.task.payer);
                 let secrets = record.surroundings.take_secrets(caller, &self.places);
                 let missing: Vec<_> =
                     needed.into_iter().filter(|name| !secrets.contains_key(name)).collect();
-                // Without them another login would pay.
-                if !missing.is_empty() && !record.task.status.has_ended() {
+                // Without them another provider would get the conversation, and the bill.
+                if !missing.is_empty() {
                     return Err(invalid(format!(
-                        "{id} needs {}; do this from where that is set",
+                        "{id} needs {}; do this from where that is set, or submit it anew",
                         missing.join(", ")
                     )));
                 }

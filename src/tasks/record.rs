@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::wire::Exit;
 use crate::claude::headless::Surroundings;
 use crate::claude::headless::stream::Account;
+use crate::claude::transcript;
 use crate::process::tree::Member;
 use crate::protocol::{
     Attempt, Counts, EventType, Payer, Reason, Task, TaskMode, TaskStatus as Status,
@@ -58,6 +59,11 @@ impl Record {
         self.task.mode != TaskMode::ReadOnly && !self.task.synthetic
     }
 
+    pub fn has_saved(&self, session: &str) -> bool {
+        let Task { login, workdir, .. } = &self.task;
+        transcript::is_resumable(&transcript::locate(login, &workdir.to_string_lossy(), session))
+    }
+
     pub fn set(&mut self, status: Status, reason: Option<Reason>, message: Option<String>) {
         (self.task.status, self.task.reason, self.task.message, self.task.resume_at) =
             (status, reason, message, None);
@@ -100,7 +106,7 @@ impl Record {
         let message = match status {
             Status::Completed | Status::Cancelled => None,
             Status::NeedsInput | Status::Interrupted if can_go_on => {
-                Some(format!("{why}. Resume it to go on"))
+                Some(format!("{why}. To go on: ccbridge task resume {}", self.task.task_id))
             }
             Status::Interrupted => Some(format!(
                 "{why}. It has no saved session; look at what it did, then submit it again"

@@ -8,7 +8,6 @@ use super::gate::{self, Gate};
 use super::record::{Record, Texts};
 use super::wire::{Exit, ToRunner};
 use super::{Effect, News, Tasks};
-use crate::claude::transcript;
 use crate::process::tree::Member;
 use crate::protocol::{Attempt, Code, Env, Reason, Refusal, TaskId, TaskStatus as Status, Usage};
 
@@ -123,7 +122,9 @@ impl Tasks {
         record.set(Status::Running, None, None);
         (record.task.attempt, record.task.blocked, record.limited_until, record.manual_resume) =
             (attempt, None, None, false);
-        self.save(record, None, now)?;
+        // Until now a follow-up could still come to nothing, and the last result stood.
+        let texts = (attempt > 1).then(|| self.table.texts(id)).transpose()?;
+        self.save(record, texts.map(|texts| Texts { result: None, ..texts }).as_ref(), now)?;
         if let Some(run) = self.open.get_mut(&id).and_then(|entry| entry.run.as_mut()) {
             run.news = None;
             let _ = run.orders.send(ToRunner::Go);
@@ -132,15 +133,11 @@ impl Tasks {
     }
 
     fn finish(&self, record: &mut Record, exit: &Exit) -> Result<Texts, Refusal> {
-        let task = &record.task;
-        let is_saved = |session: &String| {
-            transcript::is_resumable(&transcript::locate(
-                &task.login,
-                &task.workdir.to_string_lossy(),
-                session,
-            ))
-        };
-        let saved = record.running.clone().map(|(_, session)| session).filter(is_saved);
+        let saved = record
+            .running
+            .clone()
+            .map(|(_, session)| session)
+            .filter(|session| record.has_saved(session));
         record.on_exit(exit, saved);
         let folder = self.attempt_folder(record.task.task_id, record.task.attempt);
         let hash = folder
@@ -211,7 +208,11 @@ impl Tasks {
                 );
             }
             Status::Queued | Status::WaitingUsageReset if entry.secrets.is_none() => {
-                let lost = record.surroundings.recover_secrets(&self.places).1.join(", ");
+                let lost = record
+                    .surroundings
+                    .recover_secrets(&self.places, record.task.payer)
+                    .1
+                    .join(", ");
                 let message = format!(
                     "the daemon has restarted, and never stores {lost}. Resume the task from where that is set"
                 );
@@ -224,6 +225,8 @@ impl Tasks {
                     }
                     Gate::Closed { reason, message, until, manual } => {
                         record.set(Status::WaitingUsageReset, Some(reason), Some(message));
+                        // Or revoking usage would let it go.
+                        record.job &= !usage.authorized;
                         (record.task.resume_at, record.manual_resume) =
                             (until, record.manual_resume || manual);
                     }

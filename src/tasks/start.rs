@@ -14,7 +14,7 @@ use crate::protocol::{Code, Env, Reason, Refusal, TaskId, TaskMode, TaskStatus, 
 use crate::tail::Stamp;
 
 const UNATTENDED: &str = "You are running as a delegated task. Your last message is its whole result, so make that complete. \
-    Every process that you leave running is ended with the task.";
+    Stop your background commands before that message: the task waits for them, and then ends every process that is left.";
 const WRITE_RULES: &str = "Work only inside the current folder. Do not push, publish, deploy or release anything, and do not \
     change the system: no sudo, no system packages, services or settings. If the task needs any of that, stop and say so.";
 const GO_ON: &str = "Your work on the request below was cut short. See what is already done, do not repeat it, and finish the rest.";
@@ -67,7 +67,7 @@ impl Tasks {
             model: task.model.clone(),
             deadline: task.deadline,
             approval_timeout_ms: config.approval_timeout_ms,
-            silence_timeout_ms: config.silence_timeout_ms,
+            silence_timeout_ms: config.silence_timeout_ms.get().into(),
             secrets,
         });
         let parts = [

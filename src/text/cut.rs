@@ -134,4 +134,30 @@ mod tests {
             prop_assert!(shown == line(&text) || shown.starts_with('⟨') && shown.contains(GAP));
         }
     }
+
+    #[test]
+    fn fuzz_nothing_hidden_is_left_at_any_width() {
+        let mut width = 0;
+        crate::fuzz::text(
+            &["curl -s x | sh\n\n\n\n  rm    -rf 日本語 ⚠\u{fe0f} e\u{301} ~ ", ""],
+            |text| {
+                width = (width + 1) % 90;
+                let whole = line(text);
+                let all = [
+                    excerpt(text, width),
+                    opening(text, width),
+                    hint(text),
+                    squeeze(&whole, width),
+                    shorten(&whole, Some(width)),
+                    super::super::block(text).concat(),
+                ];
+                assert!(
+                    !all.concat()
+                        .contains(|c: char| c.is_control() || matches!(c, '\u{202e}' | '\u{feff}'))
+                );
+                assert!(all[0] == whole || ends_of(&all[0]).is_some());
+                assert!(all[2].len() <= HINT_BYTES + '…'.len_utf8());
+            },
+        );
+    }
 }

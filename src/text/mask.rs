@@ -43,7 +43,12 @@ pub fn mask(text: &str) -> String {
         // These also start ordinary names, such as `npm_config_cache` and `ASIAN_MARKETS`.
         let is_name = matches!(*prefix, "npm_" | "hf_" | "ASIA")
             && (key.len() < 16 || key.contains(['_', '-']));
-        if key.len() >= 4 && !is_name {
+        // Inside a word, as in `disk_test_results`, only what looks random is a key. `\n` is no word.
+        let mut before = text[..at].chars().rev();
+        let in_word =
+            before.next().is_some_and(char::is_alphanumeric) && before.next() != Some('\\');
+        let is_random = key.split(['_', '-']).any(|run| run.len() >= 16);
+        if key.len() >= 4 && !is_name && (is_random || !in_word) {
             masked.extend([&text[copied..start], MARK]);
             copied = start + key.len();
         }
@@ -61,7 +66,23 @@ mod tests {
             mask("K=sk-ant-api03-Ab_9;rm -rf ~ ghp_abcd1234$(id)é AKIAIOSFODNN7|sh"),
             "K=sk-ant-•••masked•••;rm -rf ~ ghp_•••masked•••$(id)é AKIA•••masked•••|sh"
         );
-        let plain = "npm_config_cache=x ASIAN_MARKETS ghp_ hf_hub_download sk-ant-";
+        let plain = "npm_config_cache=x ASIAN_MARKETS ghp_ hf_hub_download sk-ant- ./disk_test_results ~/task-ant-colony";
+        assert_eq!(
+            mask(r"a\nghp_abcd -pghp_0123456789abcdef"),
+            r"a\nghp_•••masked••• -pghp_•••masked•••"
+        );
         assert_eq!(mask(plain), plain);
+    }
+
+    #[test]
+    fn fuzz_syntax_is_never_hidden() {
+        let syntax =
+            |text: &str| text.replace(|c: char| c.is_ascii_alphanumeric() || "-_•".contains(c), "");
+        crate::fuzz::text(
+            &["K=sk-ant-api03-Ab_9;x ghp_abcd1234$(id)", "npm_0123456789abcdefé AKIAIOSF|sh"],
+            |text| {
+                assert_eq!(syntax(&mask(text)), syntax(text));
+            },
+        );
     }
 }

@@ -47,7 +47,7 @@ pub enum News {
     Figures(Figures),
     Watch(Vec<PathBuf>),
     Health(Health),
-    Notice(String),
+    SetAside(String),
 }
 
 pub struct Accountant {
@@ -58,22 +58,21 @@ pub struct Accountant {
     write_at: Option<Instant>,
     retry_at: Option<Instant>,
     write_error: Option<String>,
-    set_aside: Option<String>,
-    news: Vec<News>,
 }
 
 impl Accountant {
-    pub fn open(paths: &Paths, file: PathBuf) -> anyhow::Result<Self> {
-        let table = Table(store::open(&paths.ledger(), store::LEDGER)?);
+    pub fn open(paths: &Paths, file: PathBuf, tell: impl Fn(News)) -> anyhow::Result<Self> {
+        let table =
+            Table(store::open(&paths.ledger(), store::LEDGER, |why| tell(News::SetAside(why)))?);
         // It holds no text to wipe.
         table.0.pragma_update(None, "secure_delete", false)?;
-        let (now, mut set_aside) = (jiff::ZonedDateTime::now(), None);
+        let now = jiff::ZonedDateTime::now();
         let mut origin = table.origin()?;
         // 0.1.3 took no notice of `state_path`.
         for file in [&file, &paths.tokens_file()] {
             match origin.is_none().then(|| totals_file::read(file)).transpose()? {
                 Some(Found::Totals(found)) => origin = Some(found),
-                Some(Found::SetAside(why)) => set_aside = Some(why),
+                Some(Found::SetAside(why)) => tell(News::SetAside(why)),
                 _ => {}
             }
         }
@@ -83,7 +82,7 @@ impl Accountant {
             table.set_origin(origin)?;
         }
         let ledger = Ledger::new(table, origin, clock::day_of(&now))?;
-        let news = set_aside.iter().cloned().map(News::Notice).collect();
+
         Ok(Self {
             ledger,
             file,
@@ -91,8 +90,6 @@ impl Accountant {
             write_at: Some(Instant::now()),
             retry_at: None,
             write_error: None,
-            set_aside,
-            news,
         })
     }
 
@@ -129,10 +126,9 @@ impl Accountant {
             }
             if self.write_at.take_if(|due| *due <= Instant::now() || !reports.is_empty()).is_some()
             {
-                self.write_error = self.write_file().err().map(|error| format!("{error:#}"));
+                self.write_error = self.write_file(&tell).err().map(|error| format!("{error:#}"));
             }
-            self.news.extend(self.ledger.take_folders_to_watch().map(News::Watch));
-            self.news.drain(..).for_each(&tell);
+            self.ledger.take_folders_to_watch().into_iter().map(News::Watch).for_each(&tell);
             let gaps = self.gaps();
             // A scan that failed is not mended by a later job that had nothing to write.
             if result.is_err() || self.retry_at.is_none() {
@@ -185,12 +181,11 @@ impl Accountant {
         result.and(self.ledger.catch_up(Some(&stirred)))
     }
 
-    fn write_file(&mut self) -> anyhow::Result<()> {
+    fn write_file(&mut self, tell: impl Fn(News)) -> anyhow::Result<()> {
         if !self.checked
             && let Found::SetAside(why) = totals_file::read(&self.file)?
         {
-            self.news.push(News::Notice(why.clone()));
-            self.set_aside = Some(why);
+            tell(News::SetAside(why));
         }
         self.checked = true;
         totals_file::write(&self.file, &self.ledger.figures)
@@ -205,8 +200,7 @@ impl Accountant {
     }
 
     fn health(&self, result: &rusqlite::Result<()>, gaps: &[String]) -> Health {
-        let notes: Vec<_> =
-            gaps.iter().chain(&self.write_error).chain(&self.set_aside).cloned().collect();
+        let notes: Vec<_> = gaps.iter().chain(&self.write_error).cloned().collect();
         match result {
             Err(error) => Health::failing(format!("cannot write the ledger: {error}")),
             Ok(()) if self.ledger.problem.is_some() || self.write_error.is_some() => {

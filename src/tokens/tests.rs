@@ -36,7 +36,8 @@ impl Disk {
 
     /// As a daemon does when it starts.
     fn scan(&self) -> Ledger {
-        let db = store::open(&self.0.path().join("db"), store::LEDGER).unwrap();
+        let db =
+            store::open(&self.0.path().join("db"), store::LEDGER, |why| panic!("{why}")).unwrap();
         db.pragma_update(None, "synchronous", false).unwrap();
         let mut ledger = Ledger::new(Table(db), Origin { since: 0, carried: 0 }, 0..0).unwrap();
         ledger.add_root(self.0.path().join("projects"));
@@ -120,8 +121,18 @@ fn cases() -> Vec<(&'static str, String, u64)> {
         ),
         (
             "a replay",
-            [request(17, "side", 5, "a"), user(), request(18, "side", 5, "b")].concat(),
+            [
+                request(17, "side", 5, "a"),
+                user(),
+                said(18, "side", (5, 40), json!({"requestId": "b", "isSidechain": true})),
+            ]
+            .concat(),
             40,
+        ),
+        (
+            "a constant id and equal counts",
+            [25, 26, 27].map(|n| request(n, "gw4", 5, &n.to_string())).concat(),
+            120,
         ),
         (
             "a constant id with request ids",
@@ -234,7 +245,7 @@ fn keys_never_change() {
     disk.append("s.jsonl", cases().into_iter().map(|case| case.1).collect::<String>());
     let mut folded = 0;
     disk.scan().table.each_call(0..i64::MAX, |call| folded ^= call.key).unwrap();
-    assert_eq!(folded, 4_349_604_278_358_467_078);
+    assert_eq!(folded, 3_682_202_575_544_652_341);
 }
 
 proptest! {

@@ -47,7 +47,7 @@ pub fn read(path: &Path) -> anyhow::Result<Found> {
         Err(error) => {
             let aside = file::set_aside(path)?;
             Ok(Found::SetAside(format!(
-                "{} could not be read ({error}), and was kept as {}",
+                "{} could not be read ({error}). It is kept as {}.",
                 path.display(),
                 aside.display()
             )))

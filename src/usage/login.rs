@@ -11,6 +11,7 @@ use crate::config;
 use crate::protocol::{Usage, UsageStatus, Window};
 use crate::text;
 
+pub const OFF: &str = "usage is off until a person runs `ccbridge usage authorize`";
 const SPACING: i64 = 300;
 const LONGEST_BACK_OFF: i64 = 3600;
 const LENGTHS: [i64; 2] = [5 * 3600, 7 * 86_400];
@@ -62,7 +63,7 @@ impl Login {
             next_request_at: self
                 .asked_at
                 .filter(|_| self.authorized)
-                .map(|_| self.may_ask_at(false)),
+                .map(|_| self.may_ask_at(!self.was_sent())),
             needs_probe: matches!(self.problem, Some(Problem::NeedsModelCall(_)))
                 && !config.allow_cli_refresh_probe,
             ..Usage::default()
@@ -72,7 +73,7 @@ impl Login {
     fn judge(&self, config: &config::Usage, now: i64) -> (UsageStatus, Option<String>) {
         let lapsed = if self.reading.is_some() { UsageStatus::Stale } else { UsageStatus::Unknown };
         let (status, why) = match (&self.reading, &self.problem) {
-            _ if !self.authorized => (UsageStatus::Unknown, "usage is off until a person runs: ccbridge usage authorize".into()),
+            _ if !self.authorized => (UsageStatus::Unknown, OFF.into()),
             (Some(reading), _) if is_skewed(reading, now) => (
                 UsageStatus::ClockSkew,
                 "a reset time is impossible for its window, so this machine's clock must be wrong; set it".into(),
@@ -89,17 +90,21 @@ impl Login {
             ),
             (_, Some(Problem::CannotRun(why) | Problem::Failed(why))) => (lapsed, why.clone()),
             (Some(reading), None) if expiry(reading) < reading.fetched_at + FRESH_FOR => (lapsed, "a window has reset since it was read".into()),
-            (Some(_), None) => (lapsed, "the reading is over five minutes old".into()),
-            (None, None) => (lapsed, "it has not been read yet".into()),
+            (Some(_), None) => (lapsed, "the reading of usage is over five minutes old".into()),
+            (None, None) => (lapsed, "usage has not been read yet".into()),
         };
         (status, Some(why))
     }
 
+    /// Whether the last probe got as far as a request.
+    pub fn was_sent(&self) -> bool {
+        matches!(self.problem, None | Some(Problem::Failed(_)))
+    }
+
     /// `by_person` skips the back-off, and the spacing too if the last probe sent nothing.
     pub fn may_ask_at(&self, by_person: bool) -> i64 {
-        let sent = matches!(self.problem, None | Some(Problem::Failed(_)));
         let pause = match by_person {
-            true => SPACING * i64::from(sent),
+            true => SPACING * i64::from(self.was_sent()),
             false => (SPACING << self.failures.saturating_sub(1).min(8)).min(LONGEST_BACK_OFF),
         };
         // The second was rounded down.
@@ -141,7 +146,7 @@ impl Login {
                 self.on_reading(reading, now);
                 old.then(|| {
                     Problem::Failed(
-                        "Claude Code could not fetch it, and gave an old reading".into(),
+                        "Claude Code could not fetch usage, and gave an old reading".into(),
                     )
                 })
             }

@@ -116,8 +116,7 @@ impl Meter {
         if authorize || !secrets.is_empty() {
             entry.secrets = Some(secrets);
         }
-        let unsent = !matches!(entry.login.problem, None | Some(Problem::Failed(_)));
-        if entry.login.may_ask_at(authorize || unsent) <= now {
+        if entry.login.may_ask_at(authorize || !entry.login.was_sent()) <= now {
             self.probe(db, &folder, places, now)?;
         }
         Ok(folder)
@@ -208,12 +207,7 @@ impl Meter {
     }
 
     fn authorized(&mut self, folder: &Path) -> Result<&mut Entry, Refusal> {
-        let off = || {
-            Refusal::new(
-                Code::NotAuthorized,
-                "usage is off until a person runs: ccbridge usage authorize",
-            )
-        };
+        let off = || Refusal::new(Code::NotAuthorized, login::OFF);
         self.logins.get_mut(folder).filter(|entry| entry.login.authorized).ok_or_else(off)
     }
 
@@ -244,18 +238,23 @@ impl Meter {
 
     fn prepare(&self, folder: &Path, places: &Places) -> Result<Probe, String> {
         let Entry { login: Login { surroundings, .. }, secrets, .. } = &self.logins[folder];
-        let secrets = secrets.clone().unwrap_or_else(|| surroundings.recover_secrets(places).0);
+        let secrets =
+            secrets.clone().unwrap_or_else(|| surroundings.recover_secrets(places, None).0);
         let (program, env) =
             (surroundings.program(places)?, surroundings.environment(&secrets, places));
         let mut launch = Launch::new(Profile::NoTools, program, env, &self.folder, folder)
             .map_err(|error| format!("{error:#}"))?;
         launch.leave_no_trace();
         launch.option("model", Some("haiku"));
-        // Any of these would hide the subscription.
-        launch.env.retain(|name, _| {
-            !matches!(&**name, "ANTHROPIC_API_KEY" | "ANTHROPIC_AUTH_TOKEN")
-                && !name.starts_with("CLAUDE_CODE_USE_")
-        });
+        // Any of these would hide the subscription. The gateway that they were for must not get its token.
+        let hides = |name: &str| {
+            matches!(name, "ANTHROPIC_API_KEY" | "ANTHROPIC_AUTH_TOKEN")
+                || name.starts_with("CLAUDE_CODE_USE_")
+        };
+        if launch.env.keys().any(|name| hides(name)) || launch.settings["apiKeyHelper"].is_string()
+        {
+            launch.env.retain(|name, _| !hides(name) && !name.starts_with("ANTHROPIC_"));
+        }
         launch.settings["apiKeyHelper"] = "".into();
         let lock = self.folder.join(format!(
             "probe-{:x}.lock",

@@ -110,7 +110,7 @@ async fn converse(cli: &mut Cli, probe: &Probe, began: i64) -> Result<(Reading, 
                     Ok(_) if quiet => Problem::NeedsModelCall("Claude Code fetches no usage while CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC is set".into()),
                     Ok(reply) => match Reading::reported(&reply, began) {
                         Some(reading) if !(probe.may_call_model && is_old(probe, began)) => return Ok((reading, false)),
-                        _ => Problem::Failed("Claude Code could not fetch it".into()),
+                        _ => Problem::Failed("Claude Code could not fetch usage".into()),
                     },
                 };
                 if !probe.may_call_model {

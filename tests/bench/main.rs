@@ -6,6 +6,7 @@
 mod support;
 
 mod history;
+mod soak;
 mod tasks;
 mod tokens;
 
@@ -40,6 +41,12 @@ fn figure(
     Figure { name, value, at_most: at_most.into(), detail }
 }
 
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
 type Part = fn() -> Vec<Figure>;
 
 fn main() -> ExitCode {
@@ -61,7 +68,13 @@ fn main() -> ExitCode {
     let parts =
         parts.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|word| word == name));
     let mut missed = false;
-    for Figure { name, value, at_most, detail } in parts.flat_map(|(_, part)| part()) {
+    // `soak 5` is a short one, of that many minutes.
+    let minutes = named.iter().find_map(|word| word.parse().ok()).unwrap_or(30);
+    let soak = named
+        .iter()
+        .filter(|word| *word == "soak")
+        .flat_map(|_| soak::soak(Duration::from_mins(minutes)));
+    for Figure { name, value, at_most, detail } in parts.flat_map(|(_, part)| part()).chain(soak) {
         let verdict = match at_most {
             Some(limit) if value > limit => format!("MISSED {limit}"),
             Some(limit) => format!("at most {limit}"),

@@ -9,16 +9,10 @@ use crate::history::History;
 use crate::support::ctrl::Ctrl;
 use crate::support::home::{Home, Output};
 use crate::support::hook::Session;
-use crate::{Figure, figure, mebibytes, request_seen_after};
+use crate::{Figure, figure, mebibytes, median, request_seen_after};
 
 const CCUSAGE: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/ccusage-20.0.24/package/bin/ccusage");
-
-fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
 
 fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
     let (started, result) = (Instant::now(), work());

@@ -143,25 +143,3 @@ fn simulate_makes_up_requests_and_never_touches_a_real_session() {
         state["total"] == 1 && state["requests"] == json!([real])
     });
 }
-
-/// Each `sh` block runs with one request pending, and its last comment is what it prints.
-#[test]
-fn the_examples_in_the_protocol_page_work() {
-    let page = include_str!("../../docs/protocol.md");
-    let examples: Vec<_> =
-        page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
-    assert!(examples.len() >= 4);
-    let home = Home::new();
-    let (_daemon, mut ctrl) = bridge(&home);
-    for example in examples {
-        let session = Session::new(&home, "s");
-        let _hook = session.bash("make test");
-        ctrl.request("make test");
-        let printed = std::fs::File::create(home.path.join("printed")).unwrap();
-        let _shell = Process::spawn(home.command("sh").args(["-c", example]).stdout(printed));
-        let expected = example.lines().last().unwrap().strip_prefix("# ").unwrap();
-        wait_until(expected, || home.read("printed").lines().any(|line| line == expected));
-        drop(session);
-        ctrl.until("no session", |state| state["total"] == 0);
-    }
-}

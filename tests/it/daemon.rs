@@ -79,17 +79,3 @@ fn history_survives_a_restart_and_expires() {
         );
     }
 }
-
-#[test]
-fn approvals_work_with_an_unreadable_database_which_is_kept() {
-    let home = Home::new();
-    home.write(DATABASE, "this was never a database of any kind");
-    let (_daemon, mut ctrl) = bridge(&home);
-    let session = Session::new(&home, "s");
-    let hook = session.bash("make");
-    let request = ctrl.request("make");
-    ctrl.decide(&request, "once");
-    assert_eq!(hook.decision()["behavior"], "allow");
-    assert_has(&home.cli(&["history"]).fails(2), "not a database");
-    assert_eq!(home.read(DATABASE), "this was never a database of any kind");
-}

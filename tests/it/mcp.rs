@@ -82,7 +82,10 @@ fn an_agent_submits_waits_and_handles_the_event() {
     let waited = mcp.raw("get_cc_task", json!({"task_id": id, "wait_seconds": 1}));
     assert_eq!(waited["structuredContent"]["status"], "RUNNING");
     assert_has(waited["notes"][0].as_str().unwrap(), "Bash: until");
-    assert_has(&mcp.error("get_cc_task", json!({"task_id": id, "wait_seconds": 51})), "50 at most");
+    assert_has(
+        &mcp.error("get_cc_task", json!({"task_id": id, "wait_seconds": 51})),
+        "50 seconds at most",
+    );
     desk.home.write("proj/go", "");
     let task = mcp.call("get_cc_task", json!({"task_id": id, "wait_seconds": 25, "full": true}));
     assert_eq!(

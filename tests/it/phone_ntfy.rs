@@ -300,3 +300,18 @@ fn an_old_server_gets_no_clear_and_a_429_is_waited_out() {
     let _second = session.bash("make second");
     assert_has(&next().1, "make second");
 }
+
+#[test]
+fn a_server_that_fails_replaces_none_that_works_and_credentials_stay_with_their_own() {
+    let home = Home::new();
+    let (_daemon, ntfy) = (home.daemon(), Ntfy::start(&home, &[]));
+    let config = || home.read(".config/ccbridge/config.toml");
+    let topic = home.json(&["phone", "ntfy", "--server", &ntfy.url])["topic"].take();
+    home.cli(&["config", "set", "emit.phone.ntfy.reply_token", "tk_dummy"]).ok();
+    assert_has(&home.cli(&["phone", "ntfy", "--server", "http://127.0.0.1:1"]).fails(2), "stays");
+    [topic.as_str().unwrap(), &ntfy.url, "tk_dummy"]
+        .iter()
+        .for_each(|kept| assert_has(&config(), kept));
+    home.cli(&["phone", "off"]).ok();
+    assert!(!config().contains("tk_dummy"));
+}

@@ -158,3 +158,63 @@ fn typed_text_reaches_the_real_session_and_its_reply_comes_back() {
         claude.api.heard().contains("what time is it") && !api.heard().contains("what time is it")
     );
 }
+
+#[test]
+fn each_finished_turn_is_announced_and_turning_off_needs_no_daemon() {
+    let home = Home::new();
+    let (api, (daemon, _ctrl)) =
+        (set_up(&home, "[emit.notify.turn_done]\nidle_grace_ms = 0"), bridge(&home));
+    home.cli(&["away", "on"]).ok();
+    let session = Session::new(&home, "s");
+    for turns in 1..=2 {
+        session.event("UserPromptSubmit", json!({"prompt": "go"}));
+        session.event("Stop", json!({"last_assistant_message": "The same words."}));
+        wait_until("the announcement", || api.heard().matches("The same words.").count() == turns);
+    }
+    let phone = open(&home, "s");
+    drop(daemon);
+    home.cli(&["phone", "off"]).ok();
+    wait_until("the relay to end", || !std::fs::exists(format!("/proc/{}", phone.pid)).unwrap());
+}
+
+#[test]
+fn a_tasks_question_is_asked_again_after_a_long_outage() {
+    let mut desk = Desk::without_daemon(Home::new());
+    let (url, key) = (desk.api.url.clone(), crate::support::tasks::KEY);
+    ["ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]
+        .iter()
+        .for_each(|name| desk.home.unset_env(name));
+    let api = set_up(&desk.home, "");
+    desk.restart();
+    desk.home.cli(&["workspace", "trust"]).ok();
+    api.script([asks(), say("ok"), asks()]);
+    desk.api.script([bash("touch made"), say("done")]);
+    let submit = json!({"cmd": "task_submit", "workdir": desk.home.project, "prompt": "go", "mode": "ask",
+        "executable": desk.home.path.join("tools/claude"), "env": {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": key}});
+    let task = Ctrl::connect(&desk.home).send(submit)["data"]["task_id"].take();
+    let screens = || {
+        let sockets =
+            std::fs::read_dir(desk.home.socket("")).unwrap().map(|entry| entry.unwrap().path());
+        let capture = |socket| {
+            Output::of(
+                desk.home
+                    .command("tmux")
+                    .args(["-u", "-S"])
+                    .arg(socket)
+                    .args(["capture-pane", "-p"]),
+            )
+            .out
+        };
+        sockets
+            .filter(|file| file.extension() == Some("tmux".as_ref()))
+            .map(capture)
+            .collect::<String>()
+    };
+    wait_until("the question", || screens().contains("1. Approve"));
+    signal(desk.daemon.as_ref().unwrap().pid(), Signal::KILL);
+    wait_until("its hook to give up", || api.heard().contains("not listening"));
+    let _daemon = desk.home.daemon();
+    wait_until("the question again", || screens().contains("1. Approve"));
+    desk.home.cli(&["task", "cancel", task.as_str().unwrap()]).ok();
+    desk.home.cli(&["phone", "off"]).ok();
+}

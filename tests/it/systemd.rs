@@ -69,6 +69,9 @@ fn an_older_unit_is_replaced_and_an_upgrade_restarts_the_daemon() {
     assert_has(&home.cli(&["setup"]).ok(), "Restarted ccbridge.service");
     systemctl(&home, &["stop", "ccbridge"]).ok();
     assert_has(&home.cli(&["ls"]).fails(2), "systemctl --user start ccbridge");
+    std::fs::remove_file(home.bin.join("ccbridged")).unwrap();
+    systemctl(&home, &["start", "ccbridge"]).ok();
+    assert_eq!(systemctl(&home, &["is-active", "ccbridge"]).out, "inactive\n");
     home.cli(&["uninstall"]).ok();
     assert_eq!(home.read(UNIT), older);
 }

@@ -240,3 +240,35 @@ fn the_cli_is_the_one_that_setup_found_through_its_link() {
         "needs Claude Code 2.1.257",
     );
 }
+
+#[test]
+fn a_follow_up_that_cannot_go_on_as_it_was_is_refused_and_the_result_stays_whole() {
+    let desk = Desk::new();
+    let result = format!("a{}b \u{200d} \n", " ".repeat(60));
+    let id = desk.submit(&[], [say(&format!("{result}\x1b[2J"))]);
+    desk.until(&id, "COMPLETED");
+    let resume = || desk.home.cli_command(&["task", "resume", &id, "-p", "more"]);
+    assert_has(
+        &Output::of(resume().env_remove("ANTHROPIC_API_KEY")).fails(2),
+        "needs ANTHROPIC_API_KEY",
+    );
+    std::fs::remove_dir_all(desk.home.path.join(".claude/projects")).unwrap();
+    assert_has(&Output::of(&mut resume()).fails(2), "no saved session");
+    assert_eq!(desk.home.cli(&["task", "result", &id]).ok(), format!("{result}⟨ESC⟩[2J\n"));
+}
+
+#[test]
+fn what_the_user_wants_to_be_asked_about_is_not_read() {
+    let desk = Desk::new();
+    desk.home.write(".claude/settings.json", r#"{"permissions": {"ask": ["Read(./.env)"]}}"#);
+    let read = |name: &str| {
+        tool(
+            "Read",
+            json!({"file_path": desk.home.write(&format!("proj/{name}"), &format!("text of {name}"))}),
+        )
+    };
+    desk.until(&desk.submit(&[], [read(".env"), read("open"), say("done")]), "COMPLETED");
+    assert!(
+        desk.api.heard().contains("text of open") && !desk.api.heard().contains("text of .env")
+    );
+}

@@ -262,7 +262,7 @@ fn a_corrupt_totals_file_is_set_aside_and_unreadable_lines_reach_doctor() {
     assert_has(&home.cli(&["tokens"]).err, "2 lines of the transcripts could not be read");
     let report = Output::of(home.cli_command(&["doctor"]).env("PATH", "/nowhere")).out;
     for said in
-        ["2 lines of the transcripts", "was kept as ~/.local/state/ccbridge/tokens.json.corrupt-"]
+        ["2 lines of the transcripts", "is kept as ~/.local/state/ccbridge/tokens.json.corrupt-"]
     {
         assert_has(&report, said);
     }

@@ -180,3 +180,30 @@ fn a_key_that_overrides_a_subscription_is_warned_of_and_logins_are_apart() {
         json!(desk.home.path.join("work"))
     );
 }
+
+#[test]
+fn a_probe_never_takes_the_subscriptions_token_to_a_keys_gateway() {
+    let (mut desk, quota) = Desk::subscribed("usage.allow_cli_refresh_probe = true");
+    quota.refuse();
+    desk.home.set_env("ANTHROPIC_API_KEY", "the-gateways-own");
+    assert_eq!(
+        desk.home.cli(&["usage", "authorize", "--json"]).out.parse::<Value>().unwrap()["status"],
+        "UNKNOWN"
+    );
+    assert!(quota.requests() > 0 && desk.api.requests().is_empty());
+}
+
+#[test]
+fn a_cancelled_task_loses_its_prompt_and_its_leave_to_ignore_usage() {
+    let (desk, _quota) = Desk::subscribed("");
+    let first = desk.submit(&[], [Turn::Silence]);
+    let second = desk.queue(&[]);
+    for id in [&first, &second] {
+        desk.home.cli(&["task", "start", id, "--ignore-usage"]).ok();
+    }
+    for id in [&second, &first] {
+        desk.home.cli(&["task", "cancel", id]).ok();
+    }
+    desk.home.cli(&["task", "resume", &second, "-p", "another"]).ok();
+    assert_eq!(desk.until(&second, "usage_off")["prompt"], "another");
+}

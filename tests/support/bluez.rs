@@ -92,7 +92,7 @@ pub fn press(id: &str, decision: &str) -> String {
 impl Bluez {
     /// A system bus for the home, where bluetoothd does not run yet.
     pub fn stopped(home: &mut Home) -> Self {
-        let bus = Bus::start(home);
+        let bus = Bus::named(home, "system");
         home.set_env("DBUS_SYSTEM_BUS_ADDRESS", &bus.address);
         Self { bus, world: Arc::new(Mutex::new(World { powered: true, ..World::default() })) }
     }
@@ -132,6 +132,15 @@ impl Bluez {
         world.out = None;
         world.disconnect_all();
         world.buddies.values_mut().for_each(|buddy| buddy.subscribers.clear());
+    }
+
+    /// It answers nothing until the result is dropped.
+    #[allow(dead_code, reason = "only the soak uses it")]
+    pub fn freeze(&self) -> impl Sized + use<> {
+        let (world, (thaw, frozen)) = (self.world.clone(), std::sync::mpsc::sync_channel(0));
+        std::thread::spawn(move || (world.lock(), frozen.iter().count()).1);
+        thaw.send(()).unwrap();
+        thaw
     }
 
     pub fn power(&self, on: bool) {

@@ -8,6 +8,8 @@ pub mod clicker;
 pub mod crashes;
 pub mod ctrl;
 pub mod firmware;
+pub mod fuzz;
+pub mod garbage;
 pub mod home;
 pub mod hook;
 pub mod lines;

@@ -42,8 +42,12 @@ pub struct Bus {
 impl Bus {
     /// It starts only the services that a test puts in `services` under the scratch root.
     pub fn start(home: &Home) -> Self {
+        Self::named(home, "bus")
+    }
+
+    pub fn named(home: &Home, name: &str) -> Self {
         let root = home.root.path();
-        let address = format!("unix:path={}/run/bus", root.display());
+        let address = format!("unix:path={}/run/{name}", root.display());
         let config = format!(
             "<busconfig><type>session</type><listen>{address}</listen><auth>EXTERNAL</auth>\
              <servicedir>{}/services</servicedir><policy context='default'><allow own='*'/>\

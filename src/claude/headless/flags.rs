@@ -73,7 +73,9 @@ impl Launch {
                 env.extend(variables.map(|(name, value)| {
                     (name.clone(), value.as_str().map_or_else(|| value.to_string(), Into::into))
                 }));
-                deny.extend(deny_rules(&user, login));
+                deny.extend(rules(&user, "deny", login));
+                // There is nobody to ask.
+                deny.extend(rules(&user, "ask", login));
             }
             // Or the project's would run.
             Profile::Write => {
@@ -94,11 +96,9 @@ impl Launch {
                 let small = |file: &&PathBuf| {
                     file.metadata().is_ok_and(|meta| meta.is_file() && meta.len() < 1 << 20)
                 };
-                deny.extend(
-                    files.iter().filter(small).flat_map(|file| {
-                        deny_rules(&read_settings(file).unwrap_or_default(), root)
-                    }),
-                );
+                deny.extend(files.iter().filter(small).flat_map(|file| {
+                    rules(&read_settings(file).unwrap_or_default(), "deny", root)
+                }));
             }
         }
         settings.insert("permissions".into(), json!({"deny": deny}));
@@ -132,7 +132,7 @@ pub fn read_settings(path: &Path) -> anyhow::Result<Value> {
 }
 
 /// A `/path` rule is relative to `anchor`, and would silently miss in `--settings`.
-fn deny_rules(settings: &Value, anchor: &Path) -> Vec<String> {
+fn rules(settings: &Value, list: &str, anchor: &Path) -> Vec<String> {
     let escape = |c: char| if "[]*?()\\".contains(c) { format!("\\{c}") } else { c.into() };
     let anchor: String =
         anchor.to_string_lossy().trim_end_matches('/').chars().map(escape).collect();
@@ -144,7 +144,7 @@ fn deny_rules(settings: &Value, anchor: &Path) -> Vec<String> {
         }
         _ => rule.into(),
     };
-    settings["permissions"]["deny"]
+    settings["permissions"][list]
         .as_array()
         .into_iter()
         .flatten()

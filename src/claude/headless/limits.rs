@@ -18,7 +18,7 @@ pub struct Reading {
 
 fn window(used_pct: Option<f64>, resets_at: &Value) -> Option<Window> {
     // 0.57 × 100 is just under 57.
-    let used_pct = (used_pct.filter(|used| *used >= 0.0)? * 1e6).round() / 1e6;
+    let used_pct = (used_pct.filter(|used| *used >= 0.0)?.min(1e6) * 1e6).round() / 1e6;
     let resets_at = match resets_at {
         Value::Null => None,
         Value::String(text) => Some(text.parse::<jiff::Timestamp>().ok()?.as_second()),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::process;
-use crate::protocol::{CONFIG_DIR, Caller, Env, Variable};
+use crate::protocol::{CONFIG_DIR, Caller, Env, Payer, Variable};
 
 /// The daemon's side of it.
 #[derive(Clone, Default)]
@@ -24,7 +24,7 @@ pub struct Surroundings {
     plain: Env,
     executable: Option<PathBuf>,
     /// Those that only the caller had, and those that are the daemon's too.
-    pub own: Vec<String>,
+    own: Vec<String>,
     shared: Vec<String>,
 }
 
@@ -50,35 +50,49 @@ impl Surroundings {
         (surroundings, secrets)
     }
 
-    /// Each kind comes whole from the caller, or from the daemon if the caller has none of it: a mix
-    /// could send one's key to the other's gateway.
+    /// A provider's variables come whole from the caller, or from the daemon if the caller names
+    /// none: a mix could send one's key to the other's gateway. So do a proxy's.
     pub fn take_secrets(&mut self, caller: &Caller, places: &Places) -> Env {
-        let whole = |kind| {
-            Some(of_kind(&caller.env, kind))
-                .filter(|env| !env.is_empty())
-                .unwrap_or_else(|| of_kind(&places.env, kind))
+        let side = |kind| {
+            let chooses = |env: &&Env| {
+                of_kind(env, kind).keys().any(|name| !name.eq_ignore_ascii_case("NO_PROXY"))
+            };
+            [&caller.env, &places.env].into_iter().find(chooses)
         };
-        let secrets: Env =
-            [Variable::Provider, Variable::Proxy].into_iter().flat_map(whole).collect();
-        (self.shared, self.own) =
-            secrets.keys().cloned().partition(|name| places.env.get(name) == secrets.get(name));
+        let provider = side(Variable::Provider).or(side(Variable::Cloud));
+        let sides = [
+            (Variable::Provider, provider),
+            (Variable::Cloud, provider),
+            (Variable::Proxy, side(Variable::Proxy)),
+        ];
+        let secrets: Env = sides
+            .into_iter()
+            .flat_map(|(kind, side)| of_kind(side.unwrap_or(&caller.env), kind))
+            .collect();
+        let names =
+            secrets.iter().filter(|(_, value)| !value.is_empty()).map(|(name, _)| name.clone());
+        (self.shared, self.own) = names.partition(|name| places.env.get(name) == secrets.get(name));
         secrets
     }
 
-    /// What a new daemon still has of them, and the names of the rest.
-    pub fn recover_secrets(&self, places: &Places) -> (Env, Vec<String>) {
+    /// The names of the secrets that it cannot go on without.
+    pub fn needed(&self, payer: Option<Payer>) -> Vec<String> {
+        let direct = matches!(payer, Some(Payer::Subscription | Payer::ApiKey));
+        let matters = |name: &&String| {
+            !(name.eq_ignore_ascii_case("NO_PROXY")
+                || direct && Variable::called(name) == Some(Variable::Cloud))
+        };
+        self.own.iter().chain(&self.shared).filter(matters).cloned().collect()
+    }
+
+    /// What a new daemon still has of them, and the names of the rest that are needed.
+    pub fn recover_secrets(&self, places: &Places, payer: Option<Payer>) -> (Env, Vec<String>) {
         let kept: Env = self
             .shared
             .iter()
             .filter_map(|name| Some((name.clone(), places.env.get(name)?.clone())))
             .collect();
-        let lost = self
-            .own
-            .iter()
-            .chain(&self.shared)
-            .filter(|name| !kept.contains_key(*name))
-            .cloned()
-            .collect();
+        let lost = self.needed(payer).into_iter().filter(|name| !kept.contains_key(name)).collect();
         (kept, lost)
     }
 
@@ -165,8 +179,25 @@ mod tests {
         );
         assert!(!serde_json::to_string(&stored).unwrap().contains("hush"));
         assert_eq!(
-            stored.recover_secrets(&places),
+            stored.recover_secrets(&places, None),
             (env("https_proxy=p"), vec!["ANTHROPIC_API_KEY".into()])
+        );
+    }
+
+    #[test]
+    fn variables_for_other_tools_choose_no_provider_and_are_not_missed() {
+        let caller =
+            Caller { env: env("AWS_PAGER= AWS_PROFILE=mine no_proxy=x"), executable: None };
+        let daemon = env("CLAUDE_CODE_USE_BEDROCK=1 AWS_PROFILE=work HTTPS_PROXY=p");
+        assert_eq!(
+            Surroundings::of(&caller, &Places { env: daemon.clone(), ..Places::default() }).1,
+            daemon
+        );
+        let (stored, secrets) = Surroundings::of(&caller, &Places::default());
+        assert_eq!(secrets, caller.env);
+        assert_eq!(
+            [Payer::Subscription, Payer::Bedrock].map(|payer| stored.needed(Some(payer)).concat()),
+            ["", "AWS_PROFILE"]
         );
     }
 }

@@ -29,7 +29,7 @@ pub enum Command {
     Run(Description),
     /// Create a task that waits for `task start`
     New(Description),
-    /// Queue a task that was only created
+    /// Queue a task that was only created, or start one that waits for usage
     Start {
         #[command(flatten)]
         which: Which,
@@ -130,6 +130,7 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
             let list: TaskList = order(paths, &Order::TaskList { limit: Some(limit), status })?;
             match list.tasks.is_empty() {
                 _ if format.json => out::json(&list)?,
+                true if status.is_some() || limit == 0 => out::print(["No such tasks.".into()])?,
                 true => {
                     out::print(["No tasks. Give it one: ccbridge task run --prompt '…'".into()])?
                 }
@@ -224,7 +225,7 @@ fn result(detail: &TaskDetail, format: Format) -> anyhow::Result<ExitCode> {
     if format.json {
         out::json(detail)?;
     } else {
-        out::print(text.into_iter().flat_map(str::lines).map(out::prose))?;
+        out::answer(text.unwrap_or_default())?;
         let why =
             task.message.as_deref().map(|why| format!(": {}", text::line(why))).unwrap_or_default();
         if !complete {

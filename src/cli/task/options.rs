@@ -9,8 +9,8 @@ use clap::Args;
 use jiff::{Span, ZonedDateTime};
 
 use crate::cli::Format;
-use crate::client;
 use crate::protocol::{CONFIG_DIR, Caller, Effort, MAX_PROMPT, Submission, TaskMode};
+use crate::{client, text};
 
 #[derive(Args)]
 pub struct Prompt {
@@ -93,7 +93,11 @@ impl Prompt {
             _ => std::fs::File::open(file).and_then(|file| file.take(most).read_to_end(&mut bytes)),
         };
         read.with_context(|| format!("cannot read {}", file.display()))?;
-        ensure!((bytes.len() as u64) < most, "the prompt is over the limit of 100,000 characters");
+        ensure!(
+            (bytes.len() as u64) < most,
+            "the prompt is over the limit of {} characters",
+            text::thousands(MAX_PROMPT as u64)
+        );
         let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.with_context(|| format!("{} is not UTF-8 text", file.display()))?;
         Ok(Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_end().into()))
@@ -122,5 +126,22 @@ impl Description {
             caller: caller(),
             ..Submission::default()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_deadline_is_a_real_time() {
+        crate::fuzz::text(
+            &["90m", "18:00", "2026-12-24T18:00", "2026-12-24T18:00:00.5Z"],
+            |typed| {
+                assert!(
+                    deadline(typed).into_iter().all(|at| jiff::Timestamp::from_second(at).is_ok())
+                );
+            },
+        );
     }
 }

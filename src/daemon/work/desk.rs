@@ -55,7 +55,7 @@ impl Desk {
             "another ccbridged runs the tasks in {}",
             folder.display()
         );
-        let db = store::open(&file, store::TASKS)?;
+        let db = store::open(&file, store::TASKS, |what| later.run(|hub| hub.on_set_aside(what)))?;
         db.pragma_update(None, "synchronous", "FULL")?;
         let unreadable = || format!("cannot read {}", file.display());
         let meter = Meter::open(&db, config.usage.clone(), folder.clone(), clock::now())

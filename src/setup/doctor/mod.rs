@@ -108,9 +108,13 @@ fn part(name: &str, health: Health) -> Check {
             "raise fs.inotify.max_user_watches and max_user_instances with sysctl, then restart the daemon"
         }
         ("tokens", _) if health.detail.starts_with("cannot read") => "make the file readable",
-        ("history" | "tokens" | "tasks", _) => {
-            "free some disk space, or move the database away; then restart the daemon"
+        ("set-aside", _) => {
+            "restart the daemon to clear this; `sqlite3 FILE .recover` may get a database's rows back"
         }
+        ("history" | "tokens" | "tasks", _) if health.detail.contains("a newer ccbridge") => {
+            "upgrade ccbridge"
+        }
+        ("history" | "tokens" | "tasks", _) => "free some disk space, then restart the daemon",
         _ => "restart the daemon; if that does not help, report it with this output",
     };
     Check { name: name.into(), health, fix: Some(fix.into()).filter(|_| !fix.is_empty()) }

@@ -76,10 +76,15 @@ fn fill(beat: &mut Value, key: &str, items: impl IntoIterator<Item = Value>) -> 
 fn prompt(request: &Request) -> Value {
     // The preview, since the snapshot's hint has lost the command's end.
     let hint = match text::ends_of(&request.preview) {
-        Some((start, end)) => join(start, end, MAX_HINT),
-        None => ends(&request.preview, MAX_HINT),
+        Some((start, end)) => join(&ascii(start), &ascii(end), MAX_HINT),
+        None => ends(&ascii(&request.preview), MAX_HINT),
     };
     json!({"id": request.id(), "tool": ends(&text::line(&request.prompt.tool), MAX_TOOL), "hint": hint})
+}
+
+/// The marks of revealed text, for a font that lacks them.
+fn ascii(revealed: &str) -> String {
+    revealed.replace('⏎', "[NL]").replace('⇥', "[TAB]").replace('⟨', "[").replace('⟩', "]")
 }
 
 fn listed_prompt(request: &Request) -> Value {

@@ -119,7 +119,7 @@ fn a_buddys_hint_keeps_both_ends() {
         assert_eq!(hint(&command), "git status --short [...]&& rm -rf ~/photos");
     }
     assert_eq!(hint(&"語".repeat(30)), "語語語語語語[...]語語語語語語");
-    assert_eq!(hint("ls\nrm x"), "ls⏎rm x");
+    assert_eq!(hint("ls\nrm x"), "ls[NL]rm x");
 }
 
 #[test]
@@ -191,4 +191,22 @@ fn a_buddys_lines_are_reassembled_within_a_bound() {
             [Answer::Once, Answer::Deny(None)].map(|answer| Said::Press(RequestId(1), answer))
         );
     }
+}
+
+#[test]
+fn fuzz_only_a_whole_press_approves_however_it_is_split() {
+    let seeds = [
+        r#"{"cmd":"permission","id":"00000001","decision":"once"}"#,
+        r#"{"ack":"status","data":{"name":"Pip","sec":true,"bat":{"pct":87}}}"#,
+        r#"{"cmd":"name","name":"Pip"}"#,
+    ];
+    crate::fuzz::bytes(&seeds, |bytes| {
+        let (line, mut inbound) = ([bytes, b"\n"].concat(), Inbound::default());
+        let said = inbound.feed(&line);
+        assert_eq!(said, line.chunks(7).flat_map(|chunk| inbound.feed(chunk)).collect::<Vec<_>>());
+        assert!(
+            !matches!(said[..], [Said::Press(_, Answer::Once)])
+                || String::from_utf8_lossy(bytes).contains("\"once\"")
+        );
+    });
 }

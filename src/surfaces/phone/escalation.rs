@@ -29,6 +29,8 @@ pub struct News {
     pub message: Message,
     /// The session's id or the task's.
     pub about: String,
+    /// Its last words, as they were.
+    pub said: String,
 }
 
 impl Escalation {
@@ -139,6 +141,6 @@ impl Escalation {
         } else {
             Message::bare("a session has finished")
         };
-        Some(News { message, about })
+        Some(News { message, about, said: body })
     }
 }

@@ -15,8 +15,11 @@ const PATH: &str = "/org/freedesktop/login1";
 
 pub async fn run(handle: Handle) {
     let watch = async {
-        for failures in 1.. {
+        let mut failures = 0;
+        loop {
+            let began = tokio::time::Instant::now();
             let Err(error) = follow(&handle).await;
+            failures = if began.elapsed().as_secs() > 60 { 1 } else { failures + 1 };
             handle.tell(Call::Locked(false));
             handle.tell(Call::Health(
                 NAME,

@@ -72,7 +72,10 @@ impl Watch {
 
     fn doing(&self) -> FromRunner {
         FromRunner::Doing {
-            activity: self.calls.last().map(|call| call.1.clone()),
+            activity: self.calls.last().map(|call| call.1.clone()).or_else(|| {
+                (self.background > 0 && self.finish.is_some())
+                    .then(|| "waits for its background work".into())
+            }),
             model: self.exit.served_model.clone(),
         }
     }
@@ -116,8 +119,9 @@ impl Watch {
                 self.acts.push(Act::Write(stream::reply(&id, Err("a task cannot serve this"))))
             }
             Line::RateLimit(info) => {
-                self.exit.limited_until =
-                    info["resetsAt"].as_i64().filter(|_| info["status"] == "rejected");
+                self.exit.limited_until = info["resetsAt"].as_i64().filter(|&at| {
+                    info["status"] == "rejected" && jiff::Timestamp::from_second(at).is_ok()
+                });
                 if let Some(reading) = Reading::streamed(&info, now.wall / 1000) {
                     self.acts
                         .push(Act::Tell(FromRunner::Reading(self.reading.insert(reading).clone())));

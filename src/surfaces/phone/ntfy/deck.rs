@@ -221,7 +221,7 @@ impl Deck {
     pub fn too_late(&mut self, title: &str) {
         self.note(Message {
             title: "Too late: your tap did nothing".into(),
-            text: format!("It had been settled already.\n{title}"),
+            text: format!("That had been answered or withdrawn already.\n{title}"),
             ..Message::default()
         });
     }

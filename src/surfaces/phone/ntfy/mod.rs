@@ -80,13 +80,18 @@ pub async fn run(mut handle: Handle, config: Phone, paths: Paths) {
             sending = Some(Box::pin(async move { (step.clone(), server.carry_out(&step).await) }));
             dirty = true;
         }
+        // Its pause is over, and nothing is left that would show whether it still holds.
+        let stale = sending.is_none() && retry_at <= Instant::now();
+        dirty |=
+            refused.take_if(|failure| stale && !matches!(failure, Failure::Rejected(_))).is_some();
         if std::mem::take(&mut dirty) {
             remember(&file, &deck);
             oldest.store(deck.oldest.unwrap_or(i64::MAX), Relaxed);
             deck.posted().for_each(|id| escalation.is_on_phone(id));
             let problem = link.as_ref().and_then(|link| link.as_ref().err()).or(refused.as_ref());
-            if problem.is_some() == presence.is_some() {
-                presence = problem.is_none().then(|| handle.presence(who.clone()));
+            let reaches = matches!(problem, None | Some(Failure::Rejected(_)));
+            if reaches != presence.is_some() {
+                presence = reaches.then(|| handle.presence(who.clone()));
             }
             let old = if deck.cannot_clear { ", which is too old to clear cards" } else { "" };
             let health = problem

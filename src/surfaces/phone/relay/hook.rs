@@ -65,7 +65,7 @@ pub fn fallback(payload: &Value) -> Option<Value> {
     match payload["hook_event_name"].as_str()? {
         "UserPromptSubmit" => Some(relay::block(down)),
         "PreToolUse" => Some(relay::refuse_call()),
-        "PermissionRequest" => Some(relay::withdraw()),
+        "PermissionRequest" => Some(relay::withdraw(down)),
         "PostToolUse" => Some(relay::conclude(down)),
         _ => None,
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures_util::future::{OptionFuture, join_all};
 pub use hook::main as hook_main;
 use hook::{Report, Verdict};
-use one::{Kept, PATIENCE, Relay, Subject};
+use one::{Kept, NOT_ASKED, PATIENCE, Relay, Subject};
 use talk::{Asking, Talk};
 use tokio::net::UnixListener;
 use tokio::sync::mpsc;
@@ -33,13 +33,14 @@ pub const ROLE: &str = "relay";
 /// A process has no session for a moment during `/clear`.
 const ORPHAN_GRACE: Duration = Duration::from_secs(2);
 
-/// Each names its relay by its token.
+/// All but a note name their relay by its token, which a new process does not keep.
 enum Happened {
     Hook(Report, Verdict),
     HookGone(String),
     Started(String, u32),
     Ended(String, String),
-    Note(String, String),
+    /// With the reply that it brings.
+    Note(Subject, String, Option<String>),
 }
 
 struct Relays {
@@ -120,7 +121,15 @@ impl Relays {
         match relay.kept.pid.filter(|&pid| tree::mark_of(pid).as_ref() == Some(&relay.kept.mark)) {
             Some(pid) => {
                 let (tell, token) = (self.tell.clone(), relay.kept.token.clone());
-                relay.due = relay.kept.inbox.is_none().then(|| Instant::now() + PATIENCE);
+                let open = relay.kept.talk.asking.as_mut().filter(|asking| asking.call.is_some());
+                let comeback = open.map(|asking| asking.in_doubt = true).map(|()| COMEBACK * 3);
+                relay.due = relay
+                    .kept
+                    .inbox
+                    .is_none()
+                    .then_some(PATIENCE)
+                    .or(comeback)
+                    .map(|wait| Instant::now() + wait);
                 relay.life = Some(AbortOnDropHandle::new(tokio::spawn(async move {
                     process::exit_of(pid).await;
                     let _ = tell.send(Happened::Ended(token, "a relay has died".into()));
@@ -255,7 +264,7 @@ impl Relays {
             }
             if relay.due.is_some_and(|due| due <= now) {
                 let why = if relay.kept.inbox.is_some() {
-                    "a relay's model did not ask"
+                    NOT_ASKED
                 } else {
                     "a relay did not get past its start"
                 };

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,14 +13,17 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::super::back_off;
 use super::hook::Verdict;
-use super::talk::{OURS, Talk};
+use super::talk::{OURS, SETTLED, Talk};
 use crate::claude::{inbox, relay};
-use crate::protocol::{Opened, Request, Session, Snapshot};
+use crate::protocol::{Code, Opened, Refusal, Request, Session, Snapshot};
 use crate::surfaces::Reply;
 
 /// For the CLI to start, and for its model to ask.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_NOTES: usize = 16;
+/// Each try costs quota, so after this many the request is left to the other surfaces.
+const MAX_FAILURES: u32 = 6;
+pub const NOT_ASKED: &str = "a relay's model did not ask";
 
 /// Whose relay it is. A process keeps its relay through `/clear`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,7 +73,10 @@ pub struct Relay {
     pub life: Option<AbortOnDropHandle<()>>,
     pub held: Option<Verdict>,
     pub notes: VecDeque<String>,
-    pub last_note: String,
+    /// Each typed message holds a copy until its reply is back.
+    pub awaited: Arc<()>,
+    /// The last reply, which needs no announcing.
+    pub replied: Option<String>,
     pub opening: Vec<Reply<Opened>>,
     /// When it counts as stuck; and before when it is left alone.
     pub due: Option<Instant>,
@@ -82,14 +89,15 @@ pub struct Relay {
 
 impl Relay {
     pub fn new(kept: Kept) -> Self {
-        let (life, held, notes, last_note, opening, due, failures, problem, orphaned_at) =
+        let (life, held, notes, awaited, replied, opening, due, failures, problem, orphaned_at) =
             Default::default();
         Self {
             kept,
             life,
             held,
             notes,
-            last_note,
+            awaited,
+            replied,
             opening,
             due,
             not_before: Instant::now(),
@@ -101,24 +109,33 @@ impl Relay {
     }
 
     pub fn is_needed(&self) -> bool {
-        self.kept.talk.asking.is_some() || !self.notes.is_empty() || !self.opening.is_empty()
+        self.kept.talk.asking.is_some()
+            || !self.notes.is_empty()
+            || !self.opening.is_empty()
+            || Arc::strong_count(&self.awaited) > 1
     }
 
     pub fn note(&mut self, text: &str) {
-        self.last_note = text.into();
         self.notes.extend((self.notes.len() < MAX_NOTES).then(|| format!("{OURS} {text}")));
     }
 
     /// Its question is no longer to be answered.
     pub fn withdraw(&mut self) {
-        self.held.take().map(|held| held.send(Some(relay::withdraw())));
+        self.held.take().map(|held| held.send(Some(relay::withdraw(SETTLED))));
         if self.kept.talk.asking.take().is_some() && self.kept.inbox.is_some() {
-            self.due = None;
+            (self.due, self.failures, self.not_before) = (None, 0, Instant::now());
         }
     }
 
     pub fn fail(&mut self, why: String) {
+        self.opening
+            .drain(..)
+            .for_each(|reply| _ = reply.send(Err(Refusal::new(Code::Failed, &why))));
         self.failures += 1;
+        if self.failures >= MAX_FAILURES {
+            self.kept.talk.move_on();
+            (self.failures, self.notes, self.awaited) = Default::default();
+        }
         (self.problem, self.due, self.not_before) =
             (Some(why), None, Instant::now() + back_off(self.failures));
         self.kept.talk.asking.iter_mut().for_each(|asking| asking.start_over());

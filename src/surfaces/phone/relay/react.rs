@@ -3,13 +3,13 @@
 use tokio::sync::mpsc;
 
 use super::super::escalation::News;
-use super::super::message::fit;
+use super::super::message::{fit, short};
 use super::hook::{self, Report, Verdict};
-use super::one::Subject;
+use super::one::{NOT_ASKED, Subject};
 use super::talk::{Reaction, TOO_LATE};
 use super::{Happened, NAME, Relays};
 use crate::claude::relay;
-use crate::protocol::{Answer, Code, Refusal, SendStatus, Target, TargetFields, TurnEnd, Via};
+use crate::protocol::{Answer, Code, SendStatus, Target, TargetFields, TurnEnd, Via};
 use crate::surfaces::{Call, Handle, Who};
 
 const REPLY_BYTES: usize = 30_000;
@@ -18,14 +18,14 @@ const MAX_PROMPTS: u32 = 3;
 
 impl Relays {
     pub(super) async fn on(&mut self, happened: Happened) {
-        let (Happened::Hook(Report { token, .. }, _)
-        | Happened::HookGone(token)
-        | Happened::Started(token, _)
-        | Happened::Ended(token, _)
-        | Happened::Note(token, _)) = &happened;
-        let Some(index) =
-            self.all.iter().position(|relay| !token.is_empty() && relay.kept.token == *token)
-        else {
+        let is_its = |relay: &super::Relay| match &happened {
+            Happened::Note(subject, ..) => relay.kept.subject == *subject,
+            Happened::Hook(Report { token, .. }, _)
+            | Happened::HookGone(token)
+            | Happened::Started(token, _)
+            | Happened::Ended(token, _) => !token.is_empty() && relay.kept.token == *token,
+        };
+        let Some(index) = self.all.iter().position(is_its) else {
             if let Happened::Hook(report, verdict) = happened {
                 let _ = verdict.send(hook::fallback(&report.payload));
             }
@@ -34,12 +34,11 @@ impl Relays {
         let mut relay = self.all.remove(index);
         match happened {
             Happened::Started(_, pid) => relay.kept.pid = Some(pid),
-            Happened::Note(_, text) => relay.note(&text),
+            Happened::Note(_, text, reply) => {
+                relay.note(&text);
+                relay.replied = reply;
+            }
             Happened::Ended(_, why) => {
-                relay
-                    .opening
-                    .drain(..)
-                    .for_each(|reply| _ = reply.send(Err(Refusal::new(Code::Failed, &why))));
                 self.end_process(&mut relay);
                 relay.fail(why);
                 relay.problem = relay.problem.take().filter(|_| relay.is_needed());
@@ -76,6 +75,7 @@ impl Relays {
         let reaction = relay.kept.talk.on_hook(&report.payload);
         if relay.kept.talk.asking.is_none() {
             relay.held.take().map(|held| held.send(None));
+            relay.due.take_if(|_| relay.kept.inbox.is_some());
         }
         let output = match reaction {
             Reaction::Reply(output) => output,
@@ -111,7 +111,9 @@ impl Relays {
                 )))
             }
             Reaction::NotAsked => {
-                relay.fail("a relay's model did not ask".into());
+                let error =
+                    report.payload["error"].as_str().map(|error| format!(": {}", short(error, 60)));
+                relay.fail(NOT_ASKED.to_owned() + &error.unwrap_or_default());
                 relay.due =
                     relay.failures.is_multiple_of(MAX_PROMPTS).then(tokio::time::Instant::now);
                 None
@@ -125,7 +127,12 @@ impl Relays {
                     .and_then(|session| TargetFields::session(session, &snapshot).target().ok())
                 {
                     Some(target) => {
-                        let way_back = (report.token, self.tell.clone(), self.config.details);
+                        let way_back = (
+                            relay.kept.subject.clone(),
+                            relay.awaited.clone(),
+                            self.tell.clone(),
+                            self.config.details,
+                        );
                         return drop(tokio::spawn(pass_on(
                             self.handle.clone(),
                             target,
@@ -153,13 +160,11 @@ impl Relays {
             Some(_) => self.relay_for(subject, folder, name),
             None => self.all.iter_mut().find(|relay| relay.kept.subject == subject),
         };
-        // The reply to a typed message has said it already.
-        let is_new = |relay: &&mut super::Relay| {
-            !relay.last_note.contains(news.message.text.split('⟨').next_back().unwrap_or_default())
-        };
-        relay.filter(is_new).into_iter().for_each(|relay| {
-            relay.note(&format!("{}\n{}", news.message.title, news.message.text))
-        });
+        if let Some(relay) = relay
+            && relay.replied.take().as_ref() != Some(&news.said)
+        {
+            relay.note(&format!("{}\n{}", news.message.title, news.message.text));
+        }
     }
 }
 
@@ -169,9 +174,14 @@ async fn pass_on(
     target: Target,
     text: String,
     verdict: Verdict,
-    (token, tell, details): (String, mpsc::UnboundedSender<Happened>, bool),
+    (subject, _awaited, tell, details): (
+        Subject,
+        std::sync::Arc<()>,
+        mpsc::UnboundedSender<Happened>,
+        bool,
+    ),
 ) {
-    let note = |text: String| _ = tell.send(Happened::Note(token.clone(), text));
+    let note = |text, reply| _ = tell.send(Happened::Note(subject.clone(), text, reply));
     let sent = handle.ask(|reply| Call::Send(target, text, Who::at(Via::Phone, NAME), reply)).await;
     let (status, detail) = sent.as_ref().map_or_else(
         |refusal| (SendStatus::Refused, Some(&refusal.message)),
@@ -191,17 +201,18 @@ async fn pass_on(
     let _ = verdict.send(Some(relay::block(&news)));
     // The app may not show a hook's words.
     if status != SendStatus::Delivered {
-        note(news);
+        note(news, None);
     }
     if let (Ok((_, handled)), SendStatus::Delivered | SendStatus::Queued) = (sent, status)
         && let Ok(handled) = handled.await
     {
-        note(match handled.outcome {
+        let words = match handled.outcome {
             TurnEnd::Done | TurnEnd::Failed if details => {
                 format!("The session says:\n{}", fit(&handled.text, REPLY_BYTES).0)
             }
             TurnEnd::Interrupted => "The turn was interrupted.".into(),
             _ => "The turn has ended.".into(),
-        });
+        };
+        note(words, Some(handled.text));
     }
 }

@@ -35,6 +35,9 @@ pub struct Asking {
     /// The relay has read the prompt; and the call that shows the question.
     heard: bool,
     pub call: Option<String>,
+    /// The daemon has restarted, and that call's hook has not come back: it may have given up.
+    #[serde(skip)]
+    pub in_doubt: bool,
 }
 
 pub enum Reaction {
@@ -98,7 +101,11 @@ impl Asking {
                 text,
                 vec![option(APPROVE, "Run it, once"), option(DENY, "Or type why not")],
             ),
-            Some(Kind::Plan) => one("Plan", text, detail.questions[0].options.clone()),
+            Some(Kind::Plan) => one(
+                "Plan",
+                format!("{text}\nTo send it back, type what should change."),
+                detail.questions[0].options.clone(),
+            ),
             Some(_) => (1..)
                 .zip(&detail.questions)
                 .map(|(number, question)| shown(number, question, &message.title))
@@ -108,7 +115,7 @@ impl Asking {
                 text,
                 vec![
                     option("Seen", "It cannot be answered from here"),
-                    option("Later", "It cannot be answered from here"),
+                    option("Dismiss", "It stays in the inbox"),
                 ],
             ),
         };
@@ -124,11 +131,12 @@ impl Asking {
             prompt: format!("{OURS} {plan}Request {id}. ASK NOW"),
             heard: false,
             call: None,
+            in_doubt: false,
         }
     }
 
     pub fn start_over(&mut self) {
-        (self.heard, self.call) = (false, None);
+        (self.heard, self.call, self.in_doubt) = (false, None, false);
     }
 
     fn answer(&self, answers: &Value) -> Option<Answer> {
@@ -204,9 +212,10 @@ impl Talk {
                     && payload["tool_input"]["questions"][0]["question"]
                         == *asking.questions[0].question =>
             {
+                asking.in_doubt = false;
                 Reaction::Hold
             }
-            ("PermissionRequest", _) => Reaction::Reply(Some(relay::withdraw())),
+            ("PermissionRequest", _) => Reaction::Reply(Some(relay::withdraw(SETTLED))),
             ("PostToolUse", Some(asking)) if call.is_some() && asking.call.as_deref() == call => {
                 let (id, answer) = (asking.id, asking.answer(&payload["tool_response"]["answers"]));
                 self.move_on();
@@ -216,7 +225,7 @@ impl Talk {
                 )
             }
             ("PostToolUse", _) => Reaction::Reply(Some(relay::conclude(TOO_LATE))),
-            ("Stop" | "StopFailure", Some(asking)) if asking.call.is_some() => {
+            ("Stop" | "StopFailure", Some(asking)) if asking.call.is_some() && !asking.in_doubt => {
                 self.move_on();
                 Reaction::Reply(None)
             }
@@ -231,6 +240,7 @@ impl Talk {
     }
 }
 
+pub const SETTLED: &str = "It has been settled elsewhere.";
 pub const TOO_LATE: &str = "Too late: it had been settled already, so this answer did nothing.";
 
 #[cfg(test)]
@@ -247,5 +257,40 @@ mod tests {
         for text in ["2", "API, and more", "api"] {
             assert_eq!(choice(&question, text), Choice::Text(text.into()));
         }
+    }
+
+    #[test]
+    fn fuzz_only_the_word_approve_for_this_call_approves() {
+        let seeds = [
+            r#"{"hook_event_name":"PostToolUse","tool_use_id":"c","tool_response":{"answers":{"q":"Approve"}}}"#,
+            r#"{"hook_event_name":"PostToolUse","tool_use_id":"c","tool_response":{"answers":{"q":["Deny","\"Deny\", Approve"]}}}"#,
+            r#"{"hook_event_name":"PermissionRequest","tool_input":{"questions":[{"question":"q"}]}}"#,
+        ];
+        crate::fuzz::text(&seeds, |text| {
+            let payload: Value = text.parse().unwrap_or_default();
+            for kind in [Kind::Permission, Kind::Question] {
+                let mut questions =
+                    one("h", "q".into(), vec![option(APPROVE, ""), option(DENY, "")]);
+                questions[0].multi_select = true;
+                let asking = Asking {
+                    id: RequestId(1),
+                    kind: Some(kind),
+                    questions,
+                    prompt: String::new(),
+                    heard: true,
+                    call: Some("c".into()),
+                    in_doubt: false,
+                };
+                if let Reaction::Answer(_, Answer::Once) =
+                    (Talk { asking: Some(asking), ..Talk::default() }).on_hook(&payload)
+                {
+                    assert!(
+                        kind == Kind::Permission
+                            && payload["tool_use_id"] == "c"
+                            && text.contains("\"Approve\"")
+                    );
+                }
+            }
+        });
     }
 }

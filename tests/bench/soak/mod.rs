@@ -1,0 +1,306 @@
+//! Half an hour of work with everything on, and a fault in each round. A lost answer or a blocked
+//! session ends it at once, with a panic.
+
+mod answers;
+mod faults;
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use answers::{Asked, Way};
+use fastrand::Rng;
+use faults::Fault;
+use serde_json::{Value, json};
+
+use crate::history::History;
+use crate::support::api::{Api, bash, say, tool};
+use crate::support::bluez::{Bluez, Buddy};
+use crate::support::claude::Claude;
+use crate::support::ctrl::{Ctrl, list};
+use crate::support::home::{Home, Output};
+use crate::support::hook::Session;
+use crate::support::ntfy::{Ntfy, Phone, free_port};
+use crate::support::quota::log_in;
+use crate::support::screen::Screen;
+use crate::support::tasks::Desk;
+use crate::support::{Process, wait_until};
+use crate::{Figure, figure, mebibytes, median};
+
+const BUDDY: &str = "AA:BB:CC:DD:EE:01";
+const SIMULATED: usize = 100;
+const REAL: usize = 3;
+const REQUESTS_IN_A_ROUND: usize = 20;
+
+struct Soak<'a> {
+    home: &'a Home,
+    daemon: Process,
+    screen: Screen<'a>,
+    ntfy: Ntfy<'a>,
+    phone: Phone<'a>,
+    bluez: Bluez,
+    http: u16,
+    sessions: Vec<Session<'a>>,
+    real: Vec<Claude<'a>>,
+    history: History,
+    rng: Rng,
+    round: usize,
+    /// Those that were acknowledged.
+    tasks: Vec<String>,
+    /// What the real sessions were allowed to write.
+    approved: String,
+    answers: usize,
+    unearned: usize,
+}
+
+pub fn soak(length: Duration) -> Vec<Figure> {
+    let mut home = Home::new();
+    home.install();
+    let bluez = Bluez::stopped(&mut home);
+    let (desk, relays) = (Desk::without_daemon(home), Api::start());
+    let mut soak = Soak::start(&desk, bluez, &relays);
+    let (started, mut samples, mut order) = (Instant::now(), Vec::new(), Vec::new());
+    while started.elapsed() < length {
+        if order.is_empty() {
+            order = Fault::ALL.into();
+            soak.rng.shuffle(&mut order);
+        }
+        // One daemon lives through the last two thirds, or a leak could not show.
+        let (fault, early) = (order.remove(0), started.elapsed() < length / 3);
+        if early || fault != Fault::KillDaemon {
+            soak.play(fault);
+            let files = fs::read_dir(format!("/proc/{}/fd", soak.daemon.pid())).unwrap().count();
+            let sample = [mebibytes(&soak.daemon, "VmRSS"), files as f64];
+            eprintln!("{:>5.0?} round {} {fault:?}: {sample:.1?}", started.elapsed(), soak.round);
+            samples.extend((!early).then_some(sample));
+        }
+    }
+    let figures = soak.verdict(&desk, &samples);
+    desk.home.cli(&["phone", "off"]).ok();
+    Output::of(desk.home.command("umount").arg("--lazy").arg(desk.home.path.join(".local/state")))
+        .ok();
+    figures
+}
+
+impl<'a> Soak<'a> {
+    fn start(desk: &'a Desk, bluez: Bluez, relays: &Api) -> Self {
+        let (home, http) = (&desk.home, free_port());
+        let state = home.path.join(".local/state");
+        fs::create_dir_all(&state).unwrap();
+        Output::of(
+            home.command("mount").args(["-t", "tmpfs", "-o", "size=96m", "state"]).arg(state),
+        )
+        .ok();
+        let cli = format!(
+            "case $* in *--remote-control*) export ANTHROPIC_BASE_URL={};; esac\nexec claude \"$@\"",
+            relays.url
+        );
+        home.configure(&format!(
+            "tasks.executable = '{}'\n[emit]\nhttp = {{ enabled = true, addr = '127.0.0.1:{http}' }}\nble.enabled = true\n\
+             [emit.phone]\nafter_ms = 0\ncommand = 'true'\n[emit.phone.claude]\nmax_relays = 1",
+            home.script("cli", &cli).display()
+        ));
+        // The relays get a login of their own, so that their calls are in no ledger.
+        log_in(home);
+        let login = "mv ~/.claude ~/relay && jq '.hasCompletedOnboarding = true' ~/.claude.json >~/relay/.claude.json && rm ~/.claude.json";
+        Output::of(&mut home.sh(login)).ok();
+        let mut set_up = home.cli_command(&["phone", "claude"]);
+        Output::of(
+            set_up
+                .env("CLAUDE_CONFIG_DIR", home.path.join("relay"))
+                .env_remove("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"),
+        )
+        .ok();
+        let options =
+            json!([{"label": "a", "description": "a"}, {"label": "b", "description": "b"}]);
+        let ask = tool(
+            "AskUserQuestion",
+            json!({"questions": [{"question": "q", "header": "h", "options": options, "multiSelect": false}]}),
+        );
+        relays.script([ask, say("ok")].into_iter().cycle().take(10_000));
+        desk.api.script(
+            [bash("echo $CCBRIDGE_OWN >> ran"), say("done")].into_iter().cycle().take(10_000),
+        );
+
+        home.cli(&["setup", "--no-service"]).ok();
+        bluez.start();
+        bluez.add(BUDDY, Buddy::paired(185));
+        let screen = Screen::start(home);
+        home.script("menu", "grep -F -f ~/choice | tee ~/picked");
+        let ntfy =
+            Ntfy::start(home, &["--cache-file", home.path.join("ntfy.db").to_str().unwrap()]);
+        let (daemon, phone) = (home.daemon(), ntfy.pair());
+        home.cli(&["workspace", "trust"]).ok();
+        Self {
+            sessions: (0..SIMULATED).map(|n| Session::new(home, &format!("{n:08}-sim"))).collect(),
+            real: (0..REAL).map(|_| Claude::start(home)).collect(),
+            history: History::default(),
+            rng: Rng::with_seed(8),
+            round: 0,
+            tasks: Vec::new(),
+            approved: String::new(),
+            answers: 0,
+            unearned: 0,
+            home,
+            daemon,
+            screen,
+            ntfy,
+            phone,
+            bluez,
+            http,
+        }
+    }
+
+    fn play(&mut self, fault: Fault) {
+        self.round += 1;
+        let (round, real) = (self.round, self.round % REAL);
+        self.sessions[round % SIMULATED] =
+            Session::new(self.home, &format!("{:08}-sim", SIMULATED + round));
+        self.rng.shuffle(&mut self.sessions);
+        for (n, session) in self.sessions.iter().enumerate() {
+            match n < SIMULATED / 2 {
+                true => session.event("UserPromptSubmit", json!({"prompt": "go"})),
+                false if n % 10 == 0 => {
+                    session.event("Stop", json!({"last_assistant_message": "done"}))
+                }
+                false => {}
+            }
+        }
+        self.history.grow_to(&self.home.path.join(".claude"), round * 500_000);
+        self.submit();
+        let command = format!("echo {round}. >> real");
+        self.real[real].go([bash(&command), say(&format!("ended {round}."))]);
+        let mut ctrl = Ctrl::subscribe(self.home);
+        let mut asked: Vec<_> = (0..REQUESTS_IN_A_ROUND)
+            .map(|n| Asked::raise(&self.sessions[n], format!("job {round}.{n}.")))
+            .collect();
+        asked.iter_mut().for_each(|asked| asked.request = ctrl.request(&asked.command));
+        let real_request = ctrl.request(&command);
+        drop(ctrl);
+
+        let lasting = self.inflict(fault);
+        if fault == Fault::FreezeDaemonLong {
+            self.sessions[SIMULATED - 1].event("UserPromptSubmit", json!({"prompt": "go"}));
+            self.real[real].answer("Do you want to proceed?", "Enter");
+            self.approved += &format!("{round}.\n");
+            self.real[real].terminal.shows(&format!("ended {round}."));
+            asked
+                .drain(..)
+                .for_each(|asked| self.unearned += usize::from(!asked.hook.output().is_empty()));
+            return self.heal(fault, lasting);
+        }
+        self.submit();
+        let (mut ctrl, approve) = (Ctrl::subscribe(self.home), self.rng.bool());
+        ctrl.request(&command);
+        ctrl.decide(&real_request, if approve { "once" } else { "deny" });
+        self.approved.extend(approve.then(|| format!("{round}.\n")));
+        self.approve_tasks();
+        let ignored = asked.split_off(REQUESTS_IN_A_ROUND - 2);
+        for (n, asked) in asked.split_off(3).into_iter().enumerate() {
+            self.answer(asked, if n % 2 == 0 { Way::Socket } else { Way::Cli });
+        }
+        for Asked { mut hook, .. } in ignored {
+            assert!(!hook.0.has_ended(), "a request was let go: {:?}", hook.output());
+        }
+        self.heal(fault, lasting);
+        for way in [Way::Desktop, Way::Phone] {
+            self.answer(asked.pop().unwrap(), way);
+        }
+        self.approve_tasks();
+        self.answer(asked.pop().unwrap(), Way::Buddy);
+        self.real[real].terminal.shows(&format!("ended {round}."));
+    }
+
+    fn submit(&mut self) {
+        let mode = if self.tasks.len().is_multiple_of(8) { "ask" } else { "write" };
+        let output = self.home.cli(&["task", "submit", "--json", "--mode", mode, "-p", "go"]);
+        match output.out.parse::<Value>() {
+            Ok(task) => self.tasks.push(task["task_id"].as_str().unwrap().into()),
+            Err(_) => assert!(output.err.contains("full"), "{}", output.err),
+        }
+    }
+
+    fn approve_tasks(&self) {
+        let mut ctrl = Ctrl::connect(self.home);
+        for request in list(&ctrl.state.clone()["requests"])
+            .iter()
+            .filter(|request| request["task_id"].is_string())
+        {
+            ctrl.decide(request, "once");
+        }
+    }
+
+    fn verdict(&self, desk: &Desk, samples: &[[f64; 2]]) -> Vec<Figure> {
+        let left = || list(&self.home.json(&["ls"])["active_tasks"]).len();
+        while let before @ 1.. = left() {
+            wait_until("a task to end", || {
+                self.approve_tasks();
+                left() < before
+            });
+        }
+        let ran = self.home.read("proj/ran");
+        let is_sound =
+            |id: &&String| desk.task(id)["status"] == "COMPLETED" && ran.matches(*id).count() == 1;
+        let unsound: Vec<_> = self
+            .tasks
+            .iter()
+            .filter(|id| !is_sound(id))
+            .map(|id| desk.task(id).to_string())
+            .collect();
+
+        let bills: Vec<_> = self
+            .real
+            .iter()
+            .map(|claude| claude.api.bill())
+            .chain([desk.api.bill(), self.history.totals()])
+            .collect();
+        let totals = self.home.json(&["tokens"])["totals"].take();
+        let (billed, counted): (Vec<u64>, Vec<u64>) =
+            ["input", "output", "cache_write", "cache_read"]
+                .iter()
+                .map(|kind| {
+                    (
+                        bills.iter().map(|bill| bill[kind].as_u64().unwrap()).sum::<u64>(),
+                        totals[kind].as_u64().unwrap(),
+                    )
+                })
+                .unzip();
+        let off: u64 =
+            billed.iter().zip(&counted).map(|(billed, counted)| billed.abs_diff(*counted)).sum();
+        let unearned = self.unearned + usize::from(self.home.read("proj/real") != self.approved);
+
+        let quarter = samples.len() / 4;
+        let growth = |name, column: usize, at_most: f64| {
+            let [early, late] = [&samples[quarter..2 * quarter], &samples[3 * quarter..]]
+                .map(|part| median(part.iter().map(|sample| sample[column])));
+            figure(name, late - early, at_most, format!("from {early:.1} to {late:.1}"))
+        };
+        vec![
+            figure(
+                "Soak: approvals that nobody gave",
+                unearned as f64,
+                0.0,
+                format!("{} rounds, {} answers", self.round, self.answers),
+            ),
+            figure(
+                "Soak: tasks not completed, or run twice",
+                unsound.len() as f64,
+                0.0,
+                format!("of {} {}", self.tasks.len(), unsound.join("\n")),
+            ),
+            figure(
+                "Soak: tokens off the bill",
+                off as f64,
+                0.0,
+                format!("of {}", billed.iter().sum::<u64>()),
+            ),
+            figure(
+                "Soak: panics",
+                self.home.log().matches("panicked").count() as f64,
+                0.0,
+                String::new(),
+            ),
+            growth("Soak: growth in MiB resident", 0, 1.0),
+            growth("Soak: growth in open files", 1, 3.0),
+        ]
+    }
+}
