@@ -199,7 +199,15 @@ impl Broker {
                     }
                 }
             }
-            (_, Kind::Question | Kind::Plan, _) => {
+            (_, Kind::Plan, _) => {
+                return refuse(
+                    Code::NeedsAnswer,
+                    format!(
+                        "a plan needs a mode: ccbridge ok {id} --mode manual, or: ccbridge answer {id}"
+                    ),
+                );
+            }
+            (_, Kind::Question, _) => {
                 return refuse(
                     Code::NeedsAnswer,
                     format!("this takes more than a yes: ccbridge answer {id}"),

@@ -7,13 +7,12 @@ use std::thread::JoinHandle;
 
 use rusqlite::types::Type;
 use rusqlite::{Connection, Row, params};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use crate::intake::Now;
-use crate::protocol::{Code, Health, History, HistoryRow, Refusal, RequestId};
+use crate::clock;
+use crate::protocol::{Code, Health, History, HistoryRow, Refusal, RequestId, word};
 
 pub struct Query {
     pub limit: u32,
@@ -85,7 +84,7 @@ impl Table {
     }
 
     fn expire(&self) -> rusqlite::Result<()> {
-        let oldest = Now::read().wall / 1000 - i64::from(self.retention_days.get().get()) * 86_400;
+        let oldest = clock::now() - i64::from(self.retention_days.get().get()) * 86_400;
         self.db
             .prepare_cached("DELETE FROM history WHERE asked_at < ?")?
             .execute([oldest])
@@ -109,9 +108,9 @@ impl Table {
             row.subject,
             row.tool_use_id,
             word(row.outcome),
-            word(row.delivery),
-            word(row.by),
-            word(row.via),
+            row.delivery.map(word),
+            row.by.map(word),
+            row.via.map(word),
             row.client,
             row.note,
             row.waited_ms,
@@ -150,10 +149,6 @@ impl Table {
 }
 
 /// Enums are stored under their names on the wire, which never change.
-fn word(value: impl Serialize) -> Option<String> {
-    serde_json::to_value(value).ok()?.as_str().map(Into::into)
-}
-
 fn unword<T: DeserializeOwned>(row: &Row, column: &str) -> rusqlite::Result<T> {
     serde_json::from_value(Value::from(row.get::<_, Option<String>>(column)?))
         .map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Text, error.into()))

@@ -39,7 +39,12 @@ pub fn ruling(tool: &str, input: &Value, choices: &[Choice]) -> Result<Ruling, S
     }
     if choices.len() != questions.len() {
         let (asked, given) = (count(questions.len(), "question"), count(choices.len(), "answer"));
-        return Err(format!("it has {asked} and got {given}; quote an answer of several words"));
+        let hint = if choices.len() > questions.len() {
+            "quote an answer of several words"
+        } else {
+            "`ccbridge show` lists the options"
+        };
+        return Err(format!("it has {asked} and got {given}; {hint}"));
     }
     let (mut answers, mut said) = (serde_json::Map::new(), Vec::new());
     for (number, (question, choice)) in (1..).zip(questions.iter().zip(choices)) {

@@ -110,9 +110,13 @@ pub fn warned(warnings: &[String]) -> impl Iterator<Item = String> {
 }
 
 /// Changes the file and has the daemon take the change.
-pub fn change(paths: &Paths, edits: &[(&str, &str)]) -> anyhow::Result<Config> {
+pub fn change(
+    paths: &Paths,
+    edits: &[(impl AsRef<str>, impl AsRef<str>)],
+) -> anyhow::Result<Config> {
+    let edits: Vec<_> = edits.iter().map(|(key, value)| (key.as_ref(), value.as_ref())).collect();
     let mut daemon = past_guard(paths)?;
-    let config = setup::set_config(paths, edits)?;
+    let config = setup::set_config(paths, &edits)?;
     // The daemon hangs up as it closes the socket.
     if let Some(daemon) = daemon.as_mut().filter(|_| config.emit.ctrl.enabled) {
         let keys = Some(edits.iter().map(|&(key, _)| key.into()).collect());

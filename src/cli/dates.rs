@@ -7,6 +7,8 @@ use jiff::civil::{Date, DateTime};
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::{Span, Timestamp, ToSpan, ZonedDateTime};
 
+/// A range that ends further ahead than this was more likely typed the wrong way round.
+const HALF_A_YEAR: i64 = 183 * 86_400;
 const HINT: &str = "that is no date; write it like 2026-12-01, dec 1, monday, yesterday, 7d or 3h";
 
 /// The day, week, month or moment that `typed` names, in epoch seconds.
@@ -53,7 +55,10 @@ pub fn period_from(start: i64, typed: &str, now: &ZonedDateTime) -> anyhow::Resu
                     named(&words.replace('-', " "), typed.contains('.'), today.checked_add(ahead)?)
                 };
                 let reaches = |&(first, length): &(Date, Span)| {
-                    second(first.saturating_add(length).into()).is_ok_and(|end| end > start)
+                    second(first.saturating_add(length).into()).is_ok_and(|end| {
+                        end > start
+                            && (first <= today || end - now.timestamp().as_second() < HALF_A_YEAR)
+                    })
                 };
                 let coming =
                     [0.days(), 1.week(), 1.year()].into_iter().flat_map(as_of).find(reaches);
@@ -168,6 +173,8 @@ mod tests {
             ("monday", "sunday", 7),
             ("nov 1", "nov 30", 30),
             ("3d", "7d", -3),
+            ("dec 20", "dec 1", -18),
+            ("jan 1", "dec 31", 365),
         ] {
             let start = period(since, &now).unwrap().start;
             assert_eq!(

@@ -7,7 +7,7 @@ use super::out::{self, BOLD, DIM, WARN, paint};
 use crate::client::Client;
 use crate::config::Paths;
 use crate::protocol::Snapshot;
-use crate::text;
+use crate::{text, view};
 
 pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
     let snapshot = Client::connect(paths)?.snapshot()?;
@@ -59,16 +59,19 @@ fn sessions(snapshot: &Snapshot, home: &Path) -> Vec<String> {
         let own = |activity: &&String| {
             session.agents.iter().all(|agent| agent.activity.as_ref() != Some(activity))
         };
-        doing.push(session.activity.as_ref().filter(own));
+        doing.push(view::within(
+            &session.cwd,
+            session.activity.as_ref().filter(own).map(String::as_str),
+        ));
         for agent in &session.agents {
             let name = paint(DIM, format!("└ {}", text::opening(&agent.kind, 28)));
             rows.push([vec![name], vec![String::new(); 4]].concat());
-            doing.push(agent.activity.as_ref());
+            doing.push(view::within(&session.cwd, agent.activity.as_deref()));
         }
     }
     let room = out::room_after(&header, &rows);
     for (row, activity) in rows.iter_mut().zip(doing) {
-        row.push(text::shorten(activity.map_or("", |activity| activity), room));
+        row.push(text::shorten(&activity, room));
     }
     out::table(&header, rows)
 }

@@ -40,7 +40,7 @@ when only one request is waiting.
 Exit codes: 0 done, 1 the thing asked about is not there or failed, 2 the command could not be
 carried out.";
 
-/// Answer Claude Code's permission prompts from the command line.
+/// Answer Claude Code's prompts, count its tokens and hand it tasks. Begin with `ccbridge setup`.
 #[derive(Parser)]
 #[command(name = "ccbridge", version, after_help = ABOUT_TARGETS)]
 struct Cli {

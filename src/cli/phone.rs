@@ -76,7 +76,7 @@ pub fn run(paths: &Paths, Options { command, json, .. }: Options) -> anyhow::Res
                 .chain(rest)
                 .map(|(key, value)| (format!("emit.phone.{key}"), value))
                 .collect();
-            change(paths, &off.iter().map(|(key, value)| (&**key, *value)).collect::<Vec<_>>())?;
+            change(paths, &off)?;
             setup::relay::end_all(paths);
             if json {
                 out::json(&json!({"command": command}))?;
@@ -105,8 +105,6 @@ pub fn run(paths: &Paths, Options { command, json, .. }: Options) -> anyhow::Res
 fn ntfy(paths: &Paths, options: Ntfy, json: bool) -> anyhow::Result<ExitCode> {
     let old = config::load(&paths.config_file())?.emit.phone.ntfy;
     let is_new = old.topic.0.is_empty() && old.server == config::Ntfy::default().server;
-    // What is exported for the ntfy command is likely for a private server.
-    let named = options.server.is_some() || old.server != config::Ntfy::default().server;
     let server = options
         .server
         .map(Server::try_from)
@@ -115,11 +113,13 @@ fn ntfy(paths: &Paths, options: Ntfy, json: bool) -> anyhow::Result<ExitCode> {
         .unwrap_or(old.server.clone());
     let (moved, fresh) =
         (server != old.server, || format!("ccb-{}", uuid::Uuid::new_v4().simple()));
+    // What is exported for the ntfy command is likely for a private server.
+    let private = server != config::Ntfy::default().server;
     let mut edits = vec![("server", server.0)];
     if moved || options.new_topic || old.topic.0.is_empty() {
         edits.extend([("topic", fresh()), ("reply_topic", fresh())]);
     }
-    let variable = |name| std::env::var(name).ok().filter(|value| named && !value.is_empty());
+    let variable = |name| std::env::var(name).ok().filter(|value| private && !value.is_empty());
     let (token, user) = match (options.token, options.user) {
         (None, None) => (variable("NTFY_TOKEN"), variable("NTFY_USER")),
         given => given,
@@ -139,8 +139,7 @@ fn ntfy(paths: &Paths, options: Ntfy, json: bool) -> anyhow::Result<ExitCode> {
         let quoted = |(key, value): &(&str, String)| {
             (format!("emit.phone.ntfy.{key}"), toml::Value::from(&**value).to_string())
         };
-        let edits: Vec<_> = edits.iter().map(quoted).collect();
-        change(paths, &edits.iter().map(|(key, value)| (&**key, &**value)).collect::<Vec<_>>())
+        change(paths, &edits.iter().map(quoted).collect::<Vec<_>>())
     };
     let config = save(&edits)?;
     let (ntfy, health) = (&config.emit.phone.ntfy, settled(paths, "ntfy"));

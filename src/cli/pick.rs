@@ -18,7 +18,7 @@ use crate::view;
 
 /// The usual menus, and whether each needs Wayland. None of them is to read markup or reorder.
 const MENUS: [(&[&str], bool); 5] = [
-    (&["fuzzel", "--dmenu", "--width=120"], true),
+    (&["fuzzel", "--dmenu", "--width=90"], true),
     (
         &[
             "wofi",

@@ -61,7 +61,7 @@ pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
             .map(Into::into)
             .or(std::env::var("TZ").ok().filter(|_| !now.time_zone().is_unknown())),
     };
-    let ends = [(" from", since), (" to", query.until.map(|until| until - 1))];
+    let ends = [(" from", since), (" until", query.until.map(|until| until - 1))];
     let range: String = ends
         .iter()
         .filter_map(|(word, at)| Some(format!("{word} {}", text::clock((*at)?, "%F %R"))))

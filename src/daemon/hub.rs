@@ -60,7 +60,8 @@ pub struct Hub {
     pub(super) waiting: BTreeMap<String, serde_json::Value>,
     pub(super) letters: HashMap<u64, Letter>,
     pub(super) files: Files,
-    pub(super) claude_dirs: HashSet<std::path::PathBuf>,
+    /// `true` for those that the config or setup names, and not only a session.
+    pub(super) claude_dirs: HashMap<std::path::PathBuf, bool>,
     pub(super) tokens: Tokens,
     pub(super) phone: super::phone::Phone,
     pub(super) work: super::work::Work,
@@ -132,11 +133,11 @@ impl Hub {
             history,
             presences: HashMap::new(),
             health: BTreeMap::new(),
-            started_at: Now::read().wall / 1000,
+            started_at: crate::clock::now(),
             config: running,
             waiting: BTreeMap::new(),
             letters: HashMap::new(),
-            claude_dirs: HashSet::new(),
+            claude_dirs: HashMap::new(),
             later: (later, work),
             reload_at: Some(0),
             links: HashMap::new(),
@@ -319,6 +320,7 @@ impl Hub {
             Event::Branch { cwd, branch } => self.sessions.on_branch(&cwd, branch.as_deref()),
             Event::Health(name, health) => self.set_health(name, health),
             Event::Edited => self.reload_at = Some(Now::read().steady + EDIT_SETTLES_MS),
+            Event::Vanished(claude_dir) => self.forget_claude_dir(claude_dir),
             Event::Synced => {}
         }
         self.apply_session_effects();
@@ -346,7 +348,9 @@ impl Hub {
         use sessions::Effect;
         for effect in self.sessions.take_effects() {
             match effect {
-                Effect::Read(Wish::Registry { claude_dir }) => self.add_claude_dir(claude_dir),
+                Effect::Read(Wish::Registry { claude_dir }) => {
+                    self.add_claude_dir(claude_dir, false)
+                }
                 Effect::Read(wish) => {
                     if let Wish::Unfollow { session_id } = &wish {
                         self.tokens.tell(tokens::Job::Untrack(session_id.clone()));

@@ -24,10 +24,21 @@ impl Reading {
 }
 
 impl Hub {
-    pub(super) fn add_claude_dir(&mut self, claude_dir: std::path::PathBuf) {
-        if self.claude_dirs.insert(claude_dir.clone()) {
+    pub(super) fn add_claude_dir(&mut self, claude_dir: std::path::PathBuf, named: bool) {
+        let new = !self.claude_dirs.contains_key(&claude_dir);
+        *self.claude_dirs.entry(claude_dir.clone()).or_default() |= named;
+        if new {
             self.tokens.tell(crate::tokens::Job::ClaudeDir(claude_dir.clone()));
             self.files.wish(Wish::Registry { claude_dir });
+        }
+    }
+
+    /// A script may give each run a folder of its own, whose parent would otherwise be watched for ever.
+    pub(super) fn forget_claude_dir(&mut self, claude_dir: std::path::PathBuf) {
+        if self.claude_dirs.get(&claude_dir) == Some(&false) {
+            self.claude_dirs.remove(&claude_dir);
+            self.tokens.tell(crate::tokens::Job::Forget(claude_dir.clone()));
+            self.files.wish(Wish::Forget { claude_dir });
         }
     }
 
@@ -38,7 +49,7 @@ impl Hub {
             let _ = jobs.send(Job::Retain(config.history.retention_days));
         }
         for claude_dir in config.claude_dirs(&self.paths) {
-            self.add_claude_dir(claude_dir);
+            self.add_claude_dir(claude_dir, true);
         }
         self.tokens.tell(crate::tokens::Job::TotalsFile(config.tokens_file(&self.paths)));
         self.config.send_replace(Arc::new(config));
@@ -59,7 +70,7 @@ impl Hub {
         self.files.wish(Wish::Watch(watched));
         // A folder that setup hooked shares the inbox, also if a later setup was run for another.
         for file in reading.hooked.keys().filter(|file| file.ends_with("settings.json")) {
-            self.add_claude_dir(file.parent().unwrap_or(file).into());
+            self.add_claude_dir(file.parent().unwrap_or(file).into(), true);
         }
         let lost: Vec<_> = reading.hooked.into_values().flatten().collect();
         if lost.is_empty() {

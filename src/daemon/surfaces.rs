@@ -101,7 +101,7 @@ async fn supervise<S: Clone + PartialEq>(
         let own = Handle { stopping, ..handle.clone() };
         let life = async {
             let Some(current) = &current else {
-                return own.tell(Call::Health(name, Health::off("turned off in the config")));
+                return own.tell(Call::Health(name, Health::off("not turned on")));
             };
             while AssertUnwindSafe(start(own.clone(), current.clone()))
                 .catch_unwind()

@@ -24,6 +24,8 @@ pub enum Event {
     /// A live session's registry entry was read, and its transcript is at the path.
     Registered(Box<Entry>, PathBuf),
     Exited(u32),
+    /// This Claude folder has been deleted.
+    Vanished(PathBuf),
     Transcript(Transcribed),
     /// A sub-agent whose transcript shows it at work. No hook may have told of it.
     AgentFound {

@@ -24,6 +24,9 @@ pub enum Wish {
     Registry {
         claude_dir: PathBuf,
     },
+    Forget {
+        claude_dir: PathBuf,
+    },
     Follow {
         session_id: String,
         transcript: PathBuf,
@@ -123,6 +126,10 @@ impl Reader {
             match job {
                 Job::Wish(Wish::Registry { claude_dir }) => {
                     rescan |= self.registries.add(claude_dir)
+                }
+                Job::Wish(Wish::Forget { claude_dir }) => {
+                    self.registries.remove(&claude_dir);
+                    rescan = true;
                 }
                 Job::Wish(Wish::Follow { session_id, transcript, started_at }) => {
                     self.follower.follow(session_id, transcript, started_at);

@@ -1,6 +1,6 @@
 //! Reads the session registries.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +14,8 @@ use crate::protocol::Health;
 pub struct Registries {
     /// Each registry's folder, and the Claude folder that it is in.
     folders: BTreeMap<PathBuf, PathBuf>,
+    /// The Claude folders that were there at the last scan.
+    present: BTreeSet<PathBuf>,
     /// The newest entry in each file, and its session's transcript.
     seen: HashMap<PathBuf, (Entry, PathBuf)>,
     /// Why the newest whole entry could not be understood.
@@ -26,11 +28,19 @@ impl Registries {
         self.folders.insert(registry::folder(&claude_dir), claude_dir).is_none()
     }
 
+    pub fn remove(&mut self, claude_dir: &Path) {
+        self.folders.remove(&registry::folder(claude_dir));
+        self.seen.retain(|file, _| !file.starts_with(claude_dir));
+    }
+
     pub fn folders(&self) -> impl Iterator<Item = PathBuf> {
         self.folders.keys().cloned()
     }
 
     pub fn scan(&mut self, emit: &impl Fn(Event)) {
+        let present = self.folders.values().filter(|dir| dir.exists()).cloned().collect();
+        let before = std::mem::replace(&mut self.present, present);
+        before.difference(&self.present).for_each(|dir| emit(Event::Vanished(dir.clone())));
         let files = self.folders().flat_map(fs::read_dir).flatten().flatten();
         for file in files.collect::<Vec<_>>() {
             self.changed(&file.path(), emit);

@@ -189,11 +189,16 @@ impl Snapshot {
         self.at_most_one(self.requests.iter().filter(|request| request.is_called(id, text)))
     }
 
-    /// The session with this name, or else whose id starts this way.
+    /// The session with this name, or else whose id starts this way or whose name only adds a suffix.
     pub fn session_called(&self, text: &str) -> Result<&Session, Refusal> {
         let mut found: Vec<_> = self.sessions.iter().filter(|s| s.name == text).collect();
         if found.is_empty() && !text.is_empty() {
-            found = self.sessions.iter().filter(|s| s.id.starts_with(text)).collect();
+            let is_stem = |name: &str| name.rsplit_once('-').is_some_and(|(stem, _)| stem == text);
+            found = self
+                .sessions
+                .iter()
+                .filter(|s| s.id.starts_with(text) || is_stem(&s.name))
+                .collect();
         }
         match found[..] {
             [session] => Ok(session),
@@ -269,7 +274,13 @@ impl Snapshot {
             return Ok(found.first().copied());
         }
         let describe = |request: &&Arc<Request>| {
-            format!("{}  {}  {}", request.id(), self.name_of(request), request.label())
+            format!(
+                "{}  {}  {}: {}",
+                request.id(),
+                self.name_of(request),
+                request.label(),
+                request.preview
+            )
         };
         Err(Refusal {
             code: Code::Ambiguous,

@@ -308,7 +308,7 @@ impl TaskEvent {
         };
         Some((
             format!("{} {what}", self.task_id?),
-            format!("{}: {}", words(&self.goal, 10), words(&self.message, 30)),
+            format!("{} — {}", words(&self.goal, 10), words(&self.message, 30)),
         ))
     }
 }

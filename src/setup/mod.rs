@@ -204,7 +204,7 @@ impl<'a> Run<'a> {
                 file::remove(&path)?;
                 self.changed("Removed", &path);
             }
-            (Some(_), _) => self.unchanged("Kept your config", &path),
+            (Some(_), _) => self.unchanged("Kept your changed config", &path),
             (None, _) => {}
         }
         Ok(())

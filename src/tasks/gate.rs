@@ -83,7 +83,11 @@ fn closed(usage: &Usage, gated: bool, config: &config::Usage, until: Option<i64>
     let causes: Vec<_> = blocking
         .iter()
         .map(|(name, window, _)| {
-            format!("the {name} window is at {}", text::percent(window.used_pct))
+            let ceiling = text::percent(window.ceiling_pct.unwrap_or_default());
+            format!(
+                "the {name} window is at {} (ceiling {ceiling})",
+                text::percent(window.used_pct)
+            )
         })
         .collect();
     let (reason, cause) = match causes.is_empty() {
@@ -92,11 +96,11 @@ fn closed(usage: &Usage, gated: bool, config: &config::Usage, until: Option<i64>
     };
     let manual = blocking.iter().any(|(.., auto)| !auto);
     let next = match until {
-        Some(until) if manual => format!("it can be resumed {}", text::moment(until)),
-        Some(until) => format!("it goes on {}", text::moment(until)),
-        None => "no reset is known, so usage is read again every five minutes".into(),
+        Some(until) if manual => format!("can be resumed {}", text::moment(until)),
+        Some(until) => format!("goes on {}", text::moment(until)),
+        None => "waits with no reset known, and usage is read every five minutes".into(),
     };
-    Gate::Closed { reason, message: format!("{cause}; {next}"), until, manual }
+    Gate::Closed { reason, message: format!("{next}: {cause}"), until, manual }
 }
 
 #[cfg(test)]

@@ -219,7 +219,8 @@ impl Tasks {
         let secrets = match self.open.get(&id).and_then(|entry| entry.secrets.clone()) {
             Some(secrets) => secrets,
             None => {
-                let needed = record.surroundings.needed(record.task.payer);
+                let (needed, route) =
+                    (record.surroundings.needed(record.task.payer), record.surroundings.route);
                 let secrets = record.surroundings.take_secrets(caller, &self.places);
                 let missing: Vec<_> =
                     needed.into_iter().filter(|name| !secrets.contains_key(name)).collect();
@@ -228,6 +229,11 @@ impl Tasks {
                     return Err(invalid(format!(
                         "{id} needs {}; do this from where that is set, or submit it anew",
                         missing.join(", ")
+                    )));
+                }
+                if record.task.session_id.is_some() && record.surroundings.route != route {
+                    return Err(invalid(format!(
+                        "{id} ran with another provider or base URL; do this from where it was submitted, or submit it anew"
                     )));
                 }
                 record.task.payer = None;
@@ -282,7 +288,7 @@ impl Tasks {
             let hash = record.attempts.last().and_then(|attempt| attempt.report_sha256.as_ref());
             Full {
                 prompt,
-                result,
+                result: result.filter(|_| record.running.is_none()),
                 report_validated: hash.is_some_and(|hash| folder.is_valid(&task, hash)),
                 logs: record.attempts,
             }

@@ -122,9 +122,7 @@ impl Tasks {
         record.set(Status::Running, None, None);
         (record.task.attempt, record.task.blocked, record.limited_until, record.manual_resume) =
             (attempt, None, None, false);
-        // Until now a follow-up could still come to nothing, and the last result stood.
-        let texts = (attempt > 1).then(|| self.table.texts(id)).transpose()?;
-        self.save(record, texts.map(|texts| Texts { result: None, ..texts }).as_ref(), now)?;
+        self.save(record, None, now)?;
         if let Some(run) = self.open.get_mut(&id).and_then(|entry| entry.run.as_mut()) {
             run.news = None;
             let _ = run.orders.send(ToRunner::Go);

@@ -69,6 +69,15 @@ impl Ledger {
         new
     }
 
+    /// Its calls stay.
+    pub fn remove_root(&mut self, root: &Path) -> Result<()> {
+        let last_look = self.catch_up(Some(&[root.into()].into()));
+        self.roots.retain(|other| other != root);
+        self.lively.forget(root);
+        self.rewatch = true;
+        last_look.and(self.table.forget_files(|file| file.starts_with(root), &Default::default()))
+    }
+
     pub fn take_folders_to_watch(&mut self) -> Option<Vec<PathBuf>> {
         std::mem::take(&mut self.rewatch)
             .then(|| self.roots.iter().cloned().chain(self.lively.folders()).collect())

@@ -34,6 +34,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 pub enum Job {
     ClaudeDir(PathBuf),
+    Forget(PathBuf),
     /// These files or folders may have changed. With `None`, any may have.
     Stirred(Option<Vec<PathBuf>>),
     Track(String),
@@ -156,6 +157,9 @@ impl Accountant {
         for job in batch {
             match job {
                 Job::ClaudeDir(dir) => everything |= self.ledger.add_root(transcript::root(&dir)),
+                Job::Forget(dir) => {
+                    result = result.and(self.ledger.remove_root(&transcript::root(&dir)))
+                }
                 Job::Stirred(Some(paths)) => stirred.extend(paths),
                 Job::Stirred(None) => everything = true,
                 Job::Track(session) => result = result.and(self.ledger.track(session)),

@@ -119,6 +119,10 @@ impl Lively {
         self.0.keys().any(|folder| !before.contains_key(folder))
     }
 
+    pub fn forget(&mut self, root: &Path) {
+        self.0.retain(|folder, _| !folder.starts_with(root));
+    }
+
     pub fn folders(&self) -> impl Iterator<Item = PathBuf> {
         self.0.keys().cloned()
     }

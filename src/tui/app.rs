@@ -57,6 +57,8 @@ pub struct App {
     /// The first row of the detail pane, and how many it shows.
     pub scroll: usize,
     pub page: usize,
+    /// The screen was too small for all of the form.
+    pub cramped: bool,
     /// The selected item in full, and its rows at the width that they were last wrapped to.
     shown: Option<Box<Shown>>,
     rows: Option<(usize, Vec<Row>)>,

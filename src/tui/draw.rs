@@ -77,6 +77,7 @@ pub fn screen(frame: &mut Frame, app: &mut App, now: i64) {
         return frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()), frame.area());
     }
     let (mut footer, (list, selected)) = (footer(app, pen), list(app, pen, now));
+    app.cramped = footer.len() > height.saturating_sub(2).max(1);
     footer.drain(..footer.len().saturating_sub(height.saturating_sub(2).max(1)));
     let free = height.saturating_sub(footer.len() + 1);
     let wanted_below = app.rows(pen.width).len() + 1;
@@ -114,6 +115,7 @@ fn header(app: &App, pen: Pen) -> Line<'static> {
     let today = (state.tokens_today > 0 && pen.width >= NARROW).then(|| {
         pen.span(Tone::Dim, format!("  {} tokens today", text::quantity(state.tokens_today)))
     });
+    let mut used = 0;
     [pen.span(Tone::Bold, "ccbridge")]
         .into_iter()
         .chain(offline)
@@ -123,6 +125,11 @@ fn header(app: &App, pen: Pen) -> Line<'static> {
                 .map(|(tone, words)| pen.span(tone, format!("  {words}"))),
         )
         .chain(today)
+        // Whole or not at all: half a number would be another number.
+        .take_while(|span| {
+            used += span.width();
+            used <= pen.width
+        })
         .collect()
 }
 
@@ -179,7 +186,8 @@ fn list(app: &App, pen: Pen, now: i64) -> (Vec<Line<'static>>, usize) {
         );
         let agents = (!session.agents.is_empty())
             .then(|| format!("[{}] ", text::count(session.agents.len(), "agent")));
-        let doing = agents.unwrap_or_default() + session.activity.as_deref().unwrap_or_default();
+        let doing =
+            agents.unwrap_or_default() + &view::within(&session.cwd, session.activity.as_deref());
         cells.push(pen.span(Tone::Plain, text::shorten(&doing, Some(room_after(&cells, pen)))));
         (Item::of(session), cells)
     });
@@ -245,7 +253,7 @@ fn room_after(cells: &[Span], pen: Pen) -> usize {
 }
 
 fn place(session: &Session, app: &App) -> String {
-    let branch = session.branch.as_ref().map(|branch| format!(" {branch}")).unwrap_or_default();
+    let branch = session.branch.as_ref().map(|branch| format!(" · {branch}")).unwrap_or_default();
     text::opening(&(text::tilde(&session.cwd, &app.home) + &branch), 100)
 }
 

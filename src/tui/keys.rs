@@ -172,6 +172,10 @@ impl App {
     fn submit(&mut self, mut form: Form) -> Option<Form> {
         let (target, typed) = (form.target.clone(), form.typed.clone());
         let command = match &mut form.purpose {
+            Purpose::Always(_) if self.cramped => {
+                self.refuse("The rule does not fit; enlarge the window");
+                return None;
+            }
             Purpose::Always(_) => {
                 Command::Permission { target, decision: Decision::Always, message: None }
             }

@@ -251,7 +251,9 @@ impl Meter {
             matches!(name, "ANTHROPIC_API_KEY" | "ANTHROPIC_AUTH_TOKEN")
                 || name.starts_with("CLAUDE_CODE_USE_")
         };
-        if launch.env.keys().any(|name| hides(name)) || launch.settings["apiKeyHelper"].is_string()
+        // A restart may have lost the key, and not the gateway.
+        if launch.env.keys().chain(&surroundings.needed(None)).any(|name| hides(name))
+            || launch.settings["apiKeyHelper"].is_string()
         {
             launch.env.retain(|name, _| !hides(name) && !name.starts_with("ANTHROPIC_"));
         }

@@ -80,6 +80,16 @@ pub fn state(state: State) -> (Tone, &'static str) {
     }
 }
 
+/// An activity, with a file's path made relative to the session's folder.
+pub fn within(cwd: &str, activity: Option<&str>) -> String {
+    let activity = activity.unwrap_or_default();
+    let inside =
+        activity.split_once(": ").filter(|(tool, _)| *tool != "Bash").and_then(|(tool, path)| {
+            Some(format!("{tool}: {}", path.strip_prefix(cwd)?.strip_prefix('/')?))
+        });
+    inside.unwrap_or_else(|| activity.into())
+}
+
 /// What follows the verb in the report of an answer.
 pub fn answered(answered: &Answered) -> String {
     let name = text::line(&answered.session_name);

@@ -71,7 +71,7 @@ impl Writer<'_> {
         let (cwd, id, start) = (
             format!("/home/dev/proj{}", self.rng.u32(..20)),
             self.uuid(),
-            1_795_600_000 + self.rng.i64(..28 * 86_400),
+            1_795_600_000 + self.rng.i64(0..28 * 86_400),
         );
         let folder = claude_dir.join("projects").join(cwd.replace('/', "-"));
         let context = |id: &str, agent: &str| format!(r#""cwd":"{cwd}","sessionId":"{id}"{agent}"#);

@@ -338,8 +338,8 @@ fn with_no_bluetooth_it_says_so_once_and_when_off_it_leaves_the_bus_alone() {
     let bus = std::os::unix::net::UnixListener::bind(socket).unwrap();
     bus.set_nonblocking(true).unwrap();
     let _daemon = home.daemon();
-    health(&home, "turned off in the config");
-    assert_has(&home.cli(&["device", "list"]).ok(), "turned off in the config");
+    health(&home, "not turned on");
+    assert_has(&home.cli(&["device", "list"]).ok(), "not turned on");
     assert!(bus.accept().is_err());
 
     home.cli(&["config", "set", "emit.ble.enabled", "true"]).ok();

@@ -136,3 +136,25 @@ fn the_short_name_is_linked_only_if_it_is_free() {
     home.cli(&["uninstall"]).ok();
     assert!(!taken.is_symlink());
 }
+
+#[test]
+fn a_sessions_own_folder_is_let_go_once_it_is_deleted() {
+    let home = Home::new();
+    let (daemon, session, dir) =
+        (home.daemon(), Session::new(&home, "s"), home.root.path().join("tmp/once"));
+    std::fs::create_dir_all(dir.join("projects/-p")).unwrap();
+    Hook::start(
+        session.command().env("CLAUDE_CONFIG_DIR", &dir),
+        &session.payload("SessionStart", json!({})),
+    )
+    .output();
+    health(&home, "registry", "once/sessions");
+    std::fs::remove_dir_all(&dir).unwrap();
+    let parent = std::os::unix::fs::MetadataExt::ino(&dir.parent().unwrap().metadata().unwrap());
+    wait_until("its parent not to be watched", || {
+        let watches = Output::of(&mut home.sh(&format!("cat /proc/{}/fdinfo/*", daemon.pid()))).out;
+        !home.cli(&["status"]).ok().contains("once/")
+            && watches.contains("inotify")
+            && !watches.contains(&format!(" ino:{parent:x} "))
+    });
+}

@@ -70,6 +70,11 @@ fn each_layer_keeps_to_its_imports() {
                 !module.ends_with("ccbridge-hook"),
                 "{module:?}"
             );
+            let alone = code
+                .lines()
+                .filter(|line| line.starts_with("use "))
+                .all(|line| line.starts_with("use std::"));
+            assert!(alone, "{module:?}");
         } else if layer != "lib" {
             let may =
                 allowed.get(layer).unwrap_or_else(|| panic!("{layer} is not in the code map"));
@@ -81,7 +86,12 @@ fn each_layer_keeps_to_its_imports() {
                 .filter(|_| !file.to_str().unwrap().ends_with("tests.rs"));
             let others =
                 used(code.unwrap_or_default(), depth).into_iter().filter(|name| name != layer);
-            let wrong = others.filter(|name| allowed.contains_key(name) && !may.contains(name));
+            let is_plain_surface =
+                layer == "surfaces" && !module.starts_with("surfaces/phone/relay");
+            let wrong = others.filter(|name| {
+                allowed.contains_key(name) && !may.contains(name)
+                    || is_plain_surface && name == "claude"
+            });
             breaches.extend(wrong.map(|name| format!("{} uses {name}", module.display())));
         }
     }

@@ -57,7 +57,7 @@ fn a_task_is_paged_too() {
     let task = desk.submit_trusted("ask", [bash("touch made"), say("finished")]);
     paged(&desk.home, &format!("{task}: approve Bash?"));
     desk.home.cli(&["ok", id(&Ctrl::subscribe(&desk.home).request("touch"))]).ok();
-    paged(&desk.home, &format!("{task} is done|the errand: finished"));
+    paged(&desk.home, &format!("{task} is done|the errand — finished"));
 }
 
 #[test]

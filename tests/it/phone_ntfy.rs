@@ -75,7 +75,7 @@ fn setup_keeps_the_topics_private() {
     phone.press(&card, "Approve");
     selftest.until("Approved on the phone (ntfy)");
     home.cli(&["phone", "off"]).ok();
-    health(&home, "ntfy", "turned off");
+    health(&home, "ntfy", "not turned on");
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn setup_runs_the_daemon_as_a_unit_that_the_watchdog_restarts() {
         systemctl(&home, &["show", "-p", "NRestarts", "-p", "ActiveState", "ccbridge"]).out
             == "NRestarts=1\nActiveState=active\n"
     });
-    Ctrl::subscribe(&home).request("make secret");
+    assert_eq!(Ctrl::subscribe(&home).request("make secret")["id"], request["id"]);
     home.cli(&["ok", id(&request)]).ok();
     assert_eq!(hook.decision()["behavior"], "allow");
 

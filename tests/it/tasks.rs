@@ -252,6 +252,11 @@ fn a_follow_up_that_cannot_go_on_as_it_was_is_refused_and_the_result_stays_whole
         &Output::of(resume().env_remove("ANTHROPIC_API_KEY")).fails(2),
         "needs ANTHROPIC_API_KEY",
     );
+    for (name, value) in
+        [("ANTHROPIC_BASE_URL", "http://127.0.0.1:1"), ("CLAUDE_CODE_USE_BEDROCK", "1")]
+    {
+        assert_has(&Output::of(resume().env(name, value)).fails(2), "another provider");
+    }
     std::fs::remove_dir_all(desk.home.path.join(".claude/projects")).unwrap();
     assert_has(&Output::of(&mut resume()).fails(2), "no saved session");
     assert_eq!(desk.home.cli(&["task", "result", &id]).ok(), format!("{result}⟨ESC⟩[2J\n"));

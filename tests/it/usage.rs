@@ -190,7 +190,11 @@ fn a_probe_never_takes_the_subscriptions_token_to_a_keys_gateway() {
         desk.home.cli(&["usage", "authorize", "--json"]).out.parse::<Value>().unwrap()["status"],
         "UNKNOWN"
     );
-    assert!(quota.requests() > 0 && desk.api.requests().is_empty());
+    desk.home.unset_env("ANTHROPIC_API_KEY");
+    desk.age_usage();
+    let asked = quota.requests();
+    desk.home.cli(&["usage", "refresh"]).fails(1);
+    assert!(quota.requests() > asked && desk.api.requests().is_empty());
 }
 
 #[test]

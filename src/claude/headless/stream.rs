@@ -115,7 +115,10 @@ pub fn parse(bytes: &[u8]) -> Line {
                     let label = format!(
                         "{}: {}",
                         crate::text::opening(name, 60),
-                        tool::subject(name, &block["input"], 200)
+                        match tool::gist(name, &block["input"]) {
+                            "" => tool::subject(name, &block["input"], 200),
+                            gist => crate::text::excerpt(gist, 200),
+                        }
                     );
                     Some(Block::Call { id: text(&block["id"]), label })
                 }

@@ -26,6 +26,8 @@ pub struct Surroundings {
     /// Those that only the caller had, and those that are the daemon's too.
     own: Vec<String>,
     shared: Vec<String>,
+    /// A hash of what says where requests go.
+    pub route: u64,
 }
 
 fn of_kind(env: &Env, kind: Variable) -> Env {
@@ -72,6 +74,14 @@ impl Surroundings {
         let names =
             secrets.iter().filter(|(_, value)| !value.is_empty()).map(|(name, _)| name.clone());
         (self.shared, self.own) = names.partition(|name| places.env.get(name) == secrets.get(name));
+        let route: Vec<_> = secrets
+            .iter()
+            .filter(|(name, value)| {
+                !value.is_empty()
+                    && (name.starts_with("CLAUDE_CODE_USE_") || name.ends_with("_BASE_URL"))
+            })
+            .collect();
+        self.route = xxhash_rust::xxh3::xxh3_64(serde_json::json!(route).to_string().as_bytes());
         secrets
     }
 

@@ -27,6 +27,9 @@ pub struct Prompt {
 
 #[derive(Args)]
 pub struct Description {
+    /// Short for --prompt
+    #[arg(value_name = "PROMPT", conflicts_with_all = ["prompt", "prompt_file"])]
+    words: Option<String>,
     /// The folder to work in
     #[arg(long, value_name = "DIR", default_value = ".")]
     workdir: PathBuf,
@@ -112,6 +115,7 @@ impl Description {
             prompt: self
                 .prompt
                 .read()?
+                .or(self.words)
                 .context("say what to do, with --prompt or --prompt-file")?,
             goal: self.goal,
             mode: self.mode,

@@ -99,6 +99,11 @@ impl Board {
             || self.cards.len() + usize::from(self.summary.is_some()) + self.notices.len() < SLOTS
     }
 
+    /// The oldest notice, if it must go for a new one to fit.
+    pub fn evict_notice(&mut self, shared: bool) -> Option<u32> {
+        if self.has_room_for_notice(shared) { None } else { Some(self.notices.pop_front()?.0) }
+    }
+
     /// Whether it has yet to be asked if the user is looking at this request's session.
     pub fn first_look(&mut self, request: RequestId) -> bool {
         self.looked.insert(request, None).is_none()

@@ -18,6 +18,9 @@ pub const FOCUS: &str = "default";
 pub const CHOICE: &str = "choice-";
 const REPLY: &str = "inline-reply";
 
+/// Of a change or a plan, so that three cards still fit on a screen.
+const MAX_QUOTED: usize = 11;
+
 #[derive(Debug)]
 pub struct Card {
     pub title: String,
@@ -73,7 +76,8 @@ pub fn request(
         .map(|agent| format!("from sub-agent {}", text::opening(agent, 24)));
     let agent = agent.filter(|line| room.take(line));
     room.lines += kept;
-    let change = change.map(|(note, body)| room.fill(&note, body, 5));
+    let change = change
+        .map(|(note, body)| room.quote(&note, body).unwrap_or_else(|| room.fill(&note, body, 5)));
 
     let mut body = vec![style.styled("b", &subject)];
     body.extend([change, again, activity].iter().flatten().map(|line| style.styled("", line)));
@@ -137,6 +141,32 @@ impl Room<'_> {
         fits
     }
 
+    /// Whole lines from both ends of `raw`, behind a bar. `None` if there is no room for two.
+    fn quote(&self, note: &str, raw: &str) -> Option<String> {
+        let (room, total) = (self.lines.min(MAX_QUOTED), raw.lines().count());
+        let row = |line: &str| {
+            let row = text::fits(line, room * self.style.columns)
+                .then(|| format!("│ {}", text::block(line).concat()))?;
+            Some(row).filter(|row| self.style.height(row) <= self.style.paragraph)
+        };
+        (2..=total.min(room)).rev().find_map(|kept| {
+            let mut rows: Vec<_> = raw
+                .lines()
+                .take(kept - kept / 2)
+                .chain(raw.lines().skip(total - kept / 2))
+                .map(row)
+                .collect::<Option<_>>()?;
+            let cut =
+                (kept < total).then(|| format!(" ⟨{} cut⟩", text::count(total - kept, "line")));
+            rows.splice(kept - kept / 2..kept - kept / 2, cut.as_ref().map(|_| "⟨…⟩".into()));
+            let quoted = format!("{note}{}\n{}", cut.unwrap_or_default(), rows.join("\n"))
+                .trim_start()
+                .to_owned();
+            // `lines` would drop a CR unseen.
+            (self.style.height(&quoted) <= room && !raw.contains('\r')).then_some(quoted)
+        })
+    }
+
     /// Our own `lead`, then as much of `raw` as fits in at most `most` lines.
     fn fill(&mut self, lead: &str, raw: &str, most: usize) -> String {
         let lines = self.lines.min(most).max(1);
@@ -171,6 +201,9 @@ fn footer(
         Kind::Permission if style.menu => format!("dunstctl context, or ccbridge ok {id}"),
         Kind::Permission => format!("ccbridge ok {id}"),
         Kind::Question if has_options && style.buttons => id.to_string(),
+        Kind::Question if has_options && style.menu => {
+            format!("dunstctl context, or ccbridge answer {id}")
+        }
         Kind::Question | Kind::Plan => format!("ccbridge answer {id}"),
         Kind::Terminal => format!("ccbridge focus {id}"),
     };

@@ -15,14 +15,16 @@ use std::time::Duration;
 use board::{Board, Step};
 use bus::{Bus, Server, Signal};
 use futures_util::future::OptionFuture;
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::handle::Presence;
 use super::{Call, Handle, Who};
 use crate::config::{Notify, Paths};
 use crate::focus;
-use crate::protocol::{Answer, Choice, Event, Health, RequestId, Snapshot, Target, Via};
+use crate::protocol::{
+    Answer, Choice, Code, Event, Health, Refusal, RequestId, Snapshot, Target, Via,
+};
 
 pub const NAME: &str = "desktop";
 
@@ -162,11 +164,12 @@ impl Desktop {
         }
     }
 
-    /// Nothing waits for the outcome: the next snapshot shows it.
     fn answer(&self, id: u32, answer: Answer) {
         if let (Some(request), Some(server)) = (self.board.request_of(id), &self.server) {
             let (target, who) = (Target::Id(request.to_string()), who(&server.title));
-            self.handle.tell(Call::Answer(target, answer, who, tokio::sync::oneshot::channel().0));
+            let (reply, outcome) = oneshot::channel();
+            self.handle.tell(Call::Answer(target, answer, who, reply));
+            self.tell_if_refused(outcome);
         }
     }
 
@@ -176,14 +179,22 @@ impl Desktop {
             .request_of(id)
             .map(|request| request.to_string())
             .or(self.board.session_of(id));
-        let (Some(named), handle) = (named, self.handle.clone()) else { return };
+        if let Some(named) = named {
+            let (reply, outcome) = oneshot::channel();
+            self.handle.tell(Call::Focus(Target::Named(named), who(""), reply));
+            self.tell_if_refused(outcome);
+        }
+    }
+
+    /// The click has closed its card, so silence would look like success. One that came late needs no word.
+    fn tell_if_refused<T: Send + 'static>(&self, outcome: oneshot::Receiver<Result<T, Refusal>>) {
+        let events = self.handle.events.clone();
         tokio::spawn(async move {
-            if let Err(refusal) =
-                handle.ask(|reply| Call::Focus(Target::Named(named), who(""), reply)).await
+            if let Ok(Err(refusal)) = outcome.await
+                && refusal.code != Code::UnknownId
             {
-                let _ = handle
-                    .events
-                    .send(Event::Notice { title: "ccbridge".into(), body: refusal.message });
+                let _ =
+                    events.send(Event::Notice { title: "ccbridge".into(), body: refusal.message });
             }
         });
     }
@@ -323,6 +334,9 @@ impl Desktop {
                     }
                     _ => return Ok(false),
                 };
+                if let Some(id) = self.board.evict_notice(style.few_slots) {
+                    self.reach.patiently(server.close(id)).await;
+                }
                 if self.board.has_room_for_notice(style.few_slots) {
                     let id =
                         self.reach.patiently(server.post(&card, None)).await.map_err(failing)?;

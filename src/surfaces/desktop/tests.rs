@@ -120,3 +120,15 @@ fn where_slots_are_few_a_notice_never_pushes_out_a_request() {
     assert_eq!(settle(&mut board, &snapshot(1..=3), true), "close 50, show 1, show 2, show 3");
     assert!(!board.has_room_for_notice(true));
 }
+
+#[test]
+fn a_long_change_keeps_whole_lines_from_both_ends() {
+    let body: Vec<_> = (1..=30).map(|n| format!("+ line {n}")).collect();
+    let action = json!({"subject": "/a", "note": "−0 +30 lines", "body": body.join("\n")});
+    let body = card(&Style::of("dunst", &[]), "Edit", action, "Edit(//a)").body;
+    assert!(
+        body.contains("lines: ⟨21 lines cut⟩\n│ + line 1\n")
+            && body.contains("line 5\n⟨…⟩\n│ + line 27\n"),
+        "{body}"
+    );
+}

@@ -20,12 +20,11 @@ pub async fn run(handle: Handle) {
             let began = tokio::time::Instant::now();
             let Err(error) = follow(&handle).await;
             failures = if began.elapsed().as_secs() > 60 { 1 } else { failures + 1 };
+            tracing::debug!(%error, "cannot ask logind");
             handle.tell(Call::Locked(false));
             handle.tell(Call::Health(
                 NAME,
-                Health::off(format!(
-                    "no logind ({error}), so only `ccbridge away` says that you are away"
-                )),
+                Health::off("no logind, so only `ccbridge away` says that you are away"),
             ));
             // A machine that has no system bus will not get one.
             tokio::time::sleep(if failures < 8 {

@@ -31,33 +31,54 @@ impl Asked {
 }
 
 impl Soak<'_> {
-    pub(super) fn answer(&mut self, Asked { command, mut hook, request }: Asked, way: Way) {
-        assert!(!hook.0.has_ended(), "{command} ended unanswered: {:?}", hook.output());
-        let approve = self.rng.bool();
+    pub(super) fn answer(&mut self, asked: Asked, way: Way) {
+        // After a restart it may have yet to come back.
+        Ctrl::subscribe(self.home).request(&asked.command);
+        if let Way::Buddy = way {
+            self.bluez.with(BUDDY, |buddy| buddy.firmware.lines.clear());
+            self.sessions[0].event("Notification", serde_json::json!({"message": asked.command}));
+            wait_until("the buddy's link", || {
+                self.bluez
+                    .lines(BUDDY)
+                    .iter()
+                    .any(|line| line["prompt"]["id"] == asked.request["id"])
+            });
+        }
+        let given = self.give(asked, way);
+        self.expect(given);
+    }
+
+    pub(super) fn give(&mut self, mut asked: Asked, way: Way) -> (Asked, Way, bool) {
+        assert!(!asked.hook.0.has_ended(), "{} ended unanswered", asked.command);
+        let (Asked { command, request, .. }, approve) = (&asked, self.rng.bool());
         let [word, verb, label] =
             if approve { ["once", "ok", "Approve"] } else { ["deny", "no", "Deny"] };
-        // After a restart it may have yet to come back.
-        let mut ctrl = Ctrl::subscribe(self.home);
-        ctrl.request(&command);
         match way {
-            Way::Socket => ctrl.decide(&request, word),
-            Way::Cli => _ = self.home.cli(&[verb, id(&request)]).ok(),
-            Way::Desktop => self.click(&command, word),
-            Way::Phone => self.phone.press(&self.card(&command), label),
-            Way::Buddy => {
-                self.bluez.with(BUDDY, |buddy| buddy.firmware.lines.clear());
-                self.sessions[0].event("Notification", serde_json::json!({"message": command}));
-                wait_until("the buddy's link", || {
-                    self.bluez.lines(BUDDY).iter().any(|line| line["prompt"]["id"] == request["id"])
-                });
-                self.bluez.say(BUDDY, press(id(&request), word));
-            }
+            Way::Socket => Ctrl::connect(self.home).decide(request, word),
+            Way::Cli => _ = self.home.cli(&[verb, id(request)]).ok(),
+            Way::Desktop => self.click(command, word),
+            Way::Phone => self.phone.press(&self.card(command), label),
+            Way::Buddy => self.bluez.say(BUDDY, press(id(request), word)),
         }
+        (asked, way, approve)
+    }
+
+    pub(super) fn expect(
+        &mut self,
+        (Asked { command, mut hook, .. }, way, approve): (Asked, Way, bool),
+    ) {
         wait_until(&format!("the answer to {command} by {way:?}"), || hook.0.has_ended());
         let allowed = hook.decision()["behavior"] == "allow";
         assert!(allowed || !approve, "{command} was denied");
         self.unearned += usize::from(allowed && !approve);
         self.answers += 1;
+    }
+
+    /// Approves, everywhere, a request that has been settled.
+    pub(super) fn replay(&self, request: &Value, card: &Value) {
+        self.phone.press(card, "Approve");
+        self.bluez.say(BUDDY, press(id(request), "once"));
+        self.home.cli(&["ok", id(request)]).fails(1);
     }
 
     /// dunst's menu has only what is drawn, so it is opened until the action is in it.
@@ -75,7 +96,7 @@ impl Soak<'_> {
         });
     }
 
-    fn card(&self, command: &str) -> Value {
+    pub(super) fn card(&self, command: &str) -> Value {
         let url = format!("{}/{}/json?poll=1&since=2m", self.ntfy.url, self.phone.topic);
         wait_for("its card on the phone", || {
             std::thread::sleep(std::time::Duration::from_millis(100));

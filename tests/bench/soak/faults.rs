@@ -53,18 +53,10 @@ impl Soak<'_> {
     /// Returns what must stay open for the fault to last.
     pub(super) fn inflict(&mut self, fault: Fault) -> Box<dyn Any> {
         match fault {
-            KillDaemon => {
-                signal(self.daemon.pid(), Signal::KILL);
-                sleep(Duration::from_millis(self.rng.u64(100..2000)));
-                self.daemon = self.home.daemon();
+            FreezeDaemon | FreezeDaemonLong | FreezeDunst | FreezeNtfy => {
+                signal(self.victim(fault), Signal::STOP)
             }
-            FreezeDaemon => {
-                signal(self.daemon.pid(), Signal::STOP);
-                sleep(Duration::from_millis(self.rng.u64(..2000)));
-                signal(self.daemon.pid(), Signal::CONT);
-            }
-            FreezeDaemonLong | FreezeDunst | FreezeNtfy => signal(self.victim(fault), Signal::STOP),
-            KillDunst | KillNtfy => signal(self.victim(fault), Signal::KILL),
+            KillDaemon | KillDunst | KillNtfy => signal(self.victim(fault), Signal::KILL),
             KillBluez => self.bluez.kill(),
             FreezeBluez => return Box::new(self.bluez.freeze()),
             StallReaders => {
@@ -92,11 +84,15 @@ impl Soak<'_> {
         Box::new(())
     }
 
-    pub(super) fn heal(&mut self, fault: Fault, lasting: Box<dyn Any>) {
-        sleep(Duration::from_millis(self.rng.u64(..6000)));
+    pub(super) fn heal(&mut self, fault: Fault, lasting: Option<Box<dyn Any>>) {
+        let is_brief = matches!(fault, KillDaemon | FreezeDaemon);
+        sleep(Duration::from_millis(self.rng.u64(..if is_brief { 1500 } else { 6000 })));
         drop(lasting);
         match fault {
-            FreezeDaemonLong | FreezeDunst | FreezeNtfy => signal(self.victim(fault), Signal::CONT),
+            FreezeDaemon | FreezeDaemonLong | FreezeDunst | FreezeNtfy => {
+                signal(self.victim(fault), Signal::CONT)
+            }
+            KillDaemon => self.daemon = self.home.daemon(),
             KillDunst => self.screen.start_dunst(),
             KillNtfy => self.ntfy.restart(),
             KillBluez => self.bluez.start(),

@@ -16,7 +16,7 @@ use crate::history::History;
 use crate::support::api::{Api, bash, say, tool};
 use crate::support::bluez::{Bluez, Buddy};
 use crate::support::claude::Claude;
-use crate::support::ctrl::{Ctrl, list};
+use crate::support::ctrl::{Ctrl, id, list};
 use crate::support::home::{Home, Output};
 use crate::support::hook::Session;
 use crate::support::ntfy::{Ntfy, Phone, free_port};
@@ -176,8 +176,20 @@ impl<'a> Soak<'a> {
         asked.iter_mut().for_each(|asked| asked.request = ctrl.request(&asked.command));
         let real_request = ctrl.request(&command);
         drop(ctrl);
+        // The surfaces show the oldest.
+        asked.sort_by(|one, other| id(&one.request).cmp(id(&other.request)));
+        let (first, card) = (asked[0].request.clone(), self.card(&asked[0].command));
+        self.card(&asked[1].command);
 
-        let lasting = self.inflict(fault);
+        // An answer that was acknowledged a moment before the fault, and a tap during it.
+        let just_before = self.give(asked.remove(0), Way::Socket);
+        let mut lasting = Some(self.inflict(fault));
+        self.expect(just_before);
+        if matches!(fault, Fault::KillDaemon | Fault::FreezeDaemon) {
+            let during = self.give(asked.remove(0), Way::Phone);
+            self.heal(fault, lasting.take());
+            self.expect(during);
+        }
         if fault == Fault::FreezeDaemonLong {
             self.sessions[SIMULATED - 1].event("UserPromptSubmit", json!({"prompt": "go"}));
             self.real[real].answer("Do you want to proceed?", "Enter");
@@ -194,20 +206,25 @@ impl<'a> Soak<'a> {
         ctrl.decide(&real_request, if approve { "once" } else { "deny" });
         self.approved.extend(approve.then(|| format!("{round}.\n")));
         self.approve_tasks();
-        let ignored = asked.split_off(REQUESTS_IN_A_ROUND - 2);
+        let ignored = asked.split_off(asked.len() - 2);
         for (n, asked) in asked.split_off(3).into_iter().enumerate() {
             self.answer(asked, if n % 2 == 0 { Way::Socket } else { Way::Cli });
         }
-        for Asked { mut hook, .. } in ignored {
-            assert!(!hook.0.has_ended(), "a request was let go: {:?}", hook.output());
+        if lasting.is_some() {
+            self.heal(fault, lasting);
         }
-        self.heal(fault, lasting);
-        for way in [Way::Desktop, Way::Phone] {
-            self.answer(asked.pop().unwrap(), way);
+        self.replay(&first, &card);
+        for (asked, way) in asked.into_iter().zip([Way::Desktop, Way::Buddy, Way::Phone]) {
+            self.answer(asked, way);
         }
-        self.approve_tasks();
-        self.answer(asked.pop().unwrap(), Way::Buddy);
         self.real[real].terminal.shows(&format!("ended {round}."));
+        for Asked { mut hook, .. } in ignored {
+            assert!(
+                !hook.0.has_ended(),
+                "a request that nobody answered has ended: {:?}",
+                hook.output()
+            );
+        }
     }
 
     fn submit(&mut self) {

@@ -238,3 +238,24 @@ impl Deck {
         (card.tried, card.posted) = (false, false);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_only_a_buttons_exact_secret_answers_and_only_once() {
+        const SECRET: &str = "0123456789abcdef0123456789abcdef";
+        crate::fuzz::text(&[SECRET, ""], |tap| {
+            let buttons =
+                vec![Button { secret: SECRET.into(), ..button("Approve", Press::Approve) }];
+            let pages = [Page { message: Message::default(), buttons }].into();
+            let mut deck = Deck::default();
+            deck.cards.insert(
+                RequestId(1),
+                Card { pages, answers: Vec::new(), tried: true, posted: true },
+            );
+            assert_eq!([(); 2].map(|()| deck.on_tap(tap).is_some()), [tap == SECRET, false]);
+        });
+    }
+}
