@@ -42,7 +42,7 @@ pub fn cli_main() -> ExitCode {
 
 /// Runs `ccbridged` with this process's arguments.
 pub fn daemon_main() -> ExitCode {
-    cli::daemon_main(daemon::run)
+    cli::daemon::main(daemon::run)
 }
 
 /// Runs `ccbridge-mcp` with this process's arguments.

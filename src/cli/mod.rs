@@ -3,6 +3,7 @@
 mod answer;
 mod complete;
 mod config;
+pub mod daemon;
 mod dates;
 mod device;
 mod doctor;
@@ -155,20 +156,6 @@ enum Command {
     Install(install::Command),
 }
 
-/// ccbridge's daemon. With no command, it runs in the foreground.
-#[derive(Parser)]
-#[command(name = "ccbridged", version)]
-struct DaemonCli {
-    #[command(subcommand)]
-    command: Option<install::Command>,
-    /// Leave the terminal's session, so that closing the terminal does not end the daemon
-    #[arg(long, hide = true)]
-    detached: bool,
-    /// Be one of the daemon's helpers
-    #[arg(long, hide = true, value_parser = ["runner", "probe", "relay"])]
-    role: Option<String>,
-}
-
 #[derive(Args, Clone, Copy)]
 struct Format {
     /// Print JSON
@@ -186,6 +173,9 @@ struct Aim {
 }
 
 pub fn main() -> ExitCode {
+    if let Some(code) = daemon::stand_in() {
+        return code;
+    }
     complete::serve();
     let command = Cli::parse().command;
     let result = Paths::from_env().and_then(|paths| {
@@ -224,24 +214,6 @@ pub fn main() -> ExitCode {
         .map(|()| ExitCode::SUCCESS)
     });
     result.unwrap_or_else(|error| fail("ccbridge", &error))
-}
-
-pub fn daemon_main(serve: fn(Option<&str>) -> anyhow::Result<()>) -> ExitCode {
-    let DaemonCli { command, detached, role } = DaemonCli::parse();
-    if let Some(command) = command {
-        let result = Paths::from_env().and_then(|paths| install::run(&paths, command));
-        return result.unwrap_or_else(|error| fail("ccbridged", &error));
-    }
-    if detached {
-        let _ = rustix::process::setsid();
-    }
-    match serve(role.as_deref()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            fail("ccbridged", &error);
-            ExitCode::FAILURE
-        }
-    }
 }
 
 /// Prints the error, and gives its exit code.

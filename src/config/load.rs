@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
+use serde_json::{Value, json};
 
 use super::Config;
 
@@ -42,7 +43,7 @@ fn explain(message: &str, line: &str) -> (String, String) {
         if message.starts_with("unknown field") {
             let homes: Vec<_> = known.iter().filter(|known| known.key == *given).collect();
             let fix = match homes[..] {
-                [home] if home.default.is_table() => format!("Did you mean [{}]?", home.path()),
+                [home] if home.default.is_object() => format!("Did you mean [{}]?", home.path()),
                 [home] => format!("It belongs under [{}].", home.table),
                 _ => fix("keys"),
             };
@@ -52,7 +53,7 @@ fn explain(message: &str, line: &str) -> (String, String) {
     let key = line.split(['=', ' ']).next().and_then(|path| path.rsplit('.').next());
     let fix = match known.iter().find(|known| Some(known.key.as_str()) == key) {
         _ if message.starts_with("duplicate") => "Keep one of the two.".into(),
-        Some(known) if known.default.is_table() => format!("Write it as [{}].", known.path()),
+        Some(known) if known.default.is_object() => format!("Write it as [{}].", known.path()),
         Some(known) => format!("Write it like this: {} = {}", known.key, known.default),
         None => "Each line is a [table] or `key = value`, with text in double quotes.".into(),
     };
@@ -71,7 +72,7 @@ pub(super) fn closest<'a>(given: &str, choices: impl Iterator<Item = &'a str>) -
 struct Known {
     table: String,
     key: String,
-    default: toml::Value,
+    default: Value,
 }
 
 impl Known {
@@ -81,13 +82,18 @@ impl Known {
 }
 
 fn known_keys() -> Vec<Known> {
-    let mut tables =
-        vec![(String::new(), toml::Table::try_from(Config::default()).unwrap_or_default())];
+    let mut tables = vec![(String::new(), json!(Config::default()))];
     let mut all = Vec::new();
     while let Some((table, keys)) = tables.pop() {
-        for (key, default) in keys {
+        for (key, default) in keys
+            .as_object()
+            .cloned()
+            .into_iter()
+            .flatten()
+            .filter(|(_, default)| !default.is_null())
+        {
             let known = Known { table: table.clone(), key, default };
-            tables.extend(known.default.as_table().map(|inner| (known.path(), inner.clone())));
+            tables.extend(known.default.is_object().then(|| (known.path(), known.default.clone())));
             all.push(known);
         }
     }

@@ -42,9 +42,11 @@ pub fn run(role: Option<&str>) -> anyhow::Result<()> {
         Some(runner::ROLE) => return helper()?.block_on(runner::main()),
         Some(probe::ROLE) => return helper()?.block_on(probe::main()),
         Some(relay::ROLE) => return relay::hook_main(),
-        _ => std::sync::LazyLock::force(&crate::process::detach::DAEMON),
+        Some(other) => bail!("there is no role {other}"),
+        None => std::sync::LazyLock::force(&crate::process::detach::DAEMON),
     };
     logging::start();
+    crate::process::never_hoard_memory();
     let paths = Paths::from_env()?;
     let config = config::load(&paths.config_file())?;
     let _runtime = Runtime::claim(&paths)?;

@@ -56,6 +56,17 @@ pub fn return_free_memory() {
     }
 }
 
+/// Or after one huge payload glibc would serve the next from its heap, and keep the memory.
+pub fn never_hoard_memory() {
+    // SAFETY: it has no preconditions.
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
+    }
+}
+
 /// Completes when the process has ended, however that happens.
 pub async fn exit_of(pid: u32) {
     let Some(raw) = i32::try_from(pid).ok().and_then(Pid::from_raw) else { return };

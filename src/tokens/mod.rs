@@ -143,6 +143,7 @@ impl Accountant {
                         Err(Refusal::new(Code::Failed, format!("cannot write the ledger: {error}")))
                     }
                 });
+                crate::process::return_free_memory();
             }
         }
     }

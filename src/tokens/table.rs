@@ -26,15 +26,18 @@ pub struct Origin {
 }
 
 fn call(row: &rusqlite::Row) -> Result<Call> {
-    let (short, long): (u32, u32) = (row.get(5)?, row.get(6)?);
+    // A report reads every row, and this is quicker than `get`.
+    let number = |column: usize| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_i64()?);
+    let count = |column| number(column).map(|count| count as u32);
+    let (short, long) = (count(5)?, count(6)?);
     let tokens = Tokens {
-        input: row.get(3)?,
-        output: row.get(4)?,
+        input: count(3)?,
+        output: count(4)?,
         cache_write: short + long,
         cache_write_1h: long,
-        cache_read: row.get(7)?,
+        cache_read: count(7)?,
     };
-    Ok(Call { key: row.get(0)?, at: row.get(1)?, source: row.get(2)?, tokens })
+    Ok(Call { key: number(0)?, at: number(1)?, source: count(2)?, tokens })
 }
 
 impl Table {

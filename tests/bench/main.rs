@@ -237,6 +237,8 @@ fn idle() -> Vec<Figure> {
     claude.go([api::bash("touch made")]);
     screen.click(&screen.card("touch made"), "once");
     screen.closes(&screen.card("Claude is done"));
+    // Now, before the kernel can have reclaimed any of its pages.
+    let resident = mebibytes(&daemon, "VmRSS");
     // Claude Code's last word on a turn comes a minute after it.
     std::thread::sleep(Duration::from_secs(45));
     wait_until("its idle notice", || home.cli(&["ls", "--json"]).ok().contains("notif: "));
@@ -248,7 +250,7 @@ fn idle() -> Vec<Figure> {
     vec![
         figure(
             "Idle: MiB resident",
-            mebibytes(&daemon, "VmRSS"),
+            resident.max(mebibytes(&daemon, "VmRSS")),
             10.0,
             "after a turn of a real session".into(),
         ),

@@ -87,7 +87,13 @@ pub fn ledger() -> Vec<Figure> {
         latency(&home),
     ];
     grow(&mut history, 10_000_000_000);
-    let runs = [(); 3].map(|()| ours(&home, &history.totals()));
+    // At 1 GB the files are in memory, so they must be here too.
+    let read_all = || {
+        timed(|| Output::of(&mut home.sh("find ~/.claude -type f -exec cat {} + >/dev/null")).ok())
+            .0
+    };
+    let runs = [(); 3].map(|()| (read_all(), ours(&home, &history.totals())).1);
+    let (plain, (restart, _)) = (read_all(), timed(|| home.daemon()));
     let [large, later, large_peak, after, _] = medians(&runs);
     figures.extend([
         figure(
@@ -100,7 +106,7 @@ pub fn ledger() -> Vec<Figure> {
             "10 GB: time, × 1 GB",
             large / first,
             12.0,
-            format!("{large:.2} s, and {later:.2} s for a later report"),
+            format!("{large:.2} s; cat {plain:.2} s; a later report {later:.2} s; a restart {restart:.2} s"),
         ),
         figure(
             "10 GB: peak memory, × 1 GB",

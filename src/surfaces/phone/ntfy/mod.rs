@@ -26,6 +26,9 @@ pub const NAME: &str = "ntfy";
 const BUSY_PAUSE: Duration = Duration::from_secs(10);
 const QUOTA_PAUSE: Duration = Duration::from_secs(1800);
 
+/// After a tap, clearing its card must not compete with the hook for a core.
+const HOOK_FIRST: Duration = Duration::from_millis(10);
+
 enum Heard {
     Up,
     Tap(String),
@@ -110,6 +113,7 @@ pub async fn run(mut handle: Handle, config: Phone, paths: Paths) {
                         {
                             deck.too_late(&title);
                         }
+                        retry_at = retry_at.max(Instant::now() + HOOK_FIRST);
                     }
                     Heard::Up => {
                         link = Some(Ok(()));
