@@ -164,7 +164,10 @@ impl Accountant {
                 Job::Stirred(Some(paths)) => stirred.extend(paths),
                 Job::Stirred(None) => everything = true,
                 Job::Track(session) => result = result.and(self.ledger.track(session)),
-                Job::Untrack(session) => _ = self.ledger.figures.sessions.remove(&session),
+                Job::Untrack(session) => {
+                    self.ledger.figures.sessions.remove(&session);
+                    crate::process::return_free_memory();
+                }
                 Job::Today(today) => {
                     result = result.and(self.ledger.set_today(today));
                     self.write_at = Some(Instant::now());

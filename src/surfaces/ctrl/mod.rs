@@ -83,6 +83,8 @@ pub async fn serve(stream: UnixStream, who: Who, handle: Handle, owner: Arc<str>
                 Some(Ok(line)) => {
                     let ack = this.execute(&line).await;
                     this.send(&ack).await;
+                    // Lines that came together would otherwise hold up every hook's keepalive.
+                    tokio::task::yield_now().await;
                 }
                 Some(Err(AnyDelimiterCodecError::MaxChunkLengthExceeded)) => {
                     return this.refuse_long_line(lines.get_mut()).await;

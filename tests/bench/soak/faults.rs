@@ -12,7 +12,7 @@ use rustix::process::Signal;
 
 use super::{BUDDY, Soak};
 use crate::support::ctrl::Ctrl;
-use crate::support::{fuzz, garbage, signal};
+use crate::support::{Process, fuzz, garbage, signal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -79,7 +79,17 @@ impl Soak<'_> {
                 );
                 self.history.grow_to(&self.home.path.join(".claude"), self.history.bytes + 1);
             }
-            Garbage => self.send_garbage(),
+            Garbage => {
+                // A session with no process would be kept for longer than the soak lasts.
+                let owner = Process::spawn(self.home.command("sleep").arg("600"));
+                self.send_garbage(&format!(
+                    "{}pid={}\0CLAUDE_PID={}\0",
+                    garbage::HEADER,
+                    std::process::id(),
+                    owner.pid()
+                ));
+                return Box::new(owner);
+            }
         }
         Box::new(())
     }
@@ -117,7 +127,7 @@ impl Soak<'_> {
         TcpStream::connect(("127.0.0.1", self.http)).unwrap()
     }
 
-    fn send_garbage(&mut self) {
+    fn send_garbage(&mut self, header: &str) {
         let send = |socket: &str, bytes: &[u8]| {
             let mut stream = UnixStream::connect(self.home.socket(socket)).unwrap();
             let _ = stream.write_all(bytes).and_then(|()| stream.shutdown(Shutdown::Write));
@@ -130,7 +140,7 @@ impl Soak<'_> {
             send(
                 "hooks.sock",
                 &garbage::framed(
-                    garbage::HEADER.as_bytes(),
+                    header.as_bytes(),
                     &fuzz::damage(&mut self.rng, &garbage::PAYLOADS),
                 ),
             );

@@ -28,6 +28,8 @@ use crate::{Figure, figure, mebibytes, median};
 
 const BUDDY: &str = "AA:BB:CC:DD:EE:01";
 const SIMULATED: usize = 100;
+/// How many of them end in each round, and begin.
+const TURNOVER: usize = 5;
 const REAL: usize = 3;
 const REQUESTS_IN_A_ROUND: usize = 20;
 
@@ -69,7 +71,8 @@ pub fn soak(length: Duration) -> Vec<Figure> {
         if early || fault != Fault::KillDaemon {
             soak.play(fault);
             let files = fs::read_dir(format!("/proc/{}/fd", soak.daemon.pid())).unwrap().count();
-            let sample = [mebibytes(&soak.daemon, "VmRSS"), files as f64];
+            // Not all that is resident: code that the kernel reclaims would hide a leak.
+            let sample = [mebibytes(&soak.daemon, "RssAnon"), files as f64];
             eprintln!("{:>5.0?} round {} {fault:?}: {sample:.1?}", started.elapsed(), soak.round);
             samples.extend((!early).then_some(sample));
         }
@@ -153,8 +156,10 @@ impl<'a> Soak<'a> {
     fn play(&mut self, fault: Fault) {
         self.round += 1;
         let (round, real) = (self.round, self.round % REAL);
-        self.sessions[round % SIMULATED] =
-            Session::new(self.home, &format!("{:08}-sim", SIMULATED + round));
+        self.sessions.drain(..TURNOVER);
+        self.sessions.extend(
+            (0..TURNOVER).map(|n| Session::new(self.home, &format!("{round:04}{n:04}-new"))),
+        );
         self.rng.shuffle(&mut self.sessions);
         for (n, session) in self.sessions.iter().enumerate() {
             match n < SIMULATED / 2 {
@@ -316,7 +321,7 @@ impl<'a> Soak<'a> {
                 0.0,
                 String::new(),
             ),
-            growth("Soak: growth in MiB resident", 0, 1.0),
+            growth("Soak: growth in MiB of heap", 0, 1.0),
             growth("Soak: growth in open files", 1, 3.0),
         ]
     }
