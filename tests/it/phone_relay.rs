@@ -138,7 +138,7 @@ fn typed_text_reaches_the_real_session_and_its_reply_comes_back() {
     let home = Home::new();
     let (api, (_daemon, mut ctrl), claude) =
         (set_up(&home, ""), bridge(&home), Claude::start(&home));
-    let name = ctrl.session("it", |session| session["state"] == "idle")["name"].take();
+    let name = ctrl.session("it", |session| session["state"] == "idle")["id"].take();
     let phone = open(&home, name.as_str().unwrap());
     api.script([asks()]);
     claude.go([

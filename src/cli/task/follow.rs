@@ -73,8 +73,6 @@ pub fn follow(
         };
         let note = note.unwrap_or_default();
         if std::mem::replace(&mut last, note.clone()) != note && !note.is_empty() {
-            // Lines that were held back come first.
-            print(Vec::new())?;
             writeln!(anstream::stderr(), "{}", paint(out::WARN, note))?;
         }
     }

@@ -205,10 +205,14 @@ fn stay(paths: &Paths, task: Task, format: Format) -> anyhow::Result<ExitCode> {
             .chain(task.warning.as_deref().map(text::line))
             .collect(),
     )?;
-    // Held back a step, so that the last message shows once: as the result.
-    let mut held = Vec::new();
-    let detail =
-        follow::follow(paths, task.task_id, |lines| aside(std::mem::replace(&mut held, lines)))?;
+    // The model's words wait for its next call, so that the last message shows once: as the result.
+    let mut held = Vec::<String>::new();
+    let detail = follow::follow(paths, task.task_id, |lines| {
+        held.extend(lines);
+        let last_step =
+            held.iter().rposition(|line| line.trim_start().starts_with(['→', '?', '✗']));
+        aside(held.drain(..last_step.map_or(0, |at| at + 1)).collect())
+    })?;
     let last = detail
         .full
         .as_ref()
