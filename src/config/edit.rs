@@ -115,9 +115,11 @@ pub fn set(text: &str, key: &str, typed: &str) -> anyhow::Result<String> {
     // toml_edit drops a BOM, and writes LF.
     let bom = if text.starts_with('\u{feff}') { "\u{feff}" } else { "" };
     let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
-    let edited = format!("{bom}{document}").replace("\r\n", "\n").replace('\n', newline);
-    load::parse(&edited).map_err(|problem| anyhow!("line {problem}"))?;
-    Ok(edited)
+    let plain = format!("{bom}{document}");
+    let edited = plain.replace("\r\n", "\n").replace('\n', newline);
+    let config = load::parse(&plain).map_err(|problem| anyhow!("line {problem}"))?;
+    // In a file of mixed line endings, that could change a text of several lines.
+    Ok(if load::parse(&edited) == Ok(config) { edited } else { plain })
 }
 
 #[cfg(test)]
@@ -192,6 +194,7 @@ mod tests {
             "[approvals] # why\r\ntimeout_ms = 1\r\n[[emit.ble.device]]\r\naddress = 'AA'\r\n",
             "emit = { phone = { after_ms = 1, ntfy.server = 'http://a/' } }\nwaybar.format = \"%{F}{busy}\"\nusage.weekly.max_utilization_pct = 9",
             "focus.command = '''a\nb'''\nclaude.dirs = ['~/a']",
+            "focus.command = '''a\r\nb\nc'''",
         ];
         crate::fuzz::share(10, &seeds, |bytes| {
             let text = String::from_utf8_lossy(bytes);

@@ -131,3 +131,15 @@ fn on_a_full_disk_a_submit_is_refused_and_a_result_waits() {
         (1, 1)
     );
 }
+
+#[test]
+fn a_cli_that_is_killed_as_it_starts_is_started_again() {
+    let desk = Desk::new();
+    let cli = desk.home.script(
+        "cli",
+        "[ \"$1\" = --version ] || ! mkdir ~/once || kill -9 $$\nexec claude \"$@\"",
+    );
+    desk.home.cli(&["config", "set", "tasks.executable", cli.to_str().unwrap()]).ok();
+    assert_eq!(desk.until(&desk.queue(&[]), "COMPLETED")["attempt"], 1);
+    assert!(desk.home.has("once"));
+}

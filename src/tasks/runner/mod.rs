@@ -152,6 +152,10 @@ impl Runner {
             account = account => account.unwrap_or(Err("it did not answer".into())),
             _ = daemon.next::<ToRunner>() => return false,
         };
+        // Nothing has run, so a CLI that was only killed is simply started again.
+        if account.is_err() && self.was_killed().await {
+            return false;
+        }
         let started = account.is_ok();
         daemon.send(&account.map_or_else(
             |why| FromRunner::CannotStart(format!("Claude Code did not start: {}", why.trim_end())),
@@ -230,6 +234,13 @@ impl Runner {
         }
         drop(claim._lock);
         OptionFuture::from(daemon.map(Line::close)).await;
+    }
+
+    async fn was_killed(&mut self) -> bool {
+        let _ = timeout(Duration::from_millis(500), self.children.recv()).await;
+        self.reap();
+        self.status.as_ref().and_then(|status| status.terminating_signal())
+            == Some(kernel::Signal::KILL.as_raw())
     }
 
     /// Returns whether any child is left.
