@@ -4,6 +4,8 @@
 //! gives the binaries their entry points. `docs/architecture.md` is the map.
 
 mod approvals;
+#[allow(dead_code)]
+mod backoff;
 mod bluez;
 mod claude;
 mod cli;
@@ -11,6 +13,8 @@ mod client;
 mod clock;
 mod config;
 mod daemon;
+#[allow(dead_code)]
+mod disk;
 mod focus;
 #[cfg(test)]
 #[path = "../tests/support/fuzz.rs"]

@@ -180,6 +180,8 @@ impl Hub {
     }
 
     pub async fn run(&mut self) {
+        let mut hung = crate::disk::hung_paths();
+        hung.mark_changed();
         loop {
             self.tick();
             self.publish();
@@ -194,6 +196,7 @@ impl Hub {
                 Some(call) = self.calls.recv() => self.on_call(call),
                 Some(event) = self.intake.1.recv() => self.on_event(event),
                 Some(then) = self.later.1.recv() => then(self),
+                Ok(()) = hung.changed() => self.on_hung_paths(hung.borrow().keys()),
                 Some(()) = OptionFuture::from(wait.map(tokio::time::sleep)) => {}
             }
             for _ in 0..BATCH {
@@ -284,6 +287,18 @@ impl Hub {
             _ => tracing::info!(part = name, "{}", health.detail),
         }
         self.health.insert(name.into(), health);
+    }
+
+    fn on_hung_paths<'a>(&mut self, paths: impl Iterator<Item = &'a std::path::PathBuf>) {
+        let paths: Vec<_> = paths.map(|path| path.display().to_string()).collect();
+        if paths.is_empty() {
+            self.health.remove("paths");
+        } else {
+            self.set_health(
+                "paths",
+                Health::failing(format!("no response from {}", paths.join(", "))),
+            );
+        }
     }
 
     fn tick(&mut self) {

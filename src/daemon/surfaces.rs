@@ -157,7 +157,7 @@ async fn listen(handle: Handle, socket: std::path::PathBuf, owner: Arc<str>) {
 fn who(pid: Option<u32>) -> Who {
     let pid = pid.unwrap_or_default();
     let (name, mut acts_for) = (process::name(pid), process::lineage(pid));
-    let delegated = acts_for.iter().any(|&pid| process::tree::mark_of(pid).is_some());
+    let delegated = process::is_delegated(&acts_for);
     acts_for.extend(
         process::variables(pid, &["CLAUDE_PID"]).values().filter_map(|pid| pid.parse::<u32>().ok()),
     );

@@ -1,5 +1,6 @@
 //! Asking the kernel about processes.
 
+mod child;
 pub mod detach;
 pub mod tree;
 
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+pub use child::{command, is_delegated, spawn, user_command};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -106,7 +108,11 @@ pub fn is_program(file: &Path) -> bool {
 /// The version in what `command --version` prints.
 pub fn version_of(command: std::process::Command) -> Option<String> {
     let mut command = tokio::process::Command::from(command);
-    command.arg("--version").stdin(Stdio::null()).kill_on_drop(true);
+    command
+        .arg("--version")
+        .env(tree::MARK, child::HELPER_MARK)
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
     let output = runtime
         .block_on(async { tokio::time::timeout(Duration::from_secs(10), command.output()).await });
@@ -115,16 +121,6 @@ pub fn version_of(command: std::process::Command) -> Option<String> {
         .split_whitespace()
         .find(|word| word.starts_with(|c: char| c.is_ascii_digit()))
         .map(Into::into)
-}
-
-/// A command of the user's, which must not take itself for the unit.
-pub fn command(program: &str) -> tokio::process::Command {
-    let mut command = tokio::process::Command::new(program);
-    for name in ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"] {
-        command.env_remove(name);
-    }
-    command.stdin(Stdio::null());
-    command
 }
 
 /// Compares dotted versions.

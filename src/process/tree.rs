@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{detach, is_running, lineage, stat_field, variables};
 
-/// Set for a task, a probe or a relay, which are not sessions and may not answer for the user.
+/// Set for a task, a probe, a relay or a helper, which are not sessions and may not answer for the user.
 /// The hook knows it too.
 pub const MARK: &str = "CCBRIDGE_OWN";
 
@@ -20,6 +20,10 @@ pub struct Member {
 }
 
 impl Member {
+    pub(super) fn of(pid: u32) -> Option<Self> {
+        Some(Self { pid, started: stat_field(pid, 22)? })
+    }
+
     pub fn is_running(&self) -> bool {
         is_running(self.pid, Some(&self.started))
     }
@@ -50,7 +54,7 @@ fn members(mark: &str) -> Vec<Member> {
     };
     let marked: Vec<_> = pids.iter().filter(is_marked).collect();
     let member = |&pid: &u32| {
-        let member = Member { pid, started: stat_field(pid, 22)? };
+        let member = Member::of(pid)?;
         (pid != std::process::id()
             && lineage(pid).iter().any(|pid| marked.contains(&pid))
             && member.is_running())

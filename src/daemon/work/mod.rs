@@ -186,28 +186,27 @@ impl Hub {
             );
         }
         let Some((program, arguments)) = words.split_first() else { return };
-        let mut command = process::command(program);
+        let mut command = process::user_command(program);
         command
             .args(arguments)
             .arg(event.event_id.to_string())
             .arg(event.task_id.map(|id| id.to_string()).unwrap_or_default());
-        match command.stdout(Stdio::null()).spawn() {
-            Ok(mut child) => {
-                self.work.tell(Job::Woken(event));
-                self.after(async move { child.wait().await }, |hub, status| {
-                    let failed = status.ok().filter(|status| !status.success());
-                    hub.set_health(
-                        "wake",
-                        failed.map_or(Health::ok("the wake command ran"), |status| {
-                            Health::failing(format!("the wake command ended with {status}"))
-                        }),
-                    );
-                });
+        command.stdout(Stdio::null());
+        let jobs = self.work.jobs.clone();
+        let run = async move {
+            let mut child = process::spawn(&mut command).await?;
+            if let Some(jobs) = jobs {
+                let _ = jobs.send(Job::Woken(event));
             }
-            Err(error) => self.set_health(
-                "wake",
-                Health::failing(format!("cannot run the wake command: {error}")),
-            ),
-        }
+            child.wait().await
+        };
+        self.after(run, |hub, ended| {
+            let health = match ended {
+                Ok(status) if status.success() => Health::ok("the wake command ran"),
+                Ok(status) => Health::failing(format!("the wake command ended with {status}")),
+                Err(error) => Health::failing(format!("cannot run the wake command: {error}")),
+            };
+            hub.set_health("wake", health);
+        });
     }
 }

@@ -63,7 +63,7 @@ async fn execute(
     kind: String,
 ) -> (Option<RequestId>, Result<(), String>) {
     let (words, limit) = (&config.command.0, Duration::from_millis(config.command_timeout_ms));
-    let mut command = process::command(&words[0]);
+    let mut command = process::user_command(&words[0]);
     command
         .args(&words[1..])
         .stdout(Stdio::null())
@@ -76,9 +76,9 @@ async fn execute(
         ("CCBRIDGE_KIND", kind),
     ]);
     let result = async {
-        let mut child = command
-            .env("CCBRIDGE_ID", id.map(String::from).unwrap_or_default())
-            .spawn()
+        command.env("CCBRIDGE_ID", id.map(String::from).unwrap_or_default());
+        let mut child = process::spawn(&mut command)
+            .await
             .map_err(|error| format!("cannot run it: {error}"))?;
         match tokio::time::timeout(limit, child.wait()).await {
             Ok(Ok(status)) if status.success() => Ok(()),

@@ -1,0 +1,1 @@
+//! Ordering and deadlines when the clock is set.

@@ -1,0 +1,1 @@
+//! The quota gate follows the limits that a plan really has.

@@ -1,0 +1,1 @@
+//! What a session, a task and the daemon's children may not do.

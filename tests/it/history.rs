@@ -1,0 +1,1 @@
+//! The history under locks, full disks and clock changes.

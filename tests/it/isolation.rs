@@ -1,0 +1,1 @@
+//! A path that hangs or is no plain file costs only whoever names it.

@@ -1,0 +1,1 @@
+//! Every command finds a name in the same way.

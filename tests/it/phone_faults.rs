@@ -1,0 +1,1 @@
+//! Phones when the daemon, the server or the config changes under them.

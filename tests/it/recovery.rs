@@ -1,0 +1,1 @@
+//! Parts that fail come back by themselves.

@@ -1,0 +1,1 @@
+//! No secret in the config reaches any output.

@@ -1,0 +1,1 @@
+//! A task whose paths hang costs the others nothing.

@@ -1,0 +1,1 @@
+//! What ccbridge says happened did happen.
