@@ -10,8 +10,8 @@ use super::{Aim, Format};
 use crate::client::{self, Client};
 use crate::config::Paths;
 use crate::protocol::{
-    Answered, Choice, Code, Command, Decision, Kind, Mode, Question, Refusal, Shown, Target,
-    TargetFields,
+    Answered, Choice, Code, Command, Decision, Detail, Kind, Mode, Question, Refusal, Session,
+    Shown, TargetFields,
 };
 use crate::text;
 use crate::view::{self, Row, Tone};
@@ -46,9 +46,25 @@ pub fn decide(paths: &Paths, aim: Aim, decision: Decision) -> anyhow::Result<()>
     report(&paint(GOOD, "Approved"), &answered, aim.format)
 }
 
+/// The one request that the daemon finds for `target`.
+fn waiting(client: &mut Client, target: &TargetFields) -> anyhow::Result<Detail> {
+    let mut shown: Shown = client.ask(&Command::Show { target: target.clone() })?;
+    if shown.requests.len() > 1 {
+        let message = format!("{} requests are waiting; name one by its id", shown.requests.len());
+        let describe = |Detail { request, .. }: &Detail| {
+            format!("{}  {}: {}", request.id(), text::opening(request.label(), 60), request.preview)
+        };
+        return Err(
+            Refusal::ambiguous(message, shown.requests.iter().map(describe).collect()).into()
+        );
+    }
+    let nothing = format!("{} has no pending request", shown.session.name);
+    Ok(shown.requests.pop().ok_or_else(|| Refusal::new(Code::NothingPending, nothing))?)
+}
+
 pub fn approve_plan(paths: &Paths, aim: Aim, mode: PlanMode) -> anyhow::Result<()> {
     let (mut client, target) = (Client::connect(paths)?, TargetFields::named_or_only(aim.target));
-    let kind = client.snapshot()?.resolve(&target.clone().target()?)?.0.kind;
+    let kind = waiting(&mut client, &target)?.request.kind;
     ensure!(kind == Kind::Plan, "--mode is for approving a plan, and this request is none");
     let mode = match mode {
         PlanMode::Manual => Mode::Default,
@@ -62,37 +78,51 @@ pub fn approve_plan(paths: &Paths, aim: Aim, mode: PlanMode) -> anyhow::Result<(
 pub fn deny(paths: &Paths, aim: Aim, why: &[String]) -> anyhow::Result<()> {
     let mut client = Client::connect(paths)?;
     let snapshot = client.snapshot()?;
+    let is_unquoted = !why.is_empty() && why.iter().all(|word| !word.contains(' '));
     let (mut target, mut why) = (aim.target, why.join(" "));
     // `ccbridge no "use pnpm"`: several words that name no session can only be the reason.
-    let is_reason =
-        |text: &mut String| text.contains(' ') && snapshot.sessions.iter().all(|s| s.name != *text);
+    let mut is_reason = |text: &mut String| {
+        let target = TargetFields::named_or_only(Some(text.clone()));
+        text.contains(' ')
+            && client
+                .ask::<Shown>(&Command::Show { target })
+                .is_err_and(|error| error.downcast_ref::<Refusal>().is_some_and(names_nothing))
+    };
     if why.is_empty() {
-        why = target.take_if(is_reason).unwrap_or_default();
+        why = target.take_if(&mut is_reason).unwrap_or_default();
     }
-    if let Some(first) = &target {
-        // `ccbridge no a smaller change`: the `a` is hardly meant as the start of an id.
-        let is_word = !why.is_empty()
-            && first.len() < 3
-            && snapshot.sessions.iter().all(|s| s.name != *first && s.id != *first);
-        let unknown =
-            snapshot.resolve_session(&Target::Named(first.clone())).err().filter(|refusal| {
-                refusal.code == Code::UnknownId
-                    && snapshot.resolve(&Target::Named(first.clone())).is_err()
-            });
-        if is_word || unknown.is_some() && !snapshot.requests.is_empty() {
-            let message = format!(
-                "no pending request or live session is called '{first}'; to give only a reason, quote it: ccbridge no \"not now\""
-            );
-            return Err(Refusal::new(Code::UnknownId, message).into());
-        }
+    let how_to_quote = |problem: &str| {
+        let message =
+            format!("{problem}; to give only a reason, quote it: ccbridge no \"not now\"");
+        Refusal::new(Code::UnknownId, message).into()
+    };
+    if let Some(first) = target.as_deref().filter(|_| is_unquoted)
+        && snapshot.sessions.iter().any(|session| starts_by_chance(first, session))
+        && snapshot.sessions.iter().all(|session| session.name != first && session.id != first)
+    {
+        return Err(how_to_quote(&format!("'{first}' is too little of a session's name or id")));
     }
     let target = TargetFields::named_or_only(target);
-    let answered = client.ask(&Command::Permission {
-        target,
-        decision: Decision::Deny,
-        message: Some(why),
+    let command = Command::Permission { target, decision: Decision::Deny, message: Some(why) };
+    let answered = client.ask(&command).map_err(|error| match error.downcast_ref::<Refusal>() {
+        Some(refusal) if names_nothing(refusal) && !snapshot.requests.is_empty() => {
+            how_to_quote(&refusal.message)
+        }
+        _ => error,
     })?;
     report(&paint(BAD, "Denied"), &answered, aim.format)
+}
+
+fn names_nothing(refusal: &Refusal) -> bool {
+    refusal.code == Code::UnknownId && refusal.ended.is_none() && refusal.candidates.is_empty()
+}
+
+/// In `ccbridge no use pnpm`, the `use` is hardly meant as the start of `user-api`.
+fn starts_by_chance(word: &str, session: &Session) -> bool {
+    let within_a_word = |rest: &str| rest.starts_with(char::is_alphabetic);
+    let of_name = word.chars().all(char::is_alphabetic)
+        && session.name.strip_prefix(word).is_some_and(within_a_word);
+    of_name || word.len() < 3 && session.id.starts_with(word)
 }
 
 pub fn pass(paths: &Paths, aim: Aim) -> anyhow::Result<()> {
@@ -119,10 +149,9 @@ pub fn choose(
     let mut answers: Vec<_> = choices.iter().map(|typed| read(typed)).collect();
     if answers.is_empty() && std::io::stdin().is_terminal() {
         // From here on by its id, since the person may take a while.
-        let id = client.snapshot()?.resolve(&target.target()?)?.0.id();
+        let detail = waiting(&mut client, &target)?;
+        let id = detail.request.id();
         target = TargetFields::named_or_only(Some(id.to_string()));
-        let shown: Shown = client.ask(&Command::Show { target: target.clone() })?;
-        let detail = shown.requests.first().context("it has just been answered")?;
         ensure!(
             !detail.questions.is_empty(),
             "request {id} has no question; see it with: ccbridge show {id}"

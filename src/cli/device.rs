@@ -16,7 +16,7 @@ pub enum Command {
     /// Set the name that a device shows
     #[command(allow_missing_positional = true)]
     Name {
-        /// Its address, or its name in the list [default: the only device]
+        /// Its address or its name in the list, or the start of either [default: the only device]
         device: Option<String>,
         /// At most 23 bytes
         name: String,
@@ -25,7 +25,7 @@ pub enum Command {
     },
     /// Make a device erase its pairings
     Unpair {
-        /// Its address, or its name in the list [default: the only device]
+        /// Its address or its name in the list, or the start of either [default: the only device]
         device: Option<String>,
         /// Do not ask first
         #[arg(long, short)]

@@ -6,12 +6,15 @@ use super::Format;
 use super::out::{self, BAD, DIM, GOOD, WARN, paint};
 use crate::client::Client;
 use crate::config::Paths;
-use crate::protocol::{By, Command, Delivery, History, HistoryRow, Outcome, Via};
+use crate::protocol::{By, Command, Delivery, History, HistoryRow, Outcome, Paged, RequestId, Via};
 use crate::text;
+
+const PAGE: u32 = 1000;
+const HEADER: [&str; 6] = ["ASKED", "SESSION", "OUTCOME", "BY", "WAITED", "WHAT"];
 
 #[derive(Args)]
 pub struct Options {
-    /// Only this session: its name or the start of its id
+    /// Only this session: its name or id, or the start of either
     #[arg(add = super::complete::targets())]
     session: Option<String>,
     /// How many of the newest requests to list
@@ -21,28 +24,90 @@ pub struct Options {
     format: Format,
 }
 
-pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
-    let command = Command::History { limit: Some(options.limit), session: options.session };
-    let history: History = Client::connect(paths)?.ask(&command)?;
-    if options.format.json {
-        return out::json(&history);
+/// Which rows: up to `limit` that are older than `before`.
+#[derive(Clone, Copy)]
+struct Page {
+    limit: u32,
+    before: Option<RequestId>,
+}
+
+struct Listing {
+    client: Client,
+    session: Option<String>,
+}
+
+impl Listing {
+    fn read(&mut self, Page { limit, before }: Page) -> anyhow::Result<Vec<HistoryRow>> {
+        let command = Command::History { limit: Some(limit), session: self.session.clone() };
+        let history: History = self.client.ask_page(&Paged { command: &command, before })?;
+        history.incomplete.map_or(Ok(history.rows), |why| Err(anyhow::anyhow!(why)))
     }
-    if history.rows.is_empty() {
+
+    /// Gives `each` the pages that have rows, newest first, for as long as it returns `true`.
+    fn walk(
+        &mut self,
+        mut left: u32,
+        mut each: impl FnMut(Vec<HistoryRow>) -> anyhow::Result<bool>,
+    ) -> anyhow::Result<()> {
+        let mut before = None;
+        loop {
+            let rows = self.read(Page { limit: left.min(PAGE), before })?;
+            let is_last = rows.len() < PAGE as usize || left == PAGE;
+            before = rows.last().map(|row| row.id);
+            if rows.is_empty() || !each(rows)? || is_last {
+                return Ok(());
+            }
+            left -= PAGE;
+        }
+    }
+}
+
+pub fn run(paths: &Paths, Options { session, limit, format }: Options) -> anyhow::Result<()> {
+    if !format.json {
+        return print_table(paths, session, limit);
+    }
+    let mut opening = Some(r#"{"rows":["#);
+    Listing { client: Client::connect(paths)?, session }.walk(limit, |rows| {
+        let json = text::inert_json(serde_json::to_string(&rows)?);
+        out::write(&format!("{}{}", opening.take().unwrap_or(","), &json[1..json.len() - 1]))
+    })?;
+    out::print([format!("{}]}}", opening.unwrap_or_default())])
+}
+
+/// Newest last, beside the prompt. It reads twice: to measure the columns, and to print.
+pub fn print_table(paths: &Paths, session: Option<String>, limit: u32) -> anyhow::Result<()> {
+    let mut listing = Listing { client: Client::connect(paths)?, session };
+    let (mut pages, mut widths, mut oldest) = (Vec::new(), [0; HEADER.len()], None);
+    listing.walk(limit, |rows| {
+        let measured = out::widths_before_last(&HEADER, &Vec::from_iter(rows.iter().map(columns)));
+        widths.iter_mut().zip(measured).for_each(|(width, own)| *width = own.max(*width));
+        pages.push(Page { limit: rows.len() as u32, before: Some(RequestId(rows[0].id.0 + 1)) });
+        oldest = Some(rows);
+        Ok(true)
+    })?;
+    if pages.is_empty() {
         return out::print(["No requests yet.".into()]);
     }
-    let header = ["ASKED", "SESSION", "OUTCOME", "BY", "WAITED", "WHAT"];
-    // Newest last, beside the prompt.
-    let oldest_first = || history.rows.iter().rev();
-    let mut rows: Vec<_> = oldest_first().map(columns).collect();
-    let room = out::room_after(&header, &rows);
-    for (columns, row) in rows.iter_mut().zip(oldest_first()) {
-        let mut what = text::shorten(&format!("{}: {}", text::line(&row.tool), row.subject), room);
-        if let Some(note) = &row.note {
-            what += &format!("\n{}", paint(DIM, text::shorten(&format!("↳ {note}"), room)));
+    // Padded titles make the columns of every page as wide as those of the others.
+    let titles =
+        Vec::from_iter(HEADER.iter().zip(widths).map(|(title, width)| format!("{title:width$}")));
+    let header = Vec::from_iter(titles.iter().map(String::as_str));
+    let room = out::room_after(&header, &[]);
+    for (index, page) in pages.into_iter().rev().enumerate() {
+        let rows = oldest.take().map_or_else(|| listing.read(page), Ok)?;
+        let cells = rows.iter().rev().map(|row| [columns(row), vec![what(row, room)]].concat());
+        let lines = out::table(&header, cells).into_iter().skip(usize::from(index > 0));
+        if !out::write(&lines.map(|line| line + "\n").collect::<String>())? {
+            break;
         }
-        columns.push(what);
     }
-    out::print(out::table(&header, rows))
+    Ok(())
+}
+
+fn what(row: &HistoryRow, room: Option<usize>) -> String {
+    let what = text::shorten(&format!("{}: {}", text::line(&row.tool), row.subject), room);
+    let note = row.note.as_ref().map(|note| paint(DIM, text::shorten(&format!("↳ {note}"), room)));
+    note.map(|note| format!("{what}\n{note}")).unwrap_or(what)
 }
 
 fn columns(row: &HistoryRow) -> Vec<String> {

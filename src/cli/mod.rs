@@ -10,6 +10,7 @@ mod doctor;
 mod events;
 mod history;
 mod install;
+mod lookup;
 mod ls;
 mod manual;
 mod out;
@@ -35,8 +36,8 @@ use crate::protocol::{Code, Decision, Refusal};
 use crate::{text, tui};
 
 const ABOUT_TARGETS: &str = "\
-TARGET is a request's id, a session's name or the start of a session's id. It may be left out
-when only one request is waiting.
+TARGET is a request's id, or the name or id of a session or task. Any unique start will do, except
+that an answer takes a request's whole id. It may be left out when only one request is waiting.
 
 Exit codes: 0 done, 1 the thing asked about is not there or failed, 2 the command could not be
 carried out.";
@@ -53,7 +54,7 @@ struct Cli {
 enum Command {
     /// List waiting requests, live sessions and tasks
     Ls(Format),
-    /// Show a request or a session in full
+    /// Show a request, a session or a task in full
     Show {
         #[command(flatten)]
         aim: Aim,
@@ -107,7 +108,7 @@ enum Command {
     },
     /// Open a session's conversation in the Claude app
     Open {
-        /// A session's name or the start of its id [default: the only session]
+        /// A session's name or id, or the start of either [default: the only session]
         #[arg(add = complete::targets())]
         target: Option<String>,
         #[command(flatten)]
@@ -165,7 +166,7 @@ struct Format {
 
 #[derive(Args)]
 struct Aim {
-    /// A request's id, a session's name or the start of its id [default: the only request]
+    /// A request's id, or the start of a session's or task's name or id [default: the only request]
     #[arg(value_parser = NonEmptyStringValueParser::new(), add = complete::targets())]
     target: Option<String>,
     #[command(flatten)]
@@ -181,7 +182,7 @@ pub fn main() -> ExitCode {
     let result = Paths::from_env().and_then(|paths| {
         match command {
             Command::Ls(format) => ls::run(&paths, format),
-            Command::Show { aim, follow } => show::run(&paths, aim, follow),
+            Command::Show { aim, follow } => return lookup::show(&paths, aim, follow),
             Command::Top => tui::run(&paths),
             Command::Ok { aim, mode: None } => answer::decide(&paths, aim, Decision::Once),
             Command::Ok { aim, mode: Some(mode) } => answer::approve_plan(&paths, aim, mode),
@@ -222,8 +223,7 @@ fn fail(program: &str, error: &anyhow::Error) -> ExitCode {
         out::complain(program, text::block(&format!("{error:#}")));
         return ExitCode::from(2);
     };
-    let candidates =
-        refusal.candidates.iter().map(|candidate| format!("  {}", text::line(candidate)));
+    let candidates = refusal.candidates.iter().map(|candidate| format!("  {candidate}"));
     out::complain(program, std::iter::once(text::line(&refusal.message)).chain(candidates));
     let absent = matches!(
         refusal.code,

@@ -26,11 +26,15 @@ pub fn paint(style: Style, text: impl std::fmt::Display) -> String {
 }
 
 pub fn print(lines: impl IntoIterator<Item = String>) -> anyhow::Result<()> {
-    let text: String = lines.into_iter().map(|line| line + "\n").collect();
+    write(&lines.into_iter().map(|line| line + "\n").collect::<String>()).map(drop)
+}
+
+/// Returns whether anybody still reads.
+pub fn write(text: &str) -> anyhow::Result<bool> {
     match anstream::stdout().write_all(text.as_bytes()) {
         // `| head` has seen enough.
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot write the output"),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write the output"),
     }
 }
 
@@ -87,9 +91,14 @@ pub fn room_after(header: &[&str], rows: &[Vec<String>]) -> Option<usize> {
 }
 
 pub fn width_before_last(header: &[&str], rows: &[Vec<String>]) -> usize {
+    widths_before_last(header, rows).iter().map(|width| width + 2).sum()
+}
+
+/// Of each column but the last, which `rows` do not have yet.
+pub fn widths_before_last(header: &[&str], rows: &[Vec<String>]) -> Vec<usize> {
     let mut table = Table::new();
     table.add_row(&header[..header.len() - 1]).add_rows(rows);
-    table.column_max_content_widths().iter().map(|&width| usize::from(width) + 2).sum()
+    table.column_max_content_widths().into_iter().map(usize::from).collect()
 }
 
 pub fn style(tone: Tone) -> Style {

@@ -19,7 +19,7 @@ use crate::view;
 
 #[derive(Args)]
 pub struct Message {
-    /// A session's name, the start of its id, or one of its requests
+    /// A session's name or id, the start of either, or one of its requests
     #[arg(value_parser = NonEmptyStringValueParser::new(), add = complete::targets())]
     target: String,
     /// The message [default: standard input]

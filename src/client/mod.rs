@@ -13,7 +13,7 @@ use rustix::net::sockopt::socket_peercred;
 use serde::de::DeserializeOwned;
 
 use crate::config::{self, Paths};
-use crate::protocol::{Ack, Caller, Command, MAX_LINE, Order, Snapshot, Variable};
+use crate::protocol::{Ack, Caller, Command, MAX_LINE, Order, Paged, Snapshot, Variable};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -72,6 +72,11 @@ impl Client {
     /// A refusal comes back as a [`crate::protocol::Refusal`] error.
     pub fn ask<T: DeserializeOwned>(&mut self, command: &Command) -> anyhow::Result<T> {
         self.send(command)?;
+        self.ack()
+    }
+
+    pub fn ask_page<T: DeserializeOwned>(&mut self, page: &Paged) -> anyhow::Result<T> {
+        self.send(page)?;
         self.ack()
     }
 

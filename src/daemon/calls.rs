@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use super::hub::Hub;
+use super::hub::{Hub, Subject};
 use super::simulate;
-use crate::approvals::history::{Job, Query};
 use crate::approvals::{Input, Source};
 use crate::intake::Now;
 use crate::protocol::{Answer, Answered, Code, Refusal, Session, Shown, State, Status, Target};
@@ -39,19 +38,10 @@ impl Hub {
                 let _ = reply.send(self.broker.detail(id).ok_or_else(gone));
             }
             Call::Show(target, reply) => _ = reply.send(self.show(&target)),
-            Call::History { limit, session, reply } => match &self.history {
-                Some((jobs, _)) => _ = jobs.send(Job::Query(Query { limit, session }, reply)),
-                None => {
-                    let why = self.health.get("history").map_or("", |health| &health.detail);
-                    let _ = reply.send(Err(Refusal::new(
-                        Code::Failed,
-                        format!("no history is kept: {why}"),
-                    )));
-                }
-            },
+            Call::History { limit, session, reply } => self.query_history(limit, session, reply),
             Call::Send(target, text, who, reply) => self.send(&target, text, &who, reply),
             Call::Focus(target, who, reply) => {
-                let session = self.publish().resolve_session(&target).cloned();
+                let session = self.find_session(&target);
                 let command = self.config.borrow().focus.command.clone();
                 tokio::spawn(async move {
                     let asker = who.acts_for.unwrap_or_default();
@@ -128,7 +118,7 @@ impl Hub {
 
     fn answer(&mut self, target: &Target, answer: Answer, who: Who) -> Result<Answered, Refusal> {
         let snapshot = self.publish();
-        let found = snapshot.resolve(target);
+        let found = self.names.request(&snapshot, target);
         // Nothing runs for a selftest, which answers from inside its own made-up session.
         if !found.as_ref().is_ok_and(|(request, _)| request.is_selftest()) {
             self.guard(&who).inspect_err(
@@ -140,12 +130,19 @@ impl Hub {
         self.broker.answer(request.id(), by_id, answer, source, Now::read())
     }
 
+    pub(super) fn find_session(&mut self, target: &Target) -> Result<Session, Refusal> {
+        let snapshot = self.publish();
+        self.names.session(&snapshot, target).cloned()
+    }
+
     fn show(&mut self, target: &Target) -> Result<Shown, Refusal> {
         let snapshot = self.publish();
-        if let Some((request, name)) = snapshot
-            .resolve(target)
-            .ok()
-            .and_then(|(request, _)| Some((request, request.task_id.clone()?)))
+        let named = match self.names.subject(&snapshot, target)? {
+            Subject::Request(request) => Some(request),
+            Subject::Session(_) => None,
+        };
+        if let Some(request) = named
+            && let Some(name) = request.task_id.clone()
         {
             let (id, cwd) = (request.prompt.session_id.clone(), request.prompt.cwd.clone());
             let session = Session {
@@ -162,16 +159,11 @@ impl Hub {
                 (self.broker.detail(request.id()).into_iter().collect(), Default::default());
             return Ok(Shown { session, requests, last_prompt, recent, tokens });
         }
-        let session = snapshot.resolve_session(target)?;
-        let named = snapshot
-            .resolve(target)
-            .ok()
-            .filter(|&(_, by_id)| by_id)
-            .map(|(request, _)| request.id());
+        let session = self.names.session(&snapshot, target)?;
         let ids = snapshot
             .requests_of(session)
             .map(|request| request.id())
-            .filter(|&id| named.is_none_or(|named| named == id));
+            .filter(|&id| named.is_none_or(|named| named.id() == id));
         let requests = ids.filter_map(|id| self.broker.detail(id)).collect();
         let (last_prompt, recent) = self.sessions.recent(session);
         Ok(Shown {

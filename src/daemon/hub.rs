@@ -2,20 +2,23 @@
 //!
 //! They share one loop so that the broker sees a session's changes in the order they happened.
 
+mod history;
+mod names;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
+pub(super) use names::Subject;
 use tokio::sync::{broadcast, mpsc, watch};
 
 use super::reload::Reading;
 use super::send::Letter;
 use super::tokens::Tokens;
 use super::{Vital, snapshot};
-use crate::approvals::history::{Job, Table};
+use crate::approvals::history::Job;
 use crate::approvals::{self, Broker, Input};
 use crate::claude::hook::HookEvent;
 use crate::config::{Config, Paths};
@@ -25,12 +28,13 @@ use crate::intake::{Ask, Event, HookId, Hooked, Now, Owner};
 use crate::process;
 use crate::protocol::{self, Condition, Health, RequestId, Snapshot};
 use crate::sessions::{self, Sessions};
-use crate::store;
 use crate::surfaces::{Call, Handle, Who};
 use crate::tokens;
 
-/// How many queued events may share one snapshot.
+/// How many queued calls, and how many events, may share one snapshot.
 const BATCH: usize = 64;
+/// Room for an event from every open task at once, before any surface has had its turn.
+const KEPT_EVENTS: usize = 1024;
 
 /// An editor empties a file before it writes it, and an empty config is a valid one.
 const EDIT_SETTLES_MS: u64 = 300;
@@ -51,7 +55,9 @@ pub struct Hub {
     pub(super) paths: Paths,
     pub(super) sessions: Sessions,
     pub(super) broker: Broker,
-    pub(super) history: Option<(std::sync::mpsc::Sender<Job>, JoinHandle<()>)>,
+    /// The way to its thread, and the greatest id that it knew of at the start.
+    pub(super) history: Option<(std::sync::mpsc::Sender<Job>, RequestId)>,
+    pub(super) names: names::Names,
     pub(super) presences: HashMap<u64, Who>,
     pub(super) health: BTreeMap<String, Health>,
     pub(super) started_at: i64,
@@ -87,8 +93,11 @@ impl Hub {
         let vital = |name| Vital(name, deaths.clone());
         let intake = mpsc::channel(256);
         let (calls_in, calls) = mpsc::unbounded_channel();
-        let (snapshot, events, stopping) =
-            (watch::Sender::default(), broadcast::Sender::new(64), watch::Sender::new(false));
+        let (snapshot, events, stopping) = (
+            watch::Sender::default(),
+            broadcast::Sender::new(KEPT_EVENTS),
+            watch::Sender::new(false),
+        );
         let running = watch::Sender::default();
         let handle = Handle {
             config: running.subscribe(),
@@ -101,23 +110,7 @@ impl Hub {
 
         let (later, work) = mpsc::unbounded_channel();
         let later = Later(later);
-        let set_aside = |what| later.run(|hub| hub.on_set_aside(what));
-        let opened = store::open(&paths.database(), store::MAIN, set_aside).and_then(|db| {
-            let table = Table::new(db, config.history.retention_days)?;
-            Ok((table.last_id()?, table))
-        });
-        // Approvals work without it.
-        let (last_id, history, health) = match opened {
-            Ok((last_id, table)) => {
-                let (handle, vital) = (handle.clone(), vital("history"));
-                let thread = table.spawn(move |health| {
-                    let _alive = &vital;
-                    handle.tell(Call::Health("history", health));
-                })?;
-                (last_id, Some(thread), Health::ok(paths.database().display().to_string()))
-            }
-            Err(error) => (RequestId::default(), None, Health::failing(format!("{error:#}"))),
-        };
+        let (history, last_id) = history::start(paths, config, later.clone(), vital("history"))?;
 
         let tokens = Tokens::start(paths, config, later.clone(), || vital("tokens"))?;
         let ledger = tokens.jobs.clone();
@@ -130,7 +123,8 @@ impl Hub {
             paths: paths.clone(),
             sessions: Sessions::default(),
             broker: Broker::new(config.approvals.clone(), last_id),
-            history,
+            history: Some((history, last_id)),
+            names: names::Names::default(),
             presences: HashMap::new(),
             health: BTreeMap::new(),
             started_at: crate::clock::now(),
@@ -153,7 +147,7 @@ impl Hub {
             events,
             stopping,
         };
-        hub.set_health("history", health);
+        hub.set_health(history::NAME, Health::off("opening"));
         hub.adopt(config.clone());
         if paths.tasks_database().exists() {
             hub.start_work();
@@ -198,6 +192,10 @@ impl Hub {
                 Some(then) = self.later.1.recv() => then(self),
                 Ok(()) = hung.changed() => self.on_hung_paths(hung.borrow().keys()),
                 Some(()) = OptionFuture::from(wait.map(tokio::time::sleep)) => {}
+            }
+            for _ in 0..BATCH {
+                let Ok(call) = self.calls.try_recv() else { break };
+                self.on_call(call);
             }
             for _ in 0..BATCH {
                 let Ok(event) = self.intake.1.try_recv() else { break };
@@ -256,14 +254,6 @@ impl Hub {
         self.stopping.send_replace(true);
     }
 
-    /// Waits for the history to be on disk.
-    pub fn flush(&mut self) {
-        if let Some((jobs, thread)) = self.history.take() {
-            drop(jobs);
-            let _ = thread.join();
-        }
-    }
-
     pub(super) fn publish(&mut self) -> Arc<Snapshot> {
         let fresh = Arc::new(snapshot::build(
             &self.sessions,
@@ -273,8 +263,13 @@ impl Hub {
             self.phone.away().away,
         ));
         self.work.on_snapshot(&fresh);
-        self.snapshot
-            .send_if_modified(|current| *std::mem::replace(current, fresh.clone()) != *fresh);
+        // An unchanged one stays the same `Arc`, which is how its JSON is known to be current.
+        if **self.snapshot.borrow() != *fresh {
+            for session in &fresh.sessions {
+                self.remember(&session.id, &session.name, &session.cwd);
+            }
+            self.snapshot.send_replace(fresh.clone());
+        }
         fresh
     }
 
@@ -420,9 +415,7 @@ impl Hub {
                 Effect::Record(row) => {
                     tracing::info!(request = %row.id, kind = ?row.kind, outcome = ?row.outcome, via = ?row.via, "request");
                     tracing::debug!(request = %row.id, tool = ?row.tool, subject = row.subject);
-                    if let Some((jobs, _)) = &self.history {
-                        let _ = jobs.send(Job::Record(row));
-                    }
+                    self.record(row);
                 }
                 Effect::Log(grant) => {
                     logging = Some(tokio::spawn(grant.log(self.paths.allow_log())))

@@ -32,8 +32,8 @@ impl Hub {
             if text.trim().is_empty() {
                 return Err(Refusal::new(Code::Malformed, "the message is empty"));
             }
-            let snapshot = self.publish();
-            self.sessions.post(snapshot.resolve_session(target)?, text.clone(), Now::read())
+            let session = self.find_session(target)?;
+            self.sessions.post(&session, text.clone(), Now::read())
         });
         let (id, socket) = match posted {
             Ok(posted) => posted,

@@ -1,23 +1,25 @@
-//! Starts each surface, restarts it when its part of the config changes, and outlives its panics.
+//! Starts each surface, restarts it when its part of the config changes, and when it fails.
 
 use std::panic::AssertUnwindSafe;
 use std::process::{Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::sockets;
+use crate::backoff::Backoff;
 use crate::config::{Config, Paths, Phone};
 use crate::process;
-use crate::protocol::{Health, Via};
+use crate::protocol::{Condition, Health, Via};
 use crate::surfaces::{Call, Handle, Who, ble, ctrl, desktop, http, phone};
 
-const RESTART_AFTER: Duration = Duration::from_secs(5);
+/// A surface that has run this long had recovered, so its next failure is a first one.
+const RECOVERED_AFTER: Duration = Duration::from_secs(60);
 const WIND_DOWN: Duration = Duration::from_millis(500);
 
 /// Each is listening, or has said why not, by the time its task first waits.
@@ -103,14 +105,7 @@ async fn supervise<S: Clone + PartialEq>(
             let Some(current) = &current else {
                 return own.tell(Call::Health(name, Health::off("not turned on")));
             };
-            while AssertUnwindSafe(start(own.clone(), current.clone()))
-                .catch_unwind()
-                .await
-                .is_err()
-            {
-                own.tell(Call::Health(name, Health::failing("it crashed, and is being restarted")));
-                sleep(RESTART_AFTER).await;
-            }
+            keep_running(name, own.clone(), || start(own.clone(), current.clone())).await;
         };
         let mut life = std::pin::pin!(life.fuse());
         loop {
@@ -127,7 +122,47 @@ async fn supervise<S: Clone + PartialEq>(
     }
 }
 
+/// Starts the surface again whenever it panics or returns, until it is told to stop.
+async fn keep_running(
+    name: &'static str,
+    mut handle: Handle,
+    start: impl Fn() -> BoxFuture<'static, ()>,
+) {
+    let mut backoff = Backoff::default();
+    loop {
+        let began = Instant::now();
+        let crashed = AssertUnwindSafe(async { start().await }).catch_unwind().await.is_err();
+        if *handle.stopping.borrow() {
+            return;
+        }
+        if began.elapsed() > RECOVERED_AFTER {
+            backoff = Backoff::default();
+        }
+        let (reporter, pause) = (handle.clone(), backoff.next());
+        let report_and_pause = async {
+            let status = reporter.ask(Call::Status).await;
+            let has_said_why = status.is_ok_and(|status| {
+                status.health.get(name).is_some_and(|health| health.state == Condition::Failing)
+            });
+            if crashed || !has_said_why {
+                let what = if crashed { "crashed" } else { "stopped" };
+                let health = Health::failing(format!("it {what}, and is being restarted"));
+                reporter.tell(Call::Health(name, health));
+            }
+            sleep(pause).await;
+        };
+        tokio::select! {
+            () = report_and_pause => {}
+            _ = handle.stopping.changed() => return,
+        }
+    }
+}
+
 async fn listen(handle: Handle, socket: std::path::PathBuf, owner: Arc<str>) {
+    // A crash leaves the file behind, and nothing can bind over it.
+    if std::os::unix::net::UnixStream::connect(&socket).is_err() {
+        let _ = std::fs::remove_file(&socket);
+    }
     let listener = match sockets::listen(&socket) {
         Ok(listener) => listener,
         Err(error) => {
@@ -135,9 +170,13 @@ async fn listen(handle: Handle, socket: std::path::PathBuf, owner: Arc<str>) {
         }
     };
     handle.tell(Call::Health(ctrl::NAME, Health::ok(socket.display().to_string())));
+    let shared = Mutex::new(Weak::<ctrl::Feed>::new());
     let serve = |stream, pid| {
-        let (mut stopping, served) =
-            (handle.stopping.clone(), ctrl::serve(stream, who(pid), handle.clone(), owner.clone()));
+        let mut shared = shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let feed = shared.upgrade().unwrap_or_default();
+        *shared = Arc::downgrade(&feed);
+        let mut stopping = handle.stopping.clone();
+        let served = ctrl::serve(stream, who(pid), handle.clone(), feed, owner.clone());
         async move {
             tokio::select! {
                 biased;

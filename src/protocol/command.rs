@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Choice, RequestId, Session, Snapshot};
+use super::{Choice, KnownSession, RequestId, Session, Snapshot};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "cmd", rename_all = "snake_case")]
@@ -78,6 +78,14 @@ pub enum Command {
     },
 }
 
+/// A command that lists, with the row after which the list is to go on.
+#[derive(Debug, Serialize)]
+pub struct Paged<'a> {
+    #[serde(flatten)]
+    pub command: &'a Command,
+    pub before: Option<RequestId>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Topic {
@@ -123,7 +131,7 @@ impl Answer {
 pub enum Target {
     /// A request's id or `tool_use_id`.
     Id(String),
-    /// Either of those, a session's name, or a prefix of a session's id.
+    /// Either of those, or the name or id of a session or task, or the start of one.
     Named(String),
     /// The only pending request.
     Only,
@@ -193,7 +201,7 @@ pub enum Code {
     Failed,
 }
 
-/// Why a command was not carried out. The text may quote a session and is not yet revealed.
+/// Why a command was not carried out. The message may quote a session and is not yet revealed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
@@ -201,13 +209,21 @@ pub struct Refusal {
     pub code: Code,
     #[serde(default)]
     pub message: String,
+    /// Already revealed and cut.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub candidates: Vec<String>,
+    /// The session that was named, if the reason is that it has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Box<KnownSession>>,
 }
 
 impl Refusal {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), candidates: Vec::new() }
+        Self { code, message: message.into(), candidates: Vec::new(), ended: None }
+    }
+
+    pub fn ambiguous(message: impl Into<String>, candidates: Vec<String>) -> Self {
+        Self { candidates, ..Self::new(Code::Ambiguous, message) }
     }
 }
 

@@ -1,13 +1,35 @@
 //! What became of past requests.
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
 
-use super::{Kind, RequestId};
+use super::{Kind, Refusal, RequestId};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct History {
     /// Newest first.
     pub rows: Vec<HistoryRow>,
+    /// Why there are fewer rows than there should be.
+    pub incomplete: Option<String>,
+    /// In the daemon this stands for the rows, which are never all in its memory.
+    #[serde(skip)]
+    pub unread: Option<UnreadRows>,
+}
+
+pub struct UnreadRows {
+    pub limit: u32,
+    pub read: Box<ReadRows>,
+}
+
+/// Fetches up to so many rows that are older than the given one, newest first.
+type ReadRows =
+    dyn Fn(u32, Option<RequestId>) -> oneshot::Receiver<Result<RowsAsJson, Refusal>> + Send + Sync;
+
+pub struct RowsAsJson {
+    /// The elements of an array, without its brackets.
+    pub json: String,
+    pub count: u32,
+    pub last: Option<RequestId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

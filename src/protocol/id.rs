@@ -1,4 +1,5 @@
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,16 @@ impl RequestId {
     /// The id after this one. Following the clock keeps ids fresh even if the database is lost.
     pub fn next(self, wall_ms: i64) -> Self {
         Self((self.0 + 1).max(wall_ms - EPOCH_MS))
+    }
+
+    /// The ids whose text starts this way: a range for each length.
+    pub fn starting_with(start: &str) -> impl Iterator<Item = RangeInclusive<Self>> {
+        (MIN_LENGTH..=12).filter(|&length| (1..=length).contains(&start.len())).filter_map(
+            move |length| {
+                let [first, last] = [format!("{start:0<length$}"), format!("{start:z<length$}")];
+                Some(first.parse().ok()?..=last.parse().ok()?)
+            },
+        )
     }
 }
 
@@ -67,6 +78,18 @@ mod tests {
         let second = first.next(0);
         assert_eq!((first.to_string().len(), second.0), (8, first.0 + 1));
         assert_eq!(second.to_string().parse(), Ok(second));
+    }
+
+    #[test]
+    fn a_start_stands_for_the_ids_that_have_it() {
+        for id in ["0ww3kjs6", "0ww3kjzz", "0ww3kk00", "1ww3kjs6", "1ww3kjs60"] {
+            for start in ["0", "0ww3kj", "0ww3kjs6", "0ww3kjs60", "1ww3kjs6", "web", "0ww-"] {
+                let mut ranges = RequestId::starting_with(start);
+                let found = ranges.any(|range| range.contains(&id.parse().unwrap()));
+                assert_eq!(found, id.starts_with(start), "{start} {id}");
+            }
+        }
+        assert_eq!(RequestId::starting_with("").count(), 0);
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod event;
 mod history;
 mod id;
 mod message;
+pub mod name;
 mod order;
 mod question;
 mod report;
@@ -18,12 +19,15 @@ mod tokens;
 mod usage;
 
 pub use caller::{CONFIG_DIR, Caller, Env, Variable};
-pub use command::{Ack, Answer, Code, Command, Decision, Refusal, Target, TargetFields, Topic};
+pub use command::{
+    Ack, Answer, Code, Command, Decision, Paged, Refusal, Target, TargetFields, Topic,
+};
 pub use device::{Device, DeviceReport, Devices, Link};
 pub use event::{Done, Event, Hello, Turn};
-pub use history::{By, Delivery, History, HistoryRow, Outcome, Via};
+pub use history::{By, Delivery, History, HistoryRow, Outcome, RowsAsJson, UnreadRows, Via};
 pub use id::RequestId;
 pub use message::{Handled, SendStatus, Sent, TurnEnd};
+pub use name::KnownSession;
 pub use order::{MAX_PROMPT, Order, Submission};
 pub use question::{Choice, Mode, Question, QuestionOption};
 pub use report::{

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Code, Refusal, RequestId, Target, Task, TaskStatus, Usage, is_false};
+use super::{RequestId, Task, TaskStatus, Usage, is_false};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -154,10 +154,6 @@ impl Request {
     pub fn is_selftest(&self) -> bool {
         self.prompt.session_id.starts_with(super::SELFTEST)
     }
-
-    fn is_called(&self, id: Option<RequestId>, text: &str) -> bool {
-        id == Some(self.id()) || self.tool_use_id.as_deref() == Some(text)
-    }
 }
 
 impl Snapshot {
@@ -180,112 +176,5 @@ impl Snapshot {
 
     pub fn requests_of<'a>(&'a self, of: &'a Session) -> impl Iterator<Item = &'a Arc<Request>> {
         self.requests.iter().filter(|request| request.belongs_to(of))
-    }
-
-    /// The request with this id or `tool_use_id`.
-    pub fn request_called(&self, text: &str) -> Result<Option<&Arc<Request>>, Refusal> {
-        let id = text.parse().ok();
-        // A gateway may give calls in different sessions the same `tool_use_id`.
-        self.at_most_one(self.requests.iter().filter(|request| request.is_called(id, text)))
-    }
-
-    /// The session with this name, or else whose id starts this way or whose name only adds a suffix.
-    pub fn session_called(&self, text: &str) -> Result<&Session, Refusal> {
-        let mut found: Vec<_> = self.sessions.iter().filter(|s| s.name == text).collect();
-        if found.is_empty() && !text.is_empty() {
-            let is_stem = |name: &str| name.rsplit_once('-').is_some_and(|(stem, _)| stem == text);
-            found = self
-                .sessions
-                .iter()
-                .filter(|s| s.id.starts_with(text) || is_stem(&s.name))
-                .collect();
-        }
-        match found[..] {
-            [session] => Ok(session),
-            [] => Err(Refusal::new(
-                Code::UnknownId,
-                format!("no pending request or live session is called '{text}'"),
-            )),
-            _ => Err(Refusal {
-                code: Code::Ambiguous,
-                message: format!("'{text}' could mean {} sessions; name one", found.len()),
-                candidates: found
-                    .iter()
-                    .map(|s| format!("{}  {}  {}", s.id, s.name, s.cwd))
-                    .collect(),
-            }),
-        }
-    }
-
-    /// The session that `target` names, or whose request it names.
-    pub fn resolve_session(&self, target: &Target) -> Result<&Session, Refusal> {
-        match (target, &self.sessions[..]) {
-            (Target::Named(text), _) if self.request_called(text)?.is_none() => {
-                self.session_called(text)
-            }
-            (Target::Only, [only]) => Ok(only),
-            (Target::Only, [_, ..]) if self.requests.is_empty() => Err(Refusal {
-                code: Code::Ambiguous,
-                message: "nothing is waiting; name a session".into(),
-                candidates: self.sessions.iter().map(|session| session.name.clone()).collect(),
-            }),
-            _ => {
-                let request = self.resolve(target)?.0;
-                let why = request.task_id.as_ref().map_or("its session has ended".into(), |task| {
-                    format!("{task} is a task, and has no terminal")
-                });
-                self.session_of(request).ok_or_else(|| Refusal::new(Code::UnknownId, why))
-            }
-        }
-    }
-
-    /// The one request that `target` can mean, and whether it was named by its id.
-    pub fn resolve(&self, target: &Target) -> Result<(&Arc<Request>, bool), Refusal> {
-        let (found, nothing) = match target {
-            Target::Id(id) => {
-                let message = format!("no request '{id}' is pending; it may have been answered");
-                let request = self.request_called(id)?;
-                return Ok((request.ok_or_else(|| Refusal::new(Code::UnknownId, message))?, true));
-            }
-            Target::Named(text) => {
-                if let Some(request) = self.request_called(text)? {
-                    return Ok((request, true));
-                }
-                let of_task =
-                    self.requests.iter().filter(|request| request.task_id.as_ref() == Some(text));
-                if let Some(request) = self.at_most_one(of_task)? {
-                    return Ok((request, false));
-                }
-                let session = self.session_called(text)?;
-                let nothing = format!("{} has no pending request", session.name);
-                (self.at_most_one(self.requests_of(session))?, nothing)
-            }
-            Target::Only => (self.at_most_one(self.requests.iter())?, "nothing is waiting".into()),
-        };
-        Ok((found.ok_or_else(|| Refusal::new(Code::NothingPending, nothing))?, false))
-    }
-
-    fn at_most_one<'a>(
-        &self,
-        requests: impl Iterator<Item = &'a Arc<Request>>,
-    ) -> Result<Option<&'a Arc<Request>>, Refusal> {
-        let found: Vec<_> = requests.collect();
-        if found.len() < 2 {
-            return Ok(found.first().copied());
-        }
-        let describe = |request: &&Arc<Request>| {
-            format!(
-                "{}  {}  {}: {}",
-                request.id(),
-                self.name_of(request),
-                request.label(),
-                request.preview
-            )
-        };
-        Err(Refusal {
-            code: Code::Ambiguous,
-            message: format!("{} requests are waiting; name one by its id", found.len()),
-            candidates: found.iter().map(describe).collect(),
-        })
     }
 }

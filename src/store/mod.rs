@@ -8,6 +8,7 @@ use std::fs::{DirBuilder, OpenOptions, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
@@ -37,7 +38,17 @@ pub fn open(
     migrations: &[M],
     report: impl FnOnce(String),
 ) -> anyhow::Result<Connection> {
-    let opened = try_open(file, migrations).or_else(|error| {
+    open_waiting(file, migrations, Duration::from_secs(5), report)
+}
+
+/// As [`open`], with how long this and every later statement waits for another program's lock.
+pub fn open_waiting(
+    file: &Path,
+    migrations: &[M],
+    lock_wait: Duration,
+    report: impl FnOnce(String),
+) -> anyhow::Result<Connection> {
+    let opened = try_open(file, migrations, lock_wait).or_else(|error| {
         let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
         if !error.is::<Damaged>()
             && !matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
@@ -50,7 +61,7 @@ pub fn open(
             file.display(),
             aside.display()
         ));
-        try_open(file, migrations)
+        try_open(file, migrations, lock_wait)
     });
     opened.with_context(|| format!("cannot open {}", file.display()))
 }
@@ -66,8 +77,9 @@ fn set_aside(file: &Path) -> anyhow::Result<PathBuf> {
     Ok(aside)
 }
 
-fn try_open(file: &Path, migrations: &[M]) -> anyhow::Result<Connection> {
+fn try_open(file: &Path, migrations: &[M], lock_wait: Duration) -> anyhow::Result<Connection> {
     make_parent(file)?;
+    ensure!(file.is_file() || !file.exists(), "it is not a plain file");
     // SQLite gives its journal files the mode of the database.
     OpenOptions::new()
         .append(true)
@@ -76,6 +88,7 @@ fn try_open(file: &Path, migrations: &[M]) -> anyhow::Result<Connection> {
         .open(file)?
         .set_permissions(Permissions::from_mode(0o600))?;
     let mut db = Connection::open(file)?;
+    db.busy_timeout(lock_wait)?;
     // Until it is known to be sound and ours, not even closing it may write to it.
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     db.pragma_update(None, "cache_size", -256)?;

@@ -27,17 +27,25 @@ const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST: usize = 16 << 10;
 const MAX_TIME: Duration = Duration::from_secs(5);
 
-/// Returns when it is told to stop.
+/// Returns when it is told to stop, or cannot listen.
 pub async fn run(mut handle: Handle, config: Http) {
     let address = config.addr.clone();
-    let listener = match listen(&config).await {
-        Ok(listener) => listener,
+    let failing = |why: String| {
+        let why = format!("cannot listen on {address}: {why}; change emit.http.addr");
+        Call::Health(NAME, Health::failing(why))
+    };
+    let bound = match config.address() {
+        Ok(address) => TcpListener::bind(address).await,
+        // Only an edit of the config can mend this, so there is nothing to try again.
         Err(why) => {
-            let health = Health::failing(format!(
-                "cannot listen on {address}: {why}; change emit.http.addr"
-            ));
-            return handle.tell(Call::Health(NAME, health));
+            handle.tell(failing(why.into()));
+            let _ = handle.stopping.changed().await;
+            return;
         }
+    };
+    let listener = match bound {
+        Ok(listener) => listener,
+        Err(error) => return handle.tell(failing(error.to_string())),
     };
     let bound = listener.local_addr().map_or(address, |bound| bound.to_string());
     handle.tell(Call::Health(NAME, Health::ok(format!("http://{bound}/status"))));
@@ -57,10 +65,6 @@ pub async fn run(mut handle: Handle, config: Http) {
         // A burst of honest clients is served, and not pushed out by its own tail.
         tokio::task::yield_now().await;
     }
-}
-
-async fn listen(config: &Http) -> Result<TcpListener, String> {
-    TcpListener::bind(config.address()?).await.map_err(|error| error.to_string())
 }
 
 async fn serve(stream: TcpStream, handle: Handle) {

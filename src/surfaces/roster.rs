@@ -7,7 +7,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use super::Reply;
+use crate::protocol::name::{self, Fit, Named};
 use crate::protocol::{Code, Device, Devices, Link, Refusal, word};
+use crate::text;
 
 /// The stock firmware cuts a longer name.
 const MAX_NAME: usize = 23;
@@ -60,21 +62,33 @@ impl Roster {
     }
 
     fn find(&self, called: Option<&str>) -> Result<Device, Refusal> {
-        let mut found = self.list().devices;
-        found.retain(|device| match called {
-            Some(text) => device.name == text || device.address.eq_ignore_ascii_case(text),
-            None => device.link != Link::Disabled,
-        });
-        if found.len() > 1 {
-            return Err(Refusal {
-                code: Code::Ambiguous,
-                message: format!("that could mean {} devices; name one", found.len()),
-                candidates: found.iter().map(Device::title).collect(),
-            });
-        }
+        let mut devices = self.list().devices;
+        let found = match called {
+            Some(typed) => name::find(typed, devices)?.map(|(device, _)| device),
+            None => {
+                devices.retain(|device| device.link != Link::Disabled);
+                if devices.len() > 1 {
+                    let message = format!("that could mean {} devices; name one", devices.len());
+                    let candidates = devices.iter().map(Device::describe).collect();
+                    return Err(Refusal::ambiguous(message, candidates));
+                }
+                devices.pop()
+            }
+        };
         let which = called.map_or("in use".into(), |text| format!("called '{text}'"));
         let message = format!("no device is {which}; see `ccbridge device list`");
-        found.pop().ok_or_else(|| Refusal::new(Code::UnknownId, message))
+        found.ok_or_else(|| Refusal::new(Code::UnknownId, message))
+    }
+}
+
+impl Named for Device {
+    fn fit(&self, typed: &str) -> Option<Fit> {
+        let by_address = Fit::of(&typed.to_uppercase(), [&self.address.to_uppercase()]);
+        Fit::of(typed, [&self.name]).into_iter().chain(by_address).min()
+    }
+
+    fn describe(&self) -> String {
+        text::line(&self.title())
     }
 }
 

@@ -5,6 +5,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod growth;
 mod history;
 mod soak;
 mod tasks;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
         ("clicks", clicks),
         ("ls", listing),
         ("watchers", watchers),
+        ("growth", growth::growth),
         ("tasks", tasks::tasks),
         ("phone", tasks::phone),
         ("tokens", tokens::ledger),

@@ -1,6 +1,7 @@
 //! `ctrl.sock`, as scripts use it.
 
 use std::io::Write;
+use std::net::Shutdown;
 
 use crate::prelude::*;
 
@@ -108,6 +109,68 @@ fn a_stalled_reader_slows_nobody_and_wakes_to_the_present() {
     stalled.request("make");
     stalled.turn("199. ");
     assert!(stalled.turns.len() < 100, "{} turns were kept for it", stalled.turns.len());
+}
+
+#[test]
+fn a_reader_that_falls_behind_is_told_how_many_turns_it_missed() {
+    let home = Home::new();
+    let (_daemon, mut ctrl) = bridge(&home);
+    let mut stalled = Ctrl::connect(&home);
+    stalled.send(json!({"cmd": "subscribe", "topics": ["turn"]}));
+    let session = Session::new(&home, "s");
+    for n in 0..100 {
+        let text = format!("{n}. {}", "x".repeat(60_000));
+        session.event("Stop", json!({"last_assistant_message": text}));
+        ctrl.turn(&format!("{n}. "));
+    }
+    let missed = std::iter::from_fn(|| stalled.read()).find(|line| line["evt"] != "turn").unwrap();
+    assert_eq!(json!([missed["evt"], missed["topic"]]), json!(["missed", "turn"]));
+    stalled.turn("99. ");
+    assert_eq!(missed["count"], 99 - stalled.turns.len());
+}
+
+#[test]
+fn a_subscriber_that_closes_is_forgotten_and_one_that_only_stops_sending_is_not() {
+    let home = Home::new();
+    let daemon = home.daemon();
+    let subscribe = |topic: &str| {
+        let mut ctrl = Ctrl::connect(&home);
+        ctrl.send(json!({"cmd": "subscribe", "topics": [topic]}));
+        ctrl
+    };
+    let stop_sending = |ctrl: &Ctrl| ctrl.reader.get_ref().shutdown(Shutdown::Write).unwrap();
+    let sockets = || {
+        let files = std::fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap();
+        let files = files.filter_map(|file| file.ok()?.path().read_link().ok());
+        files.filter(|file| file.to_str().unwrap().starts_with("socket:")).count()
+    };
+    let (mut reader, session) = (subscribe("turn"), Session::new(&home, "s"));
+    stop_sending(&reader);
+    let mut hear = |text| {
+        session.event("Stop", json!({"last_assistant_message": text}));
+        reader.turn(text);
+    };
+    hear("first");
+    let before = sockets();
+    for topic in ["tasks", "turn", "heartbeat"] {
+        let leaving: Vec<_> = (0..50).map(|_| subscribe(topic)).collect();
+        leaving.iter().step_by(2).for_each(stop_sending);
+        home.cli(&["status"]).ok();
+        drop(leaving);
+        wait_until("their sockets to close", || sockets() <= before + 1);
+    }
+    hear("second");
+}
+
+#[test]
+fn the_socket_comes_up_once_its_path_is_free() {
+    let home = Home::new();
+    std::fs::create_dir_all(home.socket("ctrl.sock")).unwrap();
+    let _daemon = home.daemon();
+    wait_until("the warning", || home.log().contains("cannot listen on"));
+    std::fs::remove_dir(home.socket("ctrl.sock")).unwrap();
+    wait_until("the socket", || home.cli(&["status"]).code == 0);
+    health(&home, "ctrl", r#""state":"ok""#);
 }
 
 #[test]

@@ -58,7 +58,20 @@ fn clients_that_only_sit_there_are_dropped_and_lock_nobody_out() {
 }
 
 #[test]
-fn a_busy_port_or_an_open_address_disables_it_and_the_daemon_lives() {
+fn it_comes_up_once_a_busy_port_is_free() {
+    let home = Home::new();
+    let busy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = busy.local_addr().unwrap();
+    home.configure(&format!("[emit.http]\nenabled = true\naddr = '{address}'"));
+    let _daemon = home.daemon();
+    assert_has(health(&home)["detail"].as_str().unwrap(), "in use");
+    drop(busy);
+    wait_until("the endpoint", || health(&home)["state"] == "ok");
+    Output::of(home.command("curl").args(["-sf", &format!("http://{address}/status")])).ok();
+}
+
+#[test]
+fn a_busy_port_or_an_open_address_is_reported_and_the_daemon_lives() {
     let home = Home::new();
     let busy = TcpListener::bind("127.0.0.1:0").unwrap();
     for (address, why) in

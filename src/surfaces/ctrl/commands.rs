@@ -4,50 +4,121 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Connection;
+use super::output::to_json;
 use crate::protocol::{
-    Ack, Answer, Code, Command, Order, Refusal, SendStatus, Target, TargetFields,
+    Ack, Answer, Code, Command, Order, Refusal, RequestId, SendStatus, Target, TargetFields,
+    UnreadRows,
 };
 use crate::surfaces::Call;
 use crate::surfaces::roster::Errand;
 
 const HISTORY_ROWS: u32 = 20;
-const MAX_HISTORY_ROWS: u32 = 100_000;
+const HISTORY_PAGE: u32 = 250;
 
-type Outcome = Result<Option<Value>, Refusal>;
+/// An ack's data.
+enum Data {
+    None,
+    Value(Value),
+    Snapshot,
+    History(UnreadRows),
+}
+
+type Outcome = Result<Data, Refusal>;
 
 fn data(result: Result<impl Serialize, Refusal>) -> Outcome {
-    result.map(|data| Some(json!(data)))
+    result.map(|data| Data::Value(json!(data)))
+}
+
+/// 0.1.3 gave this code for a missing field too.
+fn parse<T: serde::de::DeserializeOwned>(value: Value) -> Result<T, Refusal> {
+    serde_json::from_value(value)
+        .map_err(|error| Refusal::new(Code::UnknownCommand, error.to_string()))
+}
+
+/// The text of a successful ack before and after its data.
+fn around_data(name: &str, reference: Option<&Value>) -> (String, String) {
+    let reference = reference.map(|reference| format!(r#","ref":{}"#, to_json(reference)));
+    (format!(r#"{{"ack":"{name}","ok":true,"data":"#), reference.unwrap_or_default() + "}\n")
 }
 
 impl Connection {
-    pub(super) async fn execute(&mut self, line: &[u8]) -> Ack {
+    pub(super) async fn execute(&mut self, line: &[u8]) {
         let malformed = |why: String| Err(Refusal::new(Code::Malformed, why));
         let value: Value = match serde_json::from_slice(line) {
             Ok(value) => value,
-            Err(error) => return Ack::new("", None, malformed(format!("not JSON: {error}"))),
+            Err(error) => {
+                let refusal = malformed(format!("not JSON: {error}"));
+                return self.out.send(&Ack::new("", None, refusal)).await;
+            }
         };
-        let reference = value.get("ref").cloned();
+        let (reference, before) = (value.get("ref").cloned(), value["before"].clone());
         let Some(name) = value["cmd"].as_str().map(String::from) else {
-            return Ack::new("", reference, malformed("expected an object with a `cmd`".into()));
+            let refusal = malformed("expected an object with a `cmd`".into());
+            return self.out.send(&Ack::new("", reference, refusal)).await;
         };
-        let outcome = match Order::is_called(&name) {
-            true => match serde_json::from_value(value) {
-                Ok(order) => Ok(self
-                    .handle
-                    .ask(|reply| Call::Order(order, self.who.clone(), reply))
+        let result = match self.dispatch(&name, value).await {
+            Ok(Data::None) => Ok(None),
+            Ok(Data::Value(value)) => Ok(Some(value)),
+            Ok(Data::Snapshot) => return self.ack_snapshot(reference.as_ref()).await,
+            Ok(Data::History(rows)) => {
+                match async { self.ack_history(rows, parse(before)?, reference.as_ref()).await }
                     .await
-                    .map(Some)),
-                Err(error) => Err(error),
-            },
-            false => match serde_json::from_value(value) {
-                Ok(command) => Ok(self.run(command).await),
-                Err(error) => Err(error),
-            },
+                {
+                    Ok(()) => return,
+                    Err(refusal) => Err(refusal),
+                }
+            }
+            Err(refusal) => Err(refusal),
         };
-        // 0.1.3 gave this code for a missing field too.
-        let outcome = outcome
-            .unwrap_or_else(|error| Err(Refusal::new(Code::UnknownCommand, error.to_string())));
-        Ack::new(&name, reference, outcome)
+        // Only the text waits for a slow reader.
+        let line = to_json(&Ack::new(&name, reference, result)) + "\n";
+        self.out.write(&[line]).await;
+    }
+
+    async fn dispatch(&mut self, name: &str, value: Value) -> Outcome {
+        if !Order::is_called(name) {
+            return self.run(parse(value)?).await;
+        }
+        let order = parse(value)?;
+        self.handle.ask(|reply| Call::Order(order, self.who.clone(), reply)).await.map(Data::Value)
+    }
+
+    async fn ack_snapshot(&mut self, reference: Option<&Value>) {
+        let (head, tail) = around_data("ls", reference);
+        let heartbeat = self.feed.heartbeat(&self.handle.snapshot.borrow());
+        self.out.write(&[head]).await;
+        self.out.write(&heartbeat[..heartbeat.len() - 1]).await;
+        self.out.write(&[tail]).await;
+    }
+
+    /// One line, written a page at a time. A refusal is returned only while nothing is written.
+    async fn ack_history(
+        &mut self,
+        UnreadRows { limit: mut left, read }: UnreadRows,
+        before: Option<RequestId>,
+        reference: Option<&Value>,
+    ) -> Result<(), Refusal> {
+        let next_page = async |left: u32, before| {
+            let stopping = |_| Refusal::new(Code::Failed, "the daemon is stopping");
+            read(left.min(HISTORY_PAGE), before).await.map_err(stopping)?
+        };
+        let (head, tail) = around_data("history", reference);
+        let mut page = next_page(left, before).await?;
+        self.out.write(&[&head, r#"{"rows":["#, &page.json]).await;
+        let mut incomplete = String::new();
+        while page.count == HISTORY_PAGE && left > HISTORY_PAGE && !self.out.closed {
+            left -= HISTORY_PAGE;
+            page = match next_page(left, page.last).await {
+                Ok(page) => page,
+                Err(refusal) => {
+                    incomplete = format!(r#","incomplete":{}"#, to_json(&refusal.message));
+                    break;
+                }
+            };
+            self.out.write(&[if page.count > 0 { "," } else { "" }, &page.json]).await;
+        }
+        self.out.write(&["]", &incomplete, "}", &tail]).await;
+        Ok(())
     }
 
     async fn run(&mut self, command: Command) -> Outcome {
@@ -55,7 +126,7 @@ impl Connection {
         match command {
             Command::Subscribe { ref topics } | Command::Unsubscribe { ref topics } => {
                 self.subscribe(topics, matches!(command, Command::Subscribe { .. }));
-                Ok(None)
+                Ok(Data::None)
             }
             Command::Permission { target, decision, message } => {
                 self.answer(target, Answer::new(decision, message)).await
@@ -90,14 +161,15 @@ impl Connection {
                 data(handle.ask(|reply| Call::ApplyConfig(keys, self.who.clone(), reply)).await)
             }
             Command::Status => data(handle.ask(Call::Status).await),
-            Command::Ls => data(Ok(handle.snapshot.borrow().clone())),
+            Command::Ls => Ok(Data::Snapshot),
             Command::Show { target } => {
                 let target = target.target()?;
                 data(handle.ask(|reply| Call::Show(target, reply)).await)
             }
             Command::History { limit, session } => {
-                let limit = limit.unwrap_or(HISTORY_ROWS).min(MAX_HISTORY_ROWS);
-                data(handle.ask(|reply| Call::History { limit, session, reply }).await)
+                let limit = limit.unwrap_or(HISTORY_ROWS);
+                let history = handle.ask(|reply| Call::History { limit, session, reply }).await?;
+                Ok(history.unread.map_or(Data::None, Data::History))
             }
             Command::Devices => data(Ok(handle.devices.list())),
             Command::DeviceName { device, name } => self.errand(device, Errand::Name(name)).await,
@@ -111,7 +183,7 @@ impl Connection {
             }
             Command::Simulate { event } => {
                 let id = handle.ask(|reply| Call::Simulate(event, self.who.clone(), reply)).await?;
-                Ok(id.map(|id| json!({"id": id})))
+                Ok(id.map_or(Data::None, |id| Data::Value(json!({"id": id}))))
             }
         }
     }
@@ -127,6 +199,6 @@ impl Connection {
         let known = matches!(target, Target::Id(_));
         let answered =
             self.handle.ask(|reply| Call::Answer(target, answer, self.who.clone(), reply));
-        Ok(data(answered.await)?.filter(|_| !known))
+        data(answered.await).map(|data| if known { Data::None } else { data })
     }
 }

@@ -4,27 +4,30 @@
 //! only itself, and gets the newest heartbeat when it wakes.
 
 mod commands;
+mod feed;
+mod heartbeat;
+mod output;
 mod pace;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+pub use feed::Feed;
+use feed::Subscription;
+use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use output::Output;
 use pace::Pace;
-use serde::Serialize;
 use serde_json::json;
-use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
-use tokio::net::unix::OwnedWriteHalf;
-use tokio::sync::{broadcast, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 
 use super::handle::Presence;
 use super::{Handle, Who};
-use crate::protocol::{Ack, Code, Event, Handled, Hello, MAX_LINE, Refusal, Topic};
-use crate::text;
+use crate::protocol::{Ack, Code, Handled, Hello, MAX_LINE, Refusal, Topic};
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
@@ -33,13 +36,12 @@ pub const NAME: &str = "ctrl";
 struct Connection {
     handle: Handle,
     who: Who,
-    out: OwnedWriteHalf,
-    /// The client no longer reads. What it has already sent is still carried out.
-    deaf: bool,
+    feed: Arc<Feed>,
+    out: Output,
     heartbeats: bool,
     presence: Option<Presence>,
-    turns: Option<broadcast::Receiver<Event>>,
-    tasks: Option<broadcast::Receiver<Event>>,
+    turns: Option<Subscription>,
+    tasks: Option<Subscription>,
     /// Of the messages that it waits for.
     replies: FuturesUnordered<oneshot::Receiver<Handled>>,
     /// A heartbeat is owed, and waits for the pace.
@@ -48,7 +50,7 @@ struct Connection {
     last_heartbeat: Instant,
 }
 
-pub async fn serve(stream: UnixStream, who: Who, handle: Handle, owner: Arc<str>) {
+pub async fn serve(stream: UnixStream, who: Who, handle: Handle, feed: Arc<Feed>, owner: Arc<str>) {
     let (input, out) = stream.into_split();
     let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE);
     let mut lines = FramedRead::with_capacity(input, codec, 1024);
@@ -57,8 +59,8 @@ pub async fn serve(stream: UnixStream, who: Who, handle: Handle, owner: Arc<str>
         handle,
         replies: FuturesUnordered::new(),
         who,
-        out,
-        deaf: false,
+        feed,
+        out: Output::new(out),
         heartbeats: false,
         presence: None,
         turns: None,
@@ -69,28 +71,23 @@ pub async fn serve(stream: UnixStream, who: Who, handle: Handle, owner: Arc<str>
     };
     this.greet(&owner).await;
     // A subscriber may close its sending half and go on reading, as `echo | socat` does.
-    let mut talking = true;
-    while talking
-        || !this.deaf
-            && (this.heartbeats
-                || this.turns.is_some()
-                || this.tasks.is_some()
-                || !this.replies.is_empty())
-    {
+    let mut hang_up: Option<BoxFuture<()>> = None;
+    loop {
         let due = if this.changed { this.pace.ready_at() } else { this.last_heartbeat + KEEPALIVE };
         tokio::select! {
-            line = lines.next(), if talking => match line {
+            line = lines.next(), if hang_up.is_none() => match line {
                 Some(Ok(line)) => {
-                    let ack = this.execute(&line).await;
-                    this.send(&ack).await;
+                    this.execute(&line).await;
                     // Lines that came together would otherwise hold up every hook's keepalive.
                     tokio::task::yield_now().await;
                 }
                 Some(Err(AnyDelimiterCodecError::MaxChunkLengthExceeded)) => {
                     return this.refuse_long_line(lines.get_mut()).await;
                 }
-                _ => (talking, this.presence) = (false, None),
+                _ if !this.expects_more() => return,
+                _ => (hang_up, this.presence) = (Some(this.out.hang_up().boxed()), None),
             },
+            Some(()) = OptionFuture::from(hang_up.as_mut()) => return,
             Ok(()) = this.handle.snapshot.changed(), if this.heartbeats && !this.changed => {
                 this.changed = true;
                 // A timer would round up to the next millisecond.
@@ -101,43 +98,40 @@ pub async fn serve(stream: UnixStream, who: Who, handle: Handle, owner: Arc<str>
             () = sleep_until(due), if this.heartbeats => this.heartbeat().await,
             Some(handled) = this.replies.next() => {
                 if let Ok(handled) = handled {
-                    this.send(&handled).await;
+                    this.out.send(&handled).await;
                 }
             }
-            Some(event) = next_event(&mut this.tasks) => {
-                if let Ok(Event::Task(event)) = event {
-                    let mut line = json!(event);
-                    line["evt"] = "task".into();
-                    this.send(&line).await;
-                }
-            }
-            Some(event) = next_event(&mut this.turns) => {
-                if let Ok(Event::Turn(turn)) = event {
-                    this.send(&turn.to_line()).await;
-                }
-            }
+            Some(line) = next_event(&mut this.tasks) => this.out.write(&[&*line, "\n"]).await,
+            Some(line) = next_event(&mut this.turns) => this.out.write(&[&*line, "\n"]).await,
+        }
+        if hang_up.is_some() && !this.expects_more() {
+            return;
         }
     }
 }
 
-async fn next_event(
-    events: &mut Option<broadcast::Receiver<Event>>,
-) -> Option<Result<Event, broadcast::error::RecvError>> {
-    Some(events.as_mut()?.recv().await)
+async fn next_event(subscription: &mut Option<Subscription>) -> Option<Arc<str>> {
+    subscription.as_mut()?.next().await
 }
 
 impl Connection {
+    fn expects_more(&self) -> bool {
+        let subscribed = self.heartbeats || self.turns.is_some() || self.tasks.is_some();
+        !self.out.closed && (subscribed || !self.replies.is_empty())
+    }
+
     async fn greet(&mut self, owner: &str) {
         let now = jiff::ZonedDateTime::now();
         let time = (now.timestamp().as_second(), now.offset().seconds());
-        self.send(&json!({"hello": Hello { version: 1, owner: owner.into(), time }})).await;
+        self.out.send(&json!({"hello": Hello { version: 1, owner: owner.into(), time }})).await;
         self.heartbeat().await;
     }
 
     async fn heartbeat(&mut self) {
-        let snapshot = self.handle.snapshot.borrow_and_update().clone();
+        let heartbeat = self.feed.heartbeat(&self.handle.snapshot.borrow_and_update());
         self.changed = false;
-        let bytes = self.send(&snapshot).await;
+        self.out.write(&heartbeat).await;
+        let bytes = heartbeat.iter().map(|piece| piece.len()).sum();
         self.last_heartbeat = Instant::now();
         self.pace.spend(bytes, self.last_heartbeat);
     }
@@ -149,24 +143,17 @@ impl Connection {
         }
         for (topic, events) in [(Topic::Turn, &mut self.turns), (Topic::Tasks, &mut self.tasks)] {
             if topics.contains(&topic) && events.is_some() != on {
-                *events = on.then(|| self.handle.events.subscribe());
+                *events = on.then(|| self.feed.subscribe(topic, &self.handle));
             }
         }
     }
 
     async fn refuse_long_line(mut self, input: &mut (impl tokio::io::AsyncRead + Unpin)) {
         let refusal = Refusal::new(Code::LineTooLong, "a line may be 1 MiB at most");
-        self.send(&Ack::new("", None, Err(refusal))).await;
-        let _ = self.out.shutdown().await;
+        self.out.send(&Ack::new("", None, Err(refusal))).await;
+        self.out.shut_down().await;
         // Closing on unread input would fail the client's write before it has read the ack.
         let _ =
             timeout(Duration::from_secs(1), tokio::io::copy(input, &mut tokio::io::sink())).await;
-    }
-
-    /// Returns the length of the line.
-    async fn send(&mut self, value: &impl Serialize) -> usize {
-        let line = text::inert_json(serde_json::to_string(value).unwrap_or_default()) + "\n";
-        self.deaf = self.deaf || self.out.write_all(line.as_bytes()).await.is_err();
-        line.len()
     }
 }

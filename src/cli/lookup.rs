@@ -1,0 +1,55 @@
+//! `ccbridge show` of what is no live session: a task, or a session that has ended.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use super::out::{self, BOLD, DIM, paint};
+use super::{Aim, Cli, Command, Format, history, show, task};
+use crate::client;
+use crate::config::Paths;
+use crate::protocol::{Code, KnownSession, Order, Refusal, TaskDetail};
+use crate::text;
+use crate::view::Row;
+
+const LAST_REQUESTS: u32 = 5;
+
+pub fn show(paths: &Paths, aim: Aim, follow: bool) -> anyhow::Result<ExitCode> {
+    let (typed, format) = (aim.target.clone(), aim.format);
+    let Err(error) = show::run(paths, aim, follow) else { return Ok(ExitCode::SUCCESS) };
+    let refusal = error.downcast_ref::<Refusal>().filter(|refusal| refusal.code == Code::UnknownId);
+    if let Some(session) = refusal.and_then(|refusal| refusal.ended.as_deref()) {
+        return show_ended(paths, session, format).map(|()| ExitCode::SUCCESS);
+    }
+    // Asking would make the tasks' database.
+    let Some(typed) = typed.filter(|_| refusal.is_some() && paths.tasks_database().exists()) else {
+        return Err(error);
+    };
+    let id = match client::order::<TaskDetail>(paths, &Order::get(&typed, false)) {
+        Ok(detail) => detail.task.task_id.to_string(),
+        Err(other) if typed.starts_with("task-") => return Err(other),
+        Err(_) => return Err(error),
+    };
+    let words: &[&str] = match (format.json, follow) {
+        (true, _) => &["status", "--json"],
+        (false, true) => &["logs", "--follow"],
+        (false, false) => &["status"],
+    };
+    match Cli::try_parse_from([&["ccbridge", "task"], words, &[&id]].concat())?.command {
+        Command::Task(command) => task::run(paths, command),
+        _ => Err(error),
+    }
+}
+
+fn show_ended(paths: &Paths, session: &KnownSession, format: Format) -> anyhow::Result<()> {
+    if format.json {
+        return out::json(&serde_json::json!({"session": session, "ended": true, "requests": []}));
+    }
+    let heading = format!("{}  {}", paint(BOLD, text::line(&session.name)), paint(DIM, "ended"));
+    let facts = [
+        Row::fact("folder", text::line(&text::tilde(&session.cwd, &paths.home))),
+        Row::fact("id", text::line(&session.id)),
+    ];
+    out::print([heading].into_iter().chain(out::rows(facts)).chain([String::new()]))?;
+    history::print_table(paths, Some(session.id.clone()), LAST_REQUESTS)
+}

@@ -1,0 +1,345 @@
+//! Finds the request or session that a command names, among what is live and what has gone.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::approvals::history::{REMEMBERED, SessionFilter};
+use crate::protocol::name::{self, Fit, Named};
+use crate::protocol::{
+    Code, KnownSession, Refusal, Request, RequestId, Session, Snapshot, Target, TaskId,
+};
+use crate::text;
+
+/// Of a remembered id, name or folder, in bytes.
+const MAX_NAME: usize = 1024;
+
+/// The recent sessions and requests, live or not.
+#[derive(Default)]
+pub struct Names {
+    /// By id.
+    sessions: HashMap<String, KnownSession>,
+    requests: BTreeSet<RequestId>,
+}
+
+/// What a name can stand for.
+#[derive(Clone, Copy)]
+enum Thing<'a> {
+    Request(&'a Arc<Request>, &'a Snapshot),
+    Session(&'a Session, Option<&'a KnownSession>),
+    /// A task that has not ended, as far as the snapshot tells.
+    Task(TaskId),
+    /// A session that has ended, or a task that once asked something.
+    Gone(&'a KnownSession),
+}
+
+impl Named for Thing<'_> {
+    fn fit(&self, typed: &str) -> Option<Fit> {
+        let former = |known: &KnownSession| {
+            known.former_names.iter().any(|name| name == typed).then_some(Fit::Former)
+        };
+        let fits = match *self {
+            Self::Request(request, _) => [Fit::of(typed, [request.id().to_string()]), None],
+            Self::Session(live, known) => {
+                [Fit::of(typed, [&live.name, &live.id]), known.and_then(former)]
+            }
+            Self::Task(id) => {
+                [Fit::of(typed, [id.to_string()]), (typed.parse() == Ok(id)).then_some(Fit::Whole)]
+            }
+            Self::Gone(known) => [Fit::of(typed, [&known.name, &known.id]), former(known)],
+        };
+        fits.into_iter().flatten().min()
+    }
+
+    fn describe(&self) -> String {
+        let session = |parts: [&String; 3]| parts.map(|part| text::excerpt(part, 200)).join("  ");
+        match *self {
+            Self::Request(request, snapshot) => describe_request(request, snapshot),
+            Self::Session(live, _) => session([&live.id, &live.name, &live.cwd]),
+            Self::Task(id) => id.to_string(),
+            Self::Gone(known) if is_task(&known.name) => known.name.clone(),
+            Self::Gone(known) => session([&known.id, &known.name, &known.cwd]) + "  (ended)",
+        }
+    }
+
+    fn has_ended(&self) -> bool {
+        matches!(self, Self::Gone(_))
+    }
+
+    /// One terminal goes through several sessions of one name, by `/clear` and `/resume`.
+    fn is_same_as(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Gone(one), Self::Gone(other)) if one.name == other.name)
+    }
+}
+
+fn is_task(name: &str) -> bool {
+    name.starts_with("task-") && name.parse::<TaskId>().is_ok()
+}
+
+fn describe_request(request: &Request, snapshot: &Snapshot) -> String {
+    let (name, label) = (snapshot.name_of(request), request.label());
+    let (name, label) = (text::opening(name, 60), text::opening(label, 60));
+    format!("{}  {name}  {label}: {}", request.id(), request.preview)
+}
+
+fn at_most_one(
+    snapshot: &Snapshot,
+    which: impl Fn(&Request) -> bool,
+) -> Result<Option<&Arc<Request>>, Refusal> {
+    let found: Vec<_> = snapshot.requests.iter().filter(|request| which(request)).collect();
+    if found.len() < 2 {
+        return Ok(found.first().copied());
+    }
+    Err(Refusal::ambiguous(
+        format!("{} requests are waiting; name one by its id", found.len()),
+        found.iter().map(|request| describe_request(request, snapshot)).collect(),
+    ))
+}
+
+/// The request with exactly this id or `tool_use_id`.
+fn request_with_id<'a>(
+    snapshot: &'a Snapshot,
+    typed: &str,
+) -> Result<Option<&'a Arc<Request>>, Refusal> {
+    let id = typed.parse().ok();
+    // A gateway may give calls in different sessions the same `tool_use_id`.
+    at_most_one(snapshot, |request| {
+        id == Some(request.id()) || request.tool_use_id.as_deref() == Some(typed)
+    })
+}
+
+fn not_pending(id: &str) -> Refusal {
+    Refusal::new(
+        Code::UnknownId,
+        format!("no request '{id}' is pending; it may have been answered"),
+    )
+}
+
+fn not_found(typed: &str) -> Refusal {
+    let message = match is_task(typed) {
+        true => format!("{typed} has no pending request and no terminal"),
+        false => format!("no pending request or session is called '{typed}'"),
+    };
+    Refusal::new(Code::UnknownId, message)
+}
+
+fn has_ended(session: &KnownSession) -> Refusal {
+    if is_task(&session.name) {
+        return not_found(&session.name);
+    }
+    let refusal = Refusal::new(Code::UnknownId, format!("{} has ended", session.name));
+    Refusal { ended: Some(Box::new(session.clone())), ..refusal }
+}
+
+/// What a command that only looks has named.
+pub enum Subject<'a> {
+    Request(&'a Arc<Request>),
+    Session(&'a Session),
+}
+
+impl Names {
+    /// Returns what is now known of the session, if that is new.
+    pub fn note_session(&mut self, id: &str, name: &str, cwd: &str) -> Option<KnownSession> {
+        let known = self.sessions.get(id);
+        let is_known = known.is_some_and(|known| known.name == name);
+        if is_known || [id, name, cwd].iter().any(|text| text.len() > MAX_NAME) {
+            return None;
+        }
+        let (id, name, cwd, seen_at) = (id.into(), name.into(), cwd.into(), crate::clock::now());
+        let mut session = KnownSession { id, name, cwd, seen_at, former_names: Vec::new() };
+        if let Some(known) = known {
+            let earlier = std::iter::once(&known.name).chain(&known.former_names);
+            earlier.for_each(|name| session.add_former_name(name.clone()));
+        }
+        self.sessions.insert(session.id.clone(), session.clone());
+        self.forget_oldest();
+        Some(session)
+    }
+
+    pub fn knows(&self, session_id: &str) -> bool {
+        self.sessions.contains_key(session_id)
+    }
+
+    pub fn note_request(&mut self, id: RequestId) {
+        self.requests.insert(id);
+        self.forget_oldest();
+    }
+
+    /// Adds what earlier runs knew, which never replaces what this one does.
+    pub fn recall(&mut self, sessions: Vec<KnownSession>, requests: Vec<RequestId>) {
+        for session in sessions {
+            self.sessions.entry(session.id.clone()).or_insert(session);
+        }
+        self.requests.extend(requests);
+        self.forget_oldest();
+    }
+
+    fn forget_oldest(&mut self) {
+        while self.requests.len() > REMEMBERED {
+            self.requests.pop_first();
+        }
+        // Many at a time, since it takes a sort.
+        if self.sessions.len() > REMEMBERED + REMEMBERED / 10 {
+            let mut all = Vec::from_iter(self.sessions.drain());
+            all.sort_by_key(|(_, session)| Reverse(session.seen_at));
+            self.sessions.extend(all.into_iter().take(REMEMBERED));
+        }
+    }
+
+    fn find<'a>(
+        &'a self,
+        snapshot: &'a Snapshot,
+        typed: &str,
+    ) -> Result<Option<(Thing<'a>, Fit)>, Refusal> {
+        if let Some(request) = request_with_id(snapshot, typed)? {
+            return Ok(Some((Thing::Request(request, snapshot), Fit::Whole)));
+        }
+        let asking = snapshot.requests.iter().filter_map(|r| r.task_id.as_ref()?.parse().ok());
+        let tasks: BTreeSet<TaskId> =
+            asking.chain(snapshot.active_tasks.iter().map(|task| task.task_id)).collect();
+        let live: HashSet<_> = snapshot.sessions.iter().map(|session| &session.id).collect();
+        let mut gone: Vec<_> = self.sessions.values().filter(|s| !live.contains(&s.id)).collect();
+        gone.sort_by_key(|session| Reverse(session.seen_at));
+        let things = (snapshot.requests.iter().map(|request| Thing::Request(request, snapshot)))
+            .chain(snapshot.sessions.iter().map(|s| Thing::Session(s, self.sessions.get(&s.id))))
+            .chain(tasks.into_iter().map(Thing::Task))
+            .chain(gone.into_iter().map(Thing::Gone));
+        let found = name::find(typed, things)?;
+        let is_stale_id = typed.parse().is_ok_and(|id| self.requests.contains(&id));
+        if is_stale_id && found.is_none_or(|(_, fit)| fit != Fit::Whole) {
+            let message =
+                format!("no pending request is called '{typed}'; that one has been settled");
+            return Err(Refusal::new(Code::UnknownId, message));
+        }
+        Ok(found)
+    }
+
+    /// The one request that an answer to `target` can mean, and whether it was named by its id.
+    pub fn request<'a>(
+        &'a self,
+        snapshot: &'a Snapshot,
+        target: &Target,
+    ) -> Result<(&'a Arc<Request>, bool), Refusal> {
+        let nothing = |message| Refusal::new(Code::NothingPending, message);
+        let typed = match target {
+            Target::Id(id) => {
+                return Ok((request_with_id(snapshot, id)?.ok_or_else(|| not_pending(id))?, true));
+            }
+            Target::Only => {
+                let only = at_most_one(snapshot, |_| true)?;
+                return Ok((only.ok_or_else(|| nothing("nothing is waiting".into()))?, false));
+            }
+            Target::Named(typed) => typed,
+        };
+        // Ids that are close in time start alike, so a part of one may be left from an earlier one.
+        let starts_an_id =
+            RequestId::starting_with(typed).any(|ids| self.requests.range(ids).next().is_some());
+        let (name, request) = match self.find(snapshot, typed)?.ok_or_else(|| not_found(typed))? {
+            (Thing::Request(request, _), Fit::Whole) => return Ok((request, true)),
+            (thing, Fit::Start) if starts_an_id => {
+                let message = format!(
+                    "'{typed}' is the start of a request's id, and an answer takes all of one"
+                );
+                let refusal = Refusal::new(Code::UnknownId, message);
+                return Err(Refusal { candidates: vec![thing.describe()], ..refusal });
+            }
+            (Thing::Request(..), _) => return Err(not_pending(typed)),
+            (Thing::Gone(session), _) => return Err(has_ended(session)),
+            (Thing::Session(session, _), _) => {
+                (session.name.clone(), at_most_one(snapshot, |r| r.belongs_to(session))?)
+            }
+            (Thing::Task(id), _) => {
+                let id = id.to_string();
+                let request = at_most_one(snapshot, |r| r.task_id.as_ref() == Some(&id))?;
+                (id, request)
+            }
+        };
+        Ok((request.ok_or_else(|| nothing(format!("{name} has no pending request")))?, false))
+    }
+
+    /// A task stands for its request.
+    pub fn subject<'a>(
+        &'a self,
+        snapshot: &'a Snapshot,
+        target: &Target,
+    ) -> Result<Subject<'a>, Refusal> {
+        let typed = match (target, &snapshot.sessions[..], &snapshot.requests[..]) {
+            (Target::Named(typed), ..) => typed,
+            (Target::Only, _, [request]) if request.task_id.is_some() => {
+                return Ok(Subject::Request(request));
+            }
+            (Target::Only, [only], _) => return Ok(Subject::Session(only)),
+            (Target::Only, several @ [_, ..], []) => {
+                let names = several.iter().map(|session| text::line(&session.name)).collect();
+                return Err(Refusal::ambiguous("nothing is waiting; name a session", names));
+            }
+            _ => return Ok(Subject::Request(self.request(snapshot, target)?.0)),
+        };
+        match self.find(snapshot, typed)?.ok_or_else(|| not_found(typed))?.0 {
+            Thing::Request(request, _) => Ok(Subject::Request(request)),
+            Thing::Session(session, _) => Ok(Subject::Session(session)),
+            Thing::Gone(session) => Err(has_ended(session)),
+            Thing::Task(id) => {
+                let id = id.to_string();
+                let request = at_most_one(snapshot, |r| r.task_id.as_ref() == Some(&id))?;
+                request.map(Subject::Request).ok_or_else(|| not_found(&id))
+            }
+        }
+    }
+
+    /// The live session that `target` names, or whose request it names.
+    pub fn session<'a>(
+        &'a self,
+        snapshot: &'a Snapshot,
+        target: &Target,
+    ) -> Result<&'a Session, Refusal> {
+        let request = match (target, &snapshot.sessions[..]) {
+            (Target::Only, [only]) => return Ok(only),
+            _ => match self.subject(snapshot, target)? {
+                Subject::Session(session) => return Ok(session),
+                Subject::Request(request) => request,
+            },
+        };
+        let why = request.task_id.as_ref().map_or("its session has ended".into(), |task| {
+            format!("{task} is a task, and has no terminal")
+        });
+        snapshot.session_of(request).ok_or_else(|| Refusal::new(Code::UnknownId, why))
+    }
+
+    /// Whose history `typed` asks for. A name stands for every session that has had it.
+    pub fn filter(&self, snapshot: &Snapshot, typed: &str) -> Result<SessionFilter, Refusal> {
+        let by_id = |id: &str| SessionFilter { name: None, ids: vec![id.into()] };
+        let by_name = |name: &str| {
+            let named = self.sessions.values().filter(|session| session.name == name);
+            let ids = named.map(|session| session.id.clone()).collect();
+            SessionFilter { name: Some(name.into()), ids }
+        };
+        // Two terminals may have one name or one id, and then the history of both is meant.
+        if snapshot.sessions.iter().any(|session| session.name == typed) {
+            return Ok(by_name(typed));
+        } else if snapshot.sessions.iter().any(|session| session.id == typed) {
+            return Ok(by_id(typed));
+        }
+        let (id, name) = match self.find(snapshot, typed)?.map(|(thing, _)| thing) {
+            Some(Thing::Request(request, _)) => return Ok(by_id(&request.prompt.session_id)),
+            Some(Thing::Task(id)) => return Ok(by_name(&id.to_string())),
+            Some(Thing::Session(session, _)) => (&session.id, &session.name),
+            Some(Thing::Gone(session)) => (&session.id, &session.name),
+            // The table may have sessions that are too old to be remembered here.
+            None if self.sessions.len() >= REMEMBERED || is_task(typed) => {
+                return Ok(SessionFilter { name: Some(typed.into()), ids: vec![typed.into()] });
+            }
+            None => {
+                return Err(Refusal::new(
+                    Code::UnknownId,
+                    format!("no session is called '{typed}'"),
+                ));
+            }
+        };
+        Ok(if id.starts_with(typed) && !name.starts_with(typed) {
+            by_id(id)
+        } else {
+            by_name(name)
+        })
+    }
+}
