@@ -1,6 +1,7 @@
 //! Showing a session's text safely: what is shown is what will run.
 
 mod cut;
+pub mod diff;
 mod human;
 mod mask;
 mod reveal;

@@ -1,16 +1,14 @@
-//! A request in full: nothing of it is cut.
+//! A request in full: nothing that it runs or changes is cut.
 
 use std::path::Path;
-use std::time::Duration;
-
-use similar::{ChangeTag, TextDiff};
 
 use super::{BAR, Row, Tone};
 use crate::protocol::{Change, Detail, Kind, Question};
 use crate::text;
+use crate::text::diff::{Diff, Mark};
 
-/// Past this the diff is still right, but no longer the shortest.
-const DIFF_LIMIT: Duration = Duration::from_millis(200);
+/// Unchanged lines that are shown on each side of a change.
+const CONTEXT: usize = 3;
 
 pub fn request(detail: &Detail, home: &Path) -> Vec<Row> {
     let Detail { request, action, questions, .. } = detail;
@@ -65,19 +63,33 @@ pub fn quoted(tone: Tone, raw: &str) -> impl Iterator<Item = Row> {
 }
 
 fn diff(Change { before, after }: &Change) -> Vec<Row> {
-    // Split here, so that a missing last newline is no change, and an added one is.
-    let [before, after] = [before, after].map(|text| match text.as_str() {
-        "" => Vec::new(),
-        text => text.split('\n').collect(),
-    });
-    let diff = TextDiff::configure().timeout(DIFF_LIMIT).diff_slices(&before, &after);
-    let row = |change: similar::Change<&str>| {
-        let (mark, tone) = match change.tag() {
-            ChangeTag::Equal => (' ', Tone::Dim),
-            ChangeTag::Delete => ('-', Tone::Bad),
-            ChangeTag::Insert => ('+', Tone::Good),
-        };
-        Row::new(format!("{BAR}{mark} "), tone, text::block(change.value()).concat())
+    let Some(diff) = Diff::of(before, after) else {
+        let heading = |words| [Row::new("  ", Tone::Dim, words)].into_iter();
+        let old = heading("before:").chain(quoted(Tone::Plain, before));
+        return old.chain(heading("after:")).chain(quoted(Tone::Plain, after)).collect();
     };
-    diff.iter_all_changes().map(row).collect()
+    let row = |&(mark, line): &(Mark, &str)| {
+        let (sign, tone) = match mark {
+            Mark::Same => (' ', Tone::Dim),
+            Mark::Removed => ('-', Tone::Bad),
+            Mark::Added => ('+', Tone::Good),
+        };
+        Row::new(format!("{BAR}{sign} "), tone, text::block(line).concat())
+    };
+    let runs: Vec<_> = diff.lines.chunk_by(|a, b| a.0 == b.0).collect();
+    let mut rows = Vec::new();
+    for (index, run) in runs.iter().enumerate() {
+        // Or in a large file the change would be far out of sight.
+        let head = if index == 0 { 0 } else { CONTEXT };
+        let tail = if index + 1 == runs.len() { 0 } else { CONTEXT };
+        if run[0].0 != Mark::Same || run.len() <= 2 * CONTEXT + 1 {
+            rows.extend(run.iter().map(row));
+            continue;
+        }
+        let skipped = text::count(run.len() - head - tail, "unchanged line");
+        rows.extend(run[..head].iter().map(row));
+        rows.push(Row::new(format!("{BAR}  "), Tone::Dim, format!("⟨{skipped}⟩")));
+        rows.extend(run[run.len() - tail..].iter().map(row));
+    }
+    rows
 }
