@@ -1,6 +1,7 @@
 //! Going to a session's terminal, and telling whether the user is looking at it.
 
 mod process;
+mod tabs;
 mod tmux;
 mod window;
 
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use process::Seat;
+use tabs::Tab;
 use tmux::Pane;
 use window::Desktop;
 
@@ -37,7 +39,7 @@ async fn travel(
     reached: &mut Vec<String>,
 ) -> anyhow::Result<()> {
     let pid = session.pid.context("its process is not known")?;
-    let own = Seat::of(pid);
+    let own = Seat::of(pid).await?;
     // A pane's parent is the tmux server; the window is that of an attached client.
     let terminal_pid = match Pane::of(&own).await? {
         Some(pane) => {
@@ -53,7 +55,7 @@ async fn travel(
         }
         None => pid,
     };
-    let seat = Seat::of(terminal_pid);
+    let seat = Seat::of(terminal_pid).await?;
     if let Some((program, arguments)) = command.0.split_first() {
         let variables = [
             ("CCBRIDGE_SESSION_ID", session.id.clone()),
@@ -62,7 +64,7 @@ async fn travel(
             ("CCBRIDGE_PID", pid.to_string()),
             ("CCBRIDGE_TERMINAL_PID", terminal_pid.to_string()),
         ];
-        process::output(seat.command(program).args(arguments).envs(variables))
+        process::output(seat.user_command(program).args(arguments).envs(variables))
             .await
             .context("focus.command")?;
         reached.push("its window, by focus.command".into());
@@ -71,33 +73,50 @@ async fn travel(
     let desktop = Desktop::of(&seat).context(
         "cannot tell which window it is in: it is not on sway, Hyprland, niri or X11, and focus.command is not set",
     )?;
-    desktop.raise(&seat, &desktop.window(&seat).await?).await?;
+    let window = desktop.window(&seat).await?;
+    desktop.raise(&seat, &window).await?;
     reached.push("its window".into());
+    if let Some(tab) = Tab::of(&seat, &Seat::of(window.pid).await?)
+        && !tabs::is_only_tab(&seat, window.pid).await
+    {
+        tab.select(&seat).await.context("cannot select its tab")?;
+        reached.push("its tab".into());
+    }
     Ok(())
 }
 
-/// True only when its window is known to have the focus, and under tmux its pane too.
+/// True only when its window and tab are known to have the focus, and under tmux its pane too.
 pub async fn in_view(session: &Session) -> bool {
     let look = async {
-        let own = Seat::of(session.pid?);
-        let terminals = match Pane::of(&own).await.ok()? {
-            Some(pane) => {
-                let clients = pane.clients().await.ok()?.into_iter();
-                clients
-                    .filter(|client| client.pane == pane.id)
-                    .map(|client| Seat::of(client.pid))
-                    .collect()
-            }
-            None => vec![own],
-        };
-        for seat in &terminals {
-            if let Some(desktop) = Desktop::of(seat)
-                && desktop.window(seat).await.is_ok_and(|window| window.focused)
-            {
-                return Some(());
+        let pid = session.pid.context("its process is not known")?;
+        let own = Seat::of(pid).await?;
+        let Some(pane) = Pane::of(&own).await? else { return has_focus(&own).await };
+        for client in pane.clients().await?.iter().filter(|client| client.pane == pane.id) {
+            let seen = async { has_focus(&Seat::of(client.pid).await?).await };
+            if is_known_true(seen.await) {
+                return Ok(true);
             }
         }
-        None
+        Ok(false)
     };
-    matches!(tokio::time::timeout(IN_VIEW_LIMIT, look).await, Ok(Some(())))
+    tokio::time::timeout(IN_VIEW_LIMIT, look).await.is_ok_and(is_known_true)
+}
+
+async fn has_focus(seat: &Seat) -> anyhow::Result<bool> {
+    let Some(desktop) = Desktop::of(seat) else { return Ok(false) };
+    let window = desktop.window(seat).await?;
+    if !window.focused || tabs::is_only_tab(seat, window.pid).await {
+        return Ok(window.focused);
+    }
+    match Tab::of(seat, &Seat::of(window.pid).await?) {
+        Some(tab) => tab.is_focused(seat, window.pid).await,
+        None => Ok(false),
+    }
+}
+
+fn is_known_true(seen: anyhow::Result<bool>) -> bool {
+    seen.unwrap_or_else(|error| {
+        tracing::debug!("cannot tell whether a session is in view: {error:#}");
+        false
+    })
 }

@@ -5,9 +5,10 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use serde_json::Value;
 use tokio::process::Command;
 
-use crate::process;
+use crate::{disk, process};
 
 /// All that is taken from a process's environment, which also holds its secrets.
 const VARIABLES: [&str; 13] = [
@@ -36,18 +37,26 @@ pub struct Seat {
 }
 
 impl Seat {
-    pub fn of(pid: u32) -> Self {
-        Self { lineage: process::lineage(pid), variables: process::variables(pid, &VARIABLES) }
+    /// Reading the environment of a process that is stuck on a hung mount can hang too.
+    pub async fn of(pid: u32) -> anyhow::Result<Self> {
+        let read = move || Self {
+            lineage: process::lineage(pid),
+            variables: process::variables(pid, &VARIABLES),
+        };
+        Ok(disk::try_run(format!("/proc/{pid}"), read).await?)
     }
 
     pub fn var(&self, name: &str) -> Option<&str> {
         self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    pub fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
-        // The rest would let a child pose as the service.
-        for name in VARIABLES.iter().chain(&["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"]) {
+    /// Only for `focus.command`, which the user wrote and which runs outside the guard.
+    pub fn user_command(&self, program: &str) -> Command {
+        self.placed(process::user_command(program))
+    }
+
+    fn placed(&self, mut command: Command) -> Command {
+        for name in VARIABLES {
             command.env_remove(name);
         }
         command.envs(&self.variables).stdin(Stdio::null()).kill_on_drop(true);
@@ -55,14 +64,21 @@ impl Seat {
     }
 
     pub async fn run(&self, program: &str, arguments: &[&str]) -> anyhow::Result<String> {
-        output(self.command(program).args(arguments)).await
+        output(self.placed(process::command(program)).args(arguments)).await
+    }
+
+    pub async fn json(&self, program: &str, arguments: &[&str]) -> anyhow::Result<Value> {
+        let said = self.run(program, arguments).await?;
+        serde_json::from_str(&said).with_context(|| format!("{program} printed no JSON"))
     }
 }
 
 /// What the command prints, if it succeeds in time.
 pub async fn output(command: &mut Command) -> anyhow::Result<String> {
     let program = command.as_std().get_program().display().to_string();
-    let ended = tokio::time::timeout(PATIENCE, command.output()).await;
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let run = async { process::spawn(command).await?.wait_with_output().await };
+    let ended = tokio::time::timeout(PATIENCE, run).await;
     let output = ended
         .with_context(|| format!("{program} did not finish"))?
         .with_context(|| format!("cannot run {program}"))?;

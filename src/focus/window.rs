@@ -16,7 +16,7 @@ pub enum Desktop {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Window {
     id: String,
-    pid: u32,
+    pub pid: u32,
     pub focused: bool,
 }
 
@@ -37,17 +37,22 @@ impl Desktop {
     }
 
     pub async fn window(self, seat: &Seat) -> anyhow::Result<Window> {
-        let json = async |program, arguments| {
-            anyhow::Ok(serde_json::from_str::<Value>(&seat.run(program, arguments).await?)?)
-        };
         let windows = match self {
-            Self::Sway => sway_windows(&json("swaymsg", &["-r", "-t", "get_tree"]).await?),
-            Self::Hyprland => listed(&json("hyprctl", &["-j", "clients"]).await?, "address", |w| {
-                w["focusHistoryID"] == 0
-            }),
-            Self::Niri => listed(&json("niri", &["msg", "--json", "windows"]).await?, "id", |w| {
-                w["is_focused"] == true
-            }),
+            Self::Sway => sway_windows(&seat.json("swaymsg", &["-r", "-t", "get_tree"]).await?),
+            // `focusHistoryID` would name the last window also when none has the focus now.
+            Self::Hyprland => {
+                let clients = seat.json("hyprctl", &["-j", "clients"]).await?;
+                let active =
+                    seat.json("hyprctl", &["-j", "activewindow"]).await.unwrap_or_default();
+                listed(&clients, "address", |w| {
+                    w["address"].is_string() && w["address"] == active["address"]
+                })
+            }
+            Self::Niri => {
+                listed(&seat.json("niri", &["msg", "--json", "windows"]).await?, "id", |w| {
+                    w["is_focused"] == true
+                })
+            }
             Self::X11 => x11_windows(seat).await?,
         };
         choose(windows, &seat.lineage, seat.var("WINDOWID").filter(|_| self == Self::X11))
@@ -97,7 +102,7 @@ fn window(object: &Value, id: &str, focused: bool) -> Option<Window> {
     Some(Window { id, pid: object["pid"].as_u64()?.try_into().ok()?, focused })
 }
 
-fn listed(list: &Value, id: &str, focused: fn(&Value) -> bool) -> Vec<Window> {
+fn listed(list: &Value, id: &str, focused: impl Fn(&Value) -> bool) -> Vec<Window> {
     list.as_array()
         .into_iter()
         .flatten()
