@@ -15,7 +15,6 @@ use rustix::net::{RecvFlags, recv};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
-use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use super::{Ask, Event, HookId, Hooked, Now};
@@ -23,14 +22,13 @@ use crate::claude::hook::{ARGUMENT, Call, Environment, HookEvent, Payload, Rulin
 use crate::claude::project;
 use crate::claude::rule::{self, NoRule, Rule};
 use crate::claude::tool::Fingerprint;
+use crate::disk;
 use crate::protocol::RequestId;
 
 const MAX_PAYLOAD: usize = 32 << 20;
 const MAX_HEADER: usize = 64 << 10;
 const KEEPALIVE: Duration = Duration::from_secs(1);
 const READ_LIMIT: Duration = Duration::from_secs(10);
-/// A project on a hung network mount loses Always, and not its prompt.
-const DISK_LIMIT: Duration = Duration::from_secs(1);
 
 /// The way back to a waiting hook.
 pub struct Link(mpsc::UnboundedSender<Reply>);
@@ -155,11 +153,12 @@ pub async fn ask(hooked: &mut Hooked, hook: HookId, home: &Arc<Path>) -> Option<
     let call = Arc::new(std::mem::take(call));
     let cwd = payload.cwd.clone().unwrap_or_default();
     let project_dir = PathBuf::from(env.project_dir.as_ref().unwrap_or(&cwd));
-    let checked = spawn_blocking({
+    // A project on a hung mount loses Always, and not its prompt.
+    let rule = disk::try_run(&project_dir, {
         let (call, cwd, dir, home) = (call.clone(), cwd.clone(), project_dir.clone(), home.clone());
         move || rule_to_offer(&call, cwd.as_ref(), &dir, &home)
     });
-    let rule = timeout(DISK_LIMIT, checked).await.ok().and_then(Result::ok);
+    let rule = rule.await;
     let call = Arc::unwrap_or_clone(call);
     Some(Ask {
         hook,

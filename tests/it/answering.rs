@@ -18,7 +18,7 @@ fn a_click_on_approve_runs_the_command() {
     assert_has(&card.body, "Always: Bash(touch made)");
     assert_eq!(
         (card.actions.join(" "), card.urgency, card.expire_ms),
-        ("once always deny default".into(), 2, 0)
+        ("default once always deny".into(), 2, 0)
     );
     let request = ctrl.request("touch made");
     assert!(!home.has("proj/made"));
@@ -143,7 +143,7 @@ fn a_megabyte_command_is_announced_as_cut_and_keeps_both_ends() {
             && card.body.contains(" kB cut⟩ echo xxx")
             && card.body.len() < 1000
     );
-    assert_eq!(card.actions, ["once", "deny", "default"]);
+    assert_eq!(card.actions, ["default", "once", "deny"]);
     let request = ctrl.request("echo xxx");
     assert_eq!(home.json(&["show", id(&request)])["requests"][0]["input"]["command"], command);
     screen.click(&card, "deny");

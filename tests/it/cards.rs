@@ -1,1 +1,7 @@
-//! What each notification server shows, and what a click on a card does.
+//! What a card shows and what a click on it does, on every kind of notification server.
+
+mod clicks;
+mod recovery;
+mod servers;
+mod tabs;
+mod text;

@@ -1,6 +1,7 @@
 //! The session bus, and the notification server on it.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use tokio::sync::mpsc;
@@ -18,6 +19,9 @@ const NAME: &str = "org.freedesktop.Notifications";
 const PATH: &str = "/org/freedesktop/Notifications";
 /// The spec's reason for a notification that the user closed.
 const DISMISSED: u32 = 2;
+/// Plasma's error for a notification that repeats its last one within a second.
+const REPEATED: &str = "org.freedesktop.Notifications.Error.ExcessNotificationGeneration";
+const REPEAT_AFTER: Duration = Duration::from_millis(1100);
 
 pub enum Signal {
     Clicked(u32, String),
@@ -105,7 +109,7 @@ impl Server {
             instance: format!("{bus_id}{owner}"),
             owner: owner.to_string(),
             title: format!("{name} {version}"),
-            style: Style::of(&name, &capabilities),
+            style: Style::of(&name, &version, &capabilities),
             signals,
             _listener: listener,
         })
@@ -119,11 +123,23 @@ impl Server {
         };
         let hints = HashMap::from([("urgency", Variant::from(urgency))]);
         let actions: Vec<&str> =
-            card.actions.iter().flat_map(|(key, label)| [key.as_str(), label]).collect();
+            card.actions().into_iter().flat_map(|(key, label)| [key, label]).collect();
         let (replaces, icon) = (replaces.unwrap_or(0), "");
         let arguments =
             ("ccbridge", replaces, icon, &card.title, &card.body, actions, hints, card.expire_ms);
-        self.proxy.call("Notify", &arguments).await
+        match self.proxy.call("Notify", &arguments).await {
+            Err(zbus::Error::MethodError(name, ..)) if name.as_str() == REPEATED => {
+                tokio::time::sleep(REPEAT_AFTER).await;
+                self.proxy.call("Notify", &arguments).await
+            }
+            result => result,
+        }
+    }
+
+    /// Completes once the server has answered a call, and so has sent its earlier signals.
+    pub fn ping(&self) -> impl Future<Output = zbus::Result<()>> + use<> {
+        let proxy = self.proxy.clone();
+        async move { proxy.call_method("GetServerInformation", &()).await.map(drop) }
     }
 
     /// Some servers answer with an error if it has already gone, which is just as good.

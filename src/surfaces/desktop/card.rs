@@ -4,32 +4,48 @@ use std::path::Path;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::style::Style;
+use super::room::Room;
+use super::style::{Actions, Style};
 use crate::config::Urgency;
-use crate::protocol::{Detail, Done, Kind, Request, RequestId, Session, Snapshot};
+use crate::protocol::{Detail, Done, Kind, Request, RequestId, Session, Snapshot, TaskStatus};
 use crate::text;
 
 pub const ONCE: &str = "once";
 pub const ALWAYS: &str = "always";
 pub const DENY: &str = "deny";
 /// Servers run this one on a click on the body, so it never decides anything.
-pub const FOCUS: &str = "default";
+pub const BODY: &str = "default";
 /// Before an option's number.
 pub const CHOICE: &str = "choice-";
 const REPLY: &str = "inline-reply";
 
-/// Of a change or a plan, so that three cards still fit on a screen.
-const MAX_QUOTED: usize = 11;
+/// The fewest columns in which a folder is worth naming.
+const MIN_PLACE: usize = 10;
+const GO_TO: &str = "Go to the terminal";
 
 #[derive(Debug)]
 pub struct Card {
     pub title: String,
     pub body: String,
+    /// The label of [`BODY`].
+    pub body_click: &'static str,
     /// Keys and labels.
-    pub actions: Vec<(String, String)>,
+    pub buttons: Vec<(String, String)>,
     pub urgency: Urgency,
     /// 0 keeps it until it is closed.
     pub expire_ms: i32,
+}
+
+impl Card {
+    /// Keys and labels as they are sent. On a click on the body some servers run the first action,
+    /// whatever its key, so [`BODY`] comes before any other.
+    pub fn actions(&self) -> Vec<(&str, &str)> {
+        if self.body_click.is_empty() && self.buttons.is_empty() {
+            return Vec::new();
+        }
+        let buttons = self.buttons.iter().map(|(key, label)| (key.as_str(), label.as_str()));
+        std::iter::once((BODY, self.body_click)).chain(buttons).collect()
+    }
 }
 
 pub fn request(
@@ -48,13 +64,19 @@ pub fn request(
 
     // Room is given out in the order of what a person most needs to see.
     let options = option_actions(detail, style);
-    let footer = footer(request, options.is_some(), session, home, style);
+    let how = how_to_answer(request, options.is_some(), style);
+    // Where a change has a single line, its size takes the folder's place, which the path tells too.
+    let note_below = (action.note.as_ref())
+        .filter(|_| action.change.is_some() && style.lines <= 3)
+        .map(|note| format!("{note} · {how}"))
+        .filter(|line| style.height(line) == 1);
+    let note = action.note.as_ref().filter(|_| note_below.is_none());
+    let footer = match note_below {
+        Some(line) => vec![line],
+        None => footer(how, &request.prompt.cwd, session, home, style),
+    };
     let mut room = Room { style, lines: style.lines - footer.len() };
-    let again = request
-        .asked_again
-        .then(|| "asked again despite its rule".to_owned())
-        .filter(|line| room.take(line));
-    let change = match (&action.note, &action.body) {
+    let change = match (note, &action.body) {
         (Some(note), Some(body)) => Some((format!("{note}:"), body.as_str())),
         (Some(note), None) => Some((note.clone(), "")),
         (None, body) => body.as_deref().map(|body| (String::new(), body)),
@@ -64,6 +86,10 @@ pub fn request(
     });
     let kept = kept.min(room.lines - 1);
     room.lines -= kept;
+    // One line is left for the subject.
+    let again = (request.asked_again && room.lines > 1)
+        .then(|| "asked again despite its rule".to_owned())
+        .filter(|line| room.take(line));
     let subject = room.fill("", &subject, usize::MAX);
     let rule = request.always.as_ref().map(|rule| format!("Always: {}", text::line(rule)));
     let always = rule.filter(|line| room.take(line));
@@ -76,8 +102,10 @@ pub fn request(
         .map(|agent| format!("from sub-agent {}", text::opening(agent, 24)));
     let agent = agent.filter(|line| room.take(line));
     room.lines += kept;
-    let change = change
-        .map(|(note, body)| room.quote(&note, body).unwrap_or_else(|| room.fill(&note, body, 5)));
+    let change = change.map(|(note, body)| match action.change {
+        Some(_) => room.diff(&note, body),
+        None => room.text(&note, body),
+    });
 
     let mut body = vec![style.styled("b", &subject)];
     body.extend([change, again, activity].iter().flatten().map(|line| style.styled("", line)));
@@ -96,7 +124,6 @@ pub fn request(
             if request.kind == Kind::Plan { "Send back" } else { "Reply" }.into(),
         ));
     }
-    actions.extend(request.task_id.is_none().then(focus_action));
     let what = match request.kind {
         Kind::Permission if request.prompt.tool.starts_with("mcp__") => "approve MCP tool?".into(),
         Kind::Permission => format!("approve {}?", request.prompt.tool),
@@ -104,11 +131,15 @@ pub fn request(
         Kind::Plan => "has a plan".into(),
         Kind::Terminal => "is waiting".into(),
     };
-    Card { title: style.title(name, &what), body: body.join("\n"), actions, urgency, expire_ms: 0 }
-}
-
-fn focus_action() -> (String, String) {
-    (FOCUS.into(), "Go to the terminal".into())
+    Card {
+        title: style.title(name, &what),
+        body: body.join("\n"),
+        // A task has no terminal.
+        body_click: if request.task_id.is_some() { "Keep waiting" } else { GO_TO },
+        buttons: actions,
+        urgency,
+        expire_ms: 0,
+    }
 }
 
 /// A lone question's options, if it and all of them can be shown whole.
@@ -116,101 +147,53 @@ fn option_actions(detail: &Detail, style: &Style) -> Option<Vec<(String, String)
     let [question] = &detail.questions[..] else { return None };
     let labels: Vec<_> = question.options.iter().map(|option| text::line(&option.label)).collect();
     // Buttons share one row, and a menu gives each its own.
-    let width = if style.buttons { style.columns / labels.len().max(1) } else { style.columns };
+    let width = match style.actions {
+        Actions::Buttons | Actions::Unknown => style.columns / labels.len().max(1),
+        Actions::Menu | Actions::Hidden => style.columns,
+    };
     let fits = (2..=style.options).contains(&labels.len())
         && labels.iter().all(|label| label.width() <= width)
         && style.height(&text::excerpt(&question.question, 400))
-            <= style.paragraph.min(style.lines - 3);
-    let action = |(number, label): (usize, String)| (format!("{CHOICE}{number}"), label);
+            <= style.paragraph.min(style.lines.saturating_sub(3).max(1));
+    let action =
+        |(number, label): (usize, String)| (format!("{CHOICE}{number}"), style.label(&label));
     (detail.request.kind == Kind::Question && !question.multi_select && fits)
         .then(|| (1..).zip(labels).map(action).collect())
 }
 
-/// The lines of a body that are still free.
-struct Room<'a> {
-    style: &'a Style,
-    lines: usize,
-}
-
-impl Room<'_> {
-    /// Takes room for revealed text that is shown whole or not at all.
-    fn take(&mut self, revealed: &str) -> bool {
-        let height = self.style.height(revealed);
-        let fits = height <= self.lines.min(self.style.paragraph);
-        self.lines -= if fits { height } else { 0 };
-        fits
-    }
-
-    /// Whole lines from both ends of `raw`, behind a bar. `None` if there is no room for two.
-    fn quote(&self, note: &str, raw: &str) -> Option<String> {
-        let (room, total) = (self.lines.min(MAX_QUOTED), raw.lines().count());
-        let row = |line: &str| {
-            let row = text::fits(line, room * self.style.columns)
-                .then(|| format!("│ {}", text::block(line).concat()))?;
-            Some(row).filter(|row| self.style.height(row) <= self.style.paragraph)
-        };
-        (2..=total.min(room)).rev().find_map(|kept| {
-            let mut rows: Vec<_> = raw
-                .lines()
-                .take(kept - kept / 2)
-                .chain(raw.lines().skip(total - kept / 2))
-                .map(row)
-                .collect::<Option<_>>()?;
-            let cut =
-                (kept < total).then(|| format!(" ⟨{} cut⟩", text::count(total - kept, "line")));
-            rows.splice(kept - kept / 2..kept - kept / 2, cut.as_ref().map(|_| "⟨…⟩".into()));
-            let quoted = format!("{note}{}\n{}", cut.unwrap_or_default(), rows.join("\n"))
-                .trim_start()
-                .to_owned();
-            // `lines` would drop a CR unseen.
-            (self.style.height(&quoted) <= room && !raw.contains('\r')).then_some(quoted)
-        })
-    }
-
-    /// Our own `lead`, then as much of `raw` as fits in at most `most` lines.
-    fn fill(&mut self, lead: &str, raw: &str, most: usize) -> String {
-        let lines = self.lines.min(most).max(1);
-        let joined = |gap: &str, rest: &str| {
-            if lead.is_empty() { rest.into() } else { format!("{lead}{gap}{rest}") }
-        };
-        let shown = self
-            .style
-            .fit(lines, |width| joined(" ", &text::excerpt(raw, width)).trim_end().into());
-        // The marks stay, since GNOME turns line breaks into spaces.
-        let broken = text::fits(raw, lines * self.style.columns)
-            .then(|| joined("\n", &text::line(raw).replace('⏎', "⏎\n")));
-        let broken = broken
-            .filter(|broken| raw.contains('\n') && self.style.height(broken.trim_end()) <= lines);
-        let shown = broken.map_or(shown, |broken| broken.trim_end().into());
-        self.lines = self.lines.saturating_sub(self.style.height(&shown));
-        shown
+/// The id also keeps servers from merging identical requests.
+fn how_to_answer(request: &Request, has_options: bool, style: &Style) -> String {
+    let id = request.id();
+    match (request.kind, style.actions) {
+        (Kind::Permission, Actions::Buttons) => id.to_string(),
+        (Kind::Permission, Actions::Menu) => format!("dunstctl context, or ccbridge ok {id}"),
+        (Kind::Permission, _) => format!("ccbridge ok {id}"),
+        (Kind::Question, Actions::Buttons) if has_options => id.to_string(),
+        (Kind::Question, Actions::Menu) if has_options => {
+            format!("dunstctl context, or ccbridge answer {id}")
+        }
+        (Kind::Question | Kind::Plan, _) => format!("ccbridge answer {id}"),
+        (Kind::Terminal, _) => format!("ccbridge focus {id}"),
     }
 }
 
-/// Where it is, and how to answer. The id also keeps servers from merging identical requests.
+/// Where it is, and `how` to answer.
 fn footer(
-    request: &Request,
-    has_options: bool,
+    how: String,
+    cwd: &str,
     session: Option<&Session>,
     home: &Path,
     style: &Style,
 ) -> Vec<String> {
-    let id = request.id();
-    let how = match request.kind {
-        Kind::Permission if style.buttons => id.to_string(),
-        Kind::Permission if style.menu => format!("dunstctl context, or ccbridge ok {id}"),
-        Kind::Permission => format!("ccbridge ok {id}"),
-        Kind::Question if has_options && style.buttons => id.to_string(),
-        Kind::Question if has_options && style.menu => {
-            format!("dunstctl context, or ccbridge answer {id}")
-        }
-        Kind::Question | Kind::Plan => format!("ccbridge answer {id}"),
-        Kind::Terminal => format!("ccbridge focus {id}"),
-    };
-    let place = |spare| style.place(&request.prompt.cwd, session, home, spare);
-    match how.width() + 3 {
-        spare if spare + 10 <= style.columns => vec![format!("{} · {how}", place(spare))],
-        _ => vec![place(0), how],
+    let place = |spare| style.place(cwd, session, home, spare);
+    let is_one_line = |line: &String| style.height(line) == 1;
+    let mut together = (how.width() + 3..=style.columns - MIN_PLACE)
+        .map(|spare| format!("{} · {how}", place(spare)));
+    match together.find(is_one_line) {
+        Some(line) => vec![line],
+        // The few lines that there are go to the request itself.
+        None if style.lines < 6 => vec![how],
+        None => (0..style.columns).map(place).find(is_one_line).into_iter().chain([how]).collect(),
     }
 }
 
@@ -239,7 +222,14 @@ pub fn summary(ids: &[RequestId], snapshot: &Snapshot, style: &Style, urgency: U
         style.styled("i", "List them: ccbridge ls"),
     ];
     let title = format!("{} more requests waiting", ids.len());
-    Card { title, body: lines.join("\n"), actions: Vec::new(), urgency, expire_ms: 0 }
+    Card {
+        title,
+        body: lines.join("\n"),
+        body_click: "",
+        buttons: Vec::new(),
+        urgency,
+        expire_ms: 0,
+    }
 }
 
 pub fn done(done: &Done, home: &Path, style: &Style, expire_ms: u64) -> Card {
@@ -249,7 +239,10 @@ pub fn done(done: &Done, home: &Path, style: &Style, expire_ms: u64) -> Card {
         .unwrap_or_default();
     let words: Vec<_> = done.turn.text.split_whitespace().take(100).collect();
     let lines = [
-        style.styled("", &style.fit(3, |width| text::opening(&words.join(" "), width))),
+        style.styled(
+            "",
+            &style.fit(3.min(style.lines - 1), |width| text::opening(&words.join(" "), width)),
+        ),
         style.styled(
             "i",
             &(style.place(&done.session.cwd, Some(&done.session), home, tokens.width()) + &tokens),
@@ -258,7 +251,8 @@ pub fn done(done: &Done, home: &Path, style: &Style, expire_ms: u64) -> Card {
     Card {
         title: style.title(&done.session.name, done.what()),
         body: lines.join("\n").trim_start().into(),
-        actions: vec![focus_action()],
+        body_click: GO_TO,
+        buttons: Vec::new(),
         urgency: Urgency::Normal,
         // Work has stopped short, which must still be there when the user looks up.
         expire_ms: if done.turn.error.is_some() {
@@ -269,12 +263,28 @@ pub fn done(done: &Done, home: &Path, style: &Style, expire_ms: u64) -> Card {
     }
 }
 
+pub fn task_counts(snapshot: &Snapshot, style: &Style) -> Card {
+    let statuses = [
+        (TaskStatus::NeedsInput, "stopped"),
+        (TaskStatus::Failed, "failed"),
+        (TaskStatus::Interrupted, "interrupted"),
+        (TaskStatus::Completed, "done"),
+        (TaskStatus::Running, "running"),
+    ];
+    let counts = statuses.map(|(status, word)| (snapshot.count_tasks(status), word));
+    let counts = counts.iter().filter(|(count, _)| *count > 0);
+    let mut parts: Vec<_> = counts.map(|(count, word)| format!("{count} {word}")).collect();
+    parts.push("ccbridge task list".into());
+    notice("ccbridge: how the tasks stand", &parts.join(" · "), style)
+}
+
 pub fn notice(title: &str, body: &str, style: &Style) -> Card {
     let body = style.styled("", &text::line(body));
     Card {
-        title: text::line(title),
+        title: style.plain_title(&text::line(title)),
         body,
-        actions: Vec::new(),
+        body_click: "",
+        buttons: Vec::new(),
         urgency: Urgency::Normal,
         expire_ms: 0,
     }

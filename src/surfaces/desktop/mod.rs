@@ -3,36 +3,41 @@
 mod board;
 mod bus;
 mod card;
+mod clicks;
+mod notices;
+mod room;
 mod style;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use board::{Board, Step};
-use bus::{Bus, Server, Signal};
+use bus::{Bus, Server};
 use futures_util::future::OptionFuture;
-use tokio::sync::{broadcast, oneshot};
+use notices::{Notice, Notices};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::handle::Presence;
 use super::{Call, Handle, Who};
+use crate::backoff::Backoff;
 use crate::config::{Notify, Paths};
 use crate::focus;
-use crate::protocol::{
-    Answer, Choice, Code, Event, Health, Refusal, RequestId, Snapshot, Target, Via,
-};
+use crate::protocol::{Health, RequestId, Snapshot, Via};
 
 pub const NAME: &str = "desktop";
 
 /// A server that takes longer over a call counts as unable to bring an answer.
 const SLOW: Duration = Duration::from_secs(2);
-const MAX_NOTICES: usize = 8;
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LAST_RETRY: Duration = Duration::from_secs(4);
+/// With no bus and no request to show, the bus is tried this often, and then when something happens.
+const IDLE_TRIES: u32 = 5;
+/// A notice that a server keeps refusing must not keep the desktop out of use.
+const NOTICE_TRIES: u32 = 4;
 
 struct Desktop {
     handle: Handle,
@@ -44,10 +49,15 @@ struct Desktop {
     server: Option<Server>,
     reach: Reach,
     board: Board,
-    notices: VecDeque<Event>,
+    notices: Arc<Notices>,
+    /// Of the clicks that the daemon has yet to answer.
+    outcomes: JoinSet<Option<clicks::Outcome>>,
+    /// The card and the key.
+    last_click: Option<(u32, String)>,
     /// The server is worth looking for even with nothing to show.
     look: bool,
-    retry: Duration,
+    /// In a row.
+    failures: u32,
     retry_at: Instant,
 }
 
@@ -94,6 +104,8 @@ pub fn run(handle: Handle, config: Notify, paths: &Paths) -> impl Future<Output 
     let events = handle.events.subscribe();
     let mut reach = Reach { handle: handle.clone(), presence: None, health: Health::off("") };
     reach.set(true, Health::off("looking for a notification server"));
+    let notices = Arc::<Notices>::default();
+    let listener = notices.clone().listen(events, config.turn_done.enabled);
     let desktop = Desktop {
         handle,
         config,
@@ -103,20 +115,34 @@ pub fn run(handle: Handle, config: Notify, paths: &Paths) -> impl Future<Output 
         server: None,
         reach,
         board: Board::default(),
-        notices: VecDeque::new(),
+        notices,
+        outcomes: JoinSet::new(),
+        last_click: None,
         look: true,
-        retry: FIRST_RETRY,
+        failures: 0,
         retry_at: Instant::now(),
     };
-    desktop.run(events)
+    async move {
+        let _listener = AbortOnDropHandle::new(tokio::spawn(listener));
+        desktop.run().await;
+    }
 }
 
 impl Desktop {
-    async fn run(mut self, mut events: broadcast::Receiver<Event>) {
+    async fn run(mut self) {
         let mut more = true;
         loop {
-            let ready = self.retry_at <= Instant::now();
-            let held_until = self.board.release(Instant::now());
+            let now = Instant::now();
+            // A new request does not wait out an earlier failure.
+            if self.board.update(&self.handle.snapshot.borrow(), now) {
+                self.retry_at = now;
+            }
+            for request in self.board.release(now) {
+                self.handle.tell(Call::Dismissed(request));
+            }
+            let (backing_off, next_release) = (now < self.retry_at, self.board.next_release());
+            // Cards come and go meanwhile: only what failed has to wait.
+            let ready = !backing_off || self.server.is_some();
             tokio::select! {
                 biased;
                 Some(Some(signal)) = OptionFuture::from(self.server.as_mut().map(|s| s.signals.recv())) => {
@@ -124,93 +150,30 @@ impl Desktop {
                 }
                 _ = self.handle.stopping.changed() => return self.clear().await,
                 Some(owner) = OptionFuture::from(self.bus.as_mut().map(Bus::next_owner)) => self.on_owner(owner),
-                Ok(event) = events.recv() => self.on_event(event),
+                Some(Ok(Some(outcome))) = self.outcomes.join_next() => self.on_outcome(outcome),
                 () = std::future::ready(()), if more && ready => {
                     more = self.work().await;
                     continue;
                 }
+                () = self.notices.added.notified() => {}
                 // With no bus there is no signal to wait for, and polling would cost wake-ups.
                 Ok(()) = self.handle.snapshot.changed() => self.look |= self.bus.is_none(),
-                () = sleep_until(self.retry_at), if more => {}
-                Some(()) = OptionFuture::from(held_until.map(sleep_until)) => {}
+                () = sleep_until(self.retry_at), if backing_off && (more || ready) => {}
+                Some(()) = OptionFuture::from(next_release.map(sleep_until)) => {}
             }
             more = true;
         }
     }
 
-    fn on_signal(&mut self, signal: Signal) {
-        match signal {
-            Signal::Clicked(id, key) if key == card::FOCUS => self.focus(id),
-            Signal::Clicked(id, key) => {
-                let number = key.strip_prefix(card::CHOICE).and_then(|number| number.parse().ok());
-                match (key.as_str(), number) {
-                    (card::ONCE, _) => self.answer(id, Answer::Once),
-                    (card::ALWAYS, _) => self.answer(id, Answer::Always),
-                    (card::DENY, _) => self.answer(id, Answer::Deny(None)),
-                    (_, Some(number)) => {
-                        self.answer(id, Answer::Choices(vec![Choice::One(number)]))
-                    }
-                    _ => {}
-                }
-            }
-            // Always text: a plan must not be approved by a stray digit.
-            Signal::Replied(id, text) => self.answer(id, Answer::Choices(vec![Choice::Text(text)])),
-            Signal::Closed { id, by_user } => {
-                if let Some(request) = self.board.closed(id, by_user) {
-                    self.handle.tell(Call::Dismissed(request));
-                }
-                self.note_leftovers();
-            }
-        }
-    }
-
-    fn answer(&self, id: u32, answer: Answer) {
-        if let (Some(request), Some(server)) = (self.board.request_of(id), &self.server) {
-            let (target, who) = (Target::Id(request.to_string()), who(&server.title));
-            let (reply, outcome) = oneshot::channel();
-            self.handle.tell(Call::Answer(target, answer, who, reply));
-            self.tell_if_refused(outcome);
-        }
-    }
-
-    fn focus(&self, id: u32) {
-        let named = self
-            .board
-            .request_of(id)
-            .map(|request| request.to_string())
-            .or(self.board.session_of(id));
-        if let Some(named) = named {
-            let (reply, outcome) = oneshot::channel();
-            self.handle.tell(Call::Focus(Target::Named(named), who(""), reply));
-            self.tell_if_refused(outcome);
-        }
-    }
-
-    /// The click has closed its card, so silence would look like success. One that came late needs no word.
-    fn tell_if_refused<T: Send + 'static>(&self, outcome: oneshot::Receiver<Result<T, Refusal>>) {
-        let events = self.handle.events.clone();
-        tokio::spawn(async move {
-            if let Ok(Err(refusal)) = outcome.await
-                && refusal.code != Code::UnknownId
-            {
-                let _ =
-                    events.send(Event::Notice { title: "ccbridge".into(), body: refusal.message });
-            }
-        });
-    }
-
-    /// How long to keep a request's card back, because its prompt is in front of the user.
-    async fn hold_for(&self, id: RequestId, snapshot: &Snapshot) -> Option<Duration> {
+    /// Until when to keep a request's card back, because its prompt is in front of the user.
+    async fn hold_until(&self, id: RequestId, snapshot: &Snapshot) -> Option<Instant> {
         let delay = Duration::from_millis(self.config.in_view_delay_ms.min(u32::MAX.into()));
         let request = snapshot.requests.iter().find(|request| request.id() == id)?;
-        let age = jiff::Timestamp::now().as_second().abs_diff(request.since);
-        let exempt = delay.is_zero()
-            || request.background
-            || request.is_selftest()
-            || age > delay.as_secs() + 1;
+        let until = self.board.arrived_at(id).unwrap_or_else(Instant::now) + delay;
+        let exempt = until <= Instant::now() || request.background || request.is_selftest();
         let session =
             snapshot.session_of(request).filter(|session| !exempt && !session.unattended)?;
-        focus::in_view(session).await.then_some(delay)
+        focus::in_view(session).await.then_some(until)
     }
 
     fn on_owner(&mut self, change: Option<Option<String>>) {
@@ -222,20 +185,7 @@ impl Desktop {
         }
         self.server = None;
         self.board.reset();
-        (self.look, self.retry_at) = (true, Instant::now());
-    }
-
-    fn on_event(&mut self, event: Event) {
-        match event {
-            Event::Done(_) if self.config.turn_done.enabled => self.notices.push_back(event),
-            Event::Notice { .. } => self.notices.push_back(event),
-            Event::Task(event) => self
-                .notices
-                .extend(event.notice().map(|(title, body)| Event::Notice { title, body })),
-            _ => {}
-        }
-        // With no desktop nothing takes them.
-        self.notices.drain(..self.notices.len().saturating_sub(MAX_NOTICES));
+        (self.look, self.failures, self.retry_at) = (true, 0, Instant::now());
     }
 
     /// Does one thing, and returns whether there may be more to do.
@@ -244,11 +194,12 @@ impl Desktop {
             if self.server.is_some() { self.step().await } else { self.find_server().await };
         result.unwrap_or_else(|health| {
             self.reach.set(false, health);
-            // Stale by the time that a desktop appears.
-            self.notices.retain(|event| !matches!(event, Event::Done(_)));
-            self.retry_at = Instant::now() + self.retry;
-            self.retry = (self.retry * 2).min(LAST_RETRY);
-            !self.board.wanted(&self.handle.snapshot.borrow()).is_empty()
+            self.notices.forget_done();
+            self.failures = self.failures.saturating_add(1);
+            self.retry_at = Instant::now() + Backoff::after(self.failures);
+            // A machine with no desktop has no bus for good, and that is no fault to keep waking for.
+            self.look = self.bus.is_some() || self.failures < IDLE_TRIES;
+            self.look || !self.board.wanted(&self.handle.snapshot.borrow()).is_empty()
         })
     }
 
@@ -268,13 +219,13 @@ impl Desktop {
         let Some(server) = self.reach.patiently(bus.server()).await.map_err(failing)? else {
             if !bus.can_start_server().await {
                 self.reach.set(false, Health::off("no notification server is running"));
-                self.notices.retain(|event| !matches!(event, Event::Done(_)));
+                self.notices.forget_done();
                 return Ok(false);
             }
             // Only when needed: at login it could take the name before the desktop's own server.
             if needed {
                 self.reach.patiently(bus.start_server()).await.map_err(failing)?;
-                self.retry_at = Instant::now() + FIRST_RETRY;
+                self.retry_at = Instant::now() + Backoff::after(1);
             }
             self.reach.set(true, Health::ok("the bus starts a notification server when needed"));
             return Ok(needed);
@@ -296,58 +247,98 @@ impl Desktop {
         let Some(server) = &self.server else { return Ok(true) };
         let snapshot = self.handle.snapshot.borrow_and_update().clone();
         let (style, urgency) = (&server.style, self.config.urgency);
+        let mut more = true;
         match self.board.next(&snapshot, style.few_slots) {
             Some(Step::Close(id)) => self.reach.patiently(server.close(id)).await,
             Some(Step::Show(request)) => {
-                if self.board.first_look(request)
-                    && let Some(delay) = self.hold_for(request, &snapshot).await
-                {
-                    self.board.hold(request, Instant::now() + delay);
-                    return Ok(true);
-                }
-                let Ok(detail) = self.handle.ask(|reply| Call::Detail(request, reply)).await else {
-                    self.board.skip(request);
-                    return Ok(true);
-                };
-                let card = card::request(&detail, &snapshot, &self.home, style, urgency);
-                let id = self.reach.patiently(server.post(&card, None)).await.map_err(failing)?;
-                self.board.shown(request, id);
+                self.show(request, &snapshot).await;
+                return Ok(true);
             }
+            _ if Instant::now() < self.retry_at => return Ok(false),
             Some(Step::Summarise(requests, replaces)) => {
                 let card = card::summary(&requests, &snapshot, style, urgency);
                 let id =
                     self.reach.patiently(server.post(&card, replaces)).await.map_err(failing)?;
                 self.board.summarised(requests, id);
             }
-            None => {
-                let (card, session) = match self.notices.pop_front() {
-                    Some(Event::Notice { title, body }) => {
-                        (card::notice(&title, &body, style), None)
-                    }
-                    Some(Event::Done(done)) if focus::in_view(&done.session).await => {
-                        return Ok(true);
-                    }
-                    Some(Event::Done(done)) => {
-                        let card =
-                            card::done(&done, &self.home, style, self.config.turn_done.expire_ms);
-                        (card, Some(done.session.id.clone()))
-                    }
-                    _ => return Ok(false),
-                };
-                if let Some(id) = self.board.evict_notice(style.few_slots) {
-                    self.reach.patiently(server.close(id)).await;
+            None => match self.notices.take(&snapshot, Instant::now()) {
+                Some(notice) => self.post_notice(notice, &snapshot).await?,
+                None if self.reach.presence.is_some() || self.board.has_refused() => {
+                    return Ok(false);
                 }
-                if self.board.has_room_for_notice(style.few_slots) {
-                    let id =
-                        self.reach.patiently(server.post(&card, None)).await.map_err(failing)?;
-                    self.board.noticed(session, id);
+                // What failed is no longer to be shown, so only a call can tell that all is well.
+                None => {
+                    self.reach.patiently(server.ping()).await.map_err(failing)?;
+                    more = false;
                 }
+            },
+        }
+        if !self.board.has_refused() {
+            self.succeeded();
+        }
+        self.note_leftovers();
+        Ok(more)
+    }
+
+    fn succeeded(&mut self) {
+        self.failures = 0;
+        if let Some(server) = &self.server {
+            self.reach.set(true, Health::ok(&server.title));
+        }
+    }
+
+    async fn show(&mut self, request: RequestId, snapshot: &Snapshot) {
+        let Some(server) = &self.server else { return };
+        if self.board.first_look(request)
+            && let Some(until) = self.hold_until(request, snapshot).await
+        {
+            return self.board.hold(request, until);
+        }
+        let Ok(detail) = self.handle.ask(|reply| Call::Detail(request, reply)).await else {
+            return self.board.skip(request);
+        };
+        let card = card::request(&detail, snapshot, &self.home, &server.style, self.config.urgency);
+        match self.reach.patiently(server.post(&card, None)).await {
+            Ok(id) => {
+                self.board.shown(request, id);
+                self.succeeded();
+                self.note_leftovers();
+            }
+            Err(error) => {
+                self.board.refused(request, Instant::now());
+                self.reach.set(false, failing(error));
             }
         }
-        self.retry = FIRST_RETRY;
-        self.reach.set(true, Health::ok(&server.title));
-        self.note_leftovers();
-        Ok(true)
+    }
+
+    async fn post_notice(&mut self, notice: Notice, snapshot: &Snapshot) -> Result<(), Health> {
+        let Some(server) = &self.server else { return Ok(()) };
+        let style = &server.style;
+        let (card, session) = match &notice {
+            Notice::Plain { title, body } => (card::notice(title, body, style), None),
+            Notice::Task { event, .. } => {
+                let (title, body) = event.notice().unwrap_or_default();
+                (card::notice(&title, &body, style), None)
+            }
+            Notice::TaskCounts => (card::task_counts(snapshot, style), None),
+            Notice::Done(done) if focus::in_view(&done.session).await => return Ok(()),
+            Notice::Done(done) => {
+                let card = card::done(done, &self.home, style, self.config.turn_done.expire_ms);
+                (card, Some(done.session.id.clone()))
+            }
+        };
+        if let Some(id) = self.board.evict_notice(style.few_slots) {
+            self.reach.patiently(server.close(id)).await;
+        }
+        if self.board.has_room_for_notice(style.few_slots) {
+            let posted = self.reach.patiently(server.post(&card, None)).await;
+            if posted.is_err() && self.failures + 1 < NOTICE_TRIES {
+                self.notices.put_back(notice);
+            }
+            let id = posted.map_err(failing)?;
+            self.board.noticed(session, id);
+        }
+        Ok(())
     }
 
     /// The runtime folder is in memory, so this is no wait for a disk.

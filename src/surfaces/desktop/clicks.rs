@@ -1,0 +1,113 @@
+//! What a click or a typed reply on a card does.
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::bus::Signal;
+use super::{Desktop, card, who};
+use crate::protocol::{Answer, Choice, Code, RequestId, Target};
+use crate::surfaces::Call;
+
+/// The daemon's answer to a click.
+pub struct Outcome {
+    request: Option<RequestId>,
+    /// The card is no longer needed.
+    worked: bool,
+    /// The click has closed its card, so silence would look like success.
+    problem: Option<String>,
+}
+
+impl Desktop {
+    pub(super) fn on_signal(&mut self, signal: Signal) {
+        match signal {
+            Signal::Clicked(id, key) if key == card::BODY => self.focus(id),
+            Signal::Clicked(id, key) => {
+                let number = key.strip_prefix(card::CHOICE).and_then(|number| number.parse().ok());
+                let answer = match (key.as_str(), number) {
+                    (card::ONCE, _) => Answer::Once,
+                    (card::ALWAYS, _) => Answer::Always,
+                    (card::DENY, _) => Answer::Deny(None),
+                    (_, Some(number)) => Answer::Choices(vec![Choice::One(number)]),
+                    _ => return,
+                };
+                let click = Some((id, key));
+                let repeated = std::mem::replace(&mut self.last_click, click.clone()) == click;
+                self.answer(id, answer, repeated);
+            }
+            // Always text: a plan must not be approved by a stray digit.
+            Signal::Replied(id, text) => {
+                self.answer(id, Answer::Choices(vec![Choice::Text(text)]), false);
+            }
+            Signal::Closed { id, by_user } => {
+                self.board.closed(id, by_user, Instant::now());
+                self.note_leftovers();
+            }
+        }
+    }
+
+    /// The second half of a double click is `repeated`, and needs no word that it came late.
+    fn answer(&mut self, id: u32, answer: Answer, repeated: bool) {
+        let (Some(request), Some(server)) = (self.board.clicked(id), &self.server) else { return };
+        let (reply, result) = oneshot::channel();
+        let target = Target::Id(request.to_string());
+        self.handle.tell(Call::Answer(target, answer, who(&server.title), reply));
+        self.await_outcome(async move {
+            let refusal = result.await.ok()?.err();
+            let worked = refusal.is_none();
+            let problem = refusal.and_then(|refusal| match refusal.code {
+                Code::UnknownId if repeated => None,
+                Code::UnknownId => Some(format!(
+                    "Your answer came too late: {request} was already settled. See: ccbridge history"
+                )),
+                _ => Some(refusal.message),
+            });
+            Some(Outcome { request: Some(request), worked, problem })
+        });
+    }
+
+    fn focus(&mut self, id: u32) {
+        let request = self.board.clicked(id);
+        let snapshot = self.handle.snapshot.borrow().clone();
+        let pending = snapshot.requests.iter().find(|pending| Some(pending.id()) == request);
+        if pending.is_some_and(|pending| pending.task_id.is_some()) {
+            let outcome = Outcome { request, worked: false, problem: None };
+            return self.await_outcome(std::future::ready(Some(outcome)));
+        }
+        let named = request.map(|request| request.to_string()).or(self.board.session_of(id));
+        let Some(named) = named else { return };
+        // A background sub-agent's terminal shows no prompt, so its card is the only place to answer.
+        let has_prompt = pending.is_some_and(|pending| !pending.background);
+        let (reply, result) = oneshot::channel();
+        self.handle.tell(Call::Focus(Target::Named(named), who(""), reply));
+        self.await_outcome(async move {
+            let result = result.await.ok()?;
+            let reached = result.as_ref().is_ok_and(|focused| focused.note.is_none());
+            let refusal = result.err().filter(|refusal| refusal.code != Code::UnknownId);
+            let problem = refusal.map(|refusal| refusal.message);
+            Some(Outcome { request, worked: reached && has_prompt, problem })
+        });
+    }
+
+    fn await_outcome(&mut self, outcome: impl Future<Output = Option<Outcome>> + Send + 'static) {
+        let Some(server) = &self.server else { return };
+        let ping = server.ping();
+        let settled = async move {
+            let outcome = outcome.await;
+            // After this, it is known whether the server closed the card along with the click.
+            if let Err(error) = ping.await {
+                tracing::debug!(%error, "the notification server did not answer after a click");
+            }
+            outcome
+        };
+        self.outcomes.spawn(settled);
+    }
+
+    pub(super) fn on_outcome(&mut self, Outcome { request, worked, problem }: Outcome) {
+        if let (Some(request), Some(server)) = (request, &self.server) {
+            self.board.click_ended(request, worked, server.style.action_closes);
+        }
+        if let Some(problem) = problem {
+            self.notices.say("ccbridge".into(), problem);
+        }
+    }
+}
