@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 
 use crate::protocol::{Action, Change, Kind};
+use crate::text::diff::{Diff, Mark};
 use crate::text::{count, excerpt, size};
 
 const PATH_KEYS: [&str; 3] = ["file_path", "path", "notebook_path"];
@@ -69,12 +70,19 @@ fn known_action(tool: &str, input: &Value) -> Option<Action> {
         "Edit" => {
             let (old, new) = (field("old_string")?, field("new_string")?);
             let each = if input["replace_all"] == true { " at every match" } else { "" };
-            let (removed, added) = changed_lines(old, new);
-            let note = format!("−{} +{} lines{each}", removed.len(), added.len());
-            let marked = [("- ", removed), ("+ ", added)].map(|(mark, lines)| {
-                lines.iter().map(|line| format!("{mark}{line}")).collect::<Vec<_>>()
-            });
-            (field("file_path")?, Some(note), Some(marked.concat().join("\n")))
+            let Some(diff) = Diff::of(old, new) else {
+                return Some(Action {
+                    subject: field("file_path")?.into(),
+                    note: Some(format!("too many lines to compare{each}")),
+                    body: None,
+                    change: Some(Change { before: old.into(), after: new.into() }),
+                });
+            };
+            let bound = if diff.shortest { "" } else { "at most " };
+            let ending = diff.final_newline.map_or("", |_| ", changes the final newline");
+            let (removed, added) = (diff.count(Mark::Removed), diff.count(Mark::Added));
+            let note = format!("{bound}−{removed} +{added} lines{each}{ending}");
+            (field("file_path")?, Some(note), Some(diff.marked()))
         }
         "NotebookEdit" => {
             let source = field("new_source").unwrap_or_default();
@@ -114,18 +122,6 @@ fn known_action(tool: &str, input: &Value) -> Option<Action> {
         body: body.filter(|body| !body.is_empty()),
         change,
     })
-}
-
-/// An edit without the lines at each end that only locate it, so that a preview shows the change.
-fn changed_lines<'a>(old: &'a str, new: &'a str) -> (Vec<&'a str>, Vec<&'a str>) {
-    let split = |text: &'a str| if text.is_empty() { vec![] } else { text.split('\n').collect() };
-    let (mut old, mut new) = (split(old), split(new));
-    while old.last().is_some() && old.last() == new.last() {
-        old.pop();
-        new.pop();
-    }
-    let same = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
-    (old.split_off(same), new.split_off(same))
 }
 
 /// The same for a call in a hook's payload, which has no id, and for its line in the transcript.
