@@ -151,6 +151,11 @@ fn a_task_is_found_while_it_asks_and_after_its_end() {
     assert_eq!(home.json(&["show", &task])["task_id"], *task);
     assert_has(&home.cli(&["history", &task[..9]]).ok(), "touch made");
     assert_has(&home.cli(&["ok", &task]).fails(1), "no pending request");
+
+    let next = desk.submit_trusted("ask", [bash("touch next")]);
+    ctrl.request("touch next");
+    let said = home.cli(&["ok", "task-"]).fails(2);
+    assert!(said.contains(&task) && said.contains(&next), "{said}");
 }
 
 #[test]

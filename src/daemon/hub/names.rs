@@ -62,8 +62,9 @@ impl Named for Thing<'_> {
         }
     }
 
+    /// Tasks that are close in time start alike, so one that has ended still makes a start ambiguous.
     fn has_ended(&self) -> bool {
-        matches!(self, Self::Gone(_))
+        matches!(self, Self::Gone(known) if !is_task(&known.name))
     }
 
     /// One terminal goes through several sessions of one name, by `/clear` and `/resume`.
@@ -199,6 +200,7 @@ impl Names {
             asking.chain(snapshot.active_tasks.iter().map(|task| task.task_id)).collect();
         let live: HashSet<_> = snapshot.sessions.iter().map(|session| &session.id).collect();
         let mut gone: Vec<_> = self.sessions.values().filter(|s| !live.contains(&s.id)).collect();
+        gone.retain(|known| known.name.parse().map_or(true, |id| !tasks.contains(&id)));
         gone.sort_by_key(|session| Reverse(session.seen_at));
         let things = (snapshot.requests.iter().map(|request| Thing::Request(request, snapshot)))
             .chain(snapshot.sessions.iter().map(|s| Thing::Session(s, self.sessions.get(&s.id))))
