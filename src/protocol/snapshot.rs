@@ -34,7 +34,7 @@ pub struct Snapshot {
     pub active_tasks: Vec<Arc<Task>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prompt {
     pub id: RequestId,
     pub tool: String,
@@ -56,7 +56,8 @@ pub enum Kind {
     Terminal,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// With `Eq`, an `Arc` of it equals itself without a look at its fields.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Request {
     #[serde(flatten)]
     pub prompt: Prompt,

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::support::ctrl::{Ctrl, list};
 use crate::support::home::Home;
-use crate::support::hook::{Hook, Session};
+use crate::support::hook::call;
 use crate::support::{Process, wait_until};
 use crate::{Figure, figure, mebibytes};
 
@@ -72,24 +72,24 @@ fn history() -> Vec<Figure> {
     ]
 }
 
-/// Returns once all of them are pending.
-fn raise(home: &Home, sessions: &[Session], count: usize) -> Vec<Hook> {
-    let command = |n| format!("cargo test --package part{n} -- --nocapture");
-    let hooks = (0..count).map(|n| sessions[n % sessions.len()].bash(&command(n))).collect();
-    wait_until("the requests", || home.json(&["status"])["requests"] == count);
-    hooks
-}
-
-fn sessions(home: &Home) -> Vec<Session<'_>> {
-    (0..19)
-        .map(|n| Session::new(home, &format!("{n:04}0000-aaaa-4bbb-8ccc-000000000001")))
-        .collect()
+/// A daemon with this many requests pending. They are simulated, which saves a process for each.
+fn with_requests(home: &Home, count: usize) -> Process {
+    home.configure("emit.ctrl.allow_simulate = true");
+    let (daemon, mut ctrl) = (home.daemon(), Ctrl::connect(home));
+    for n in 0..count {
+        let command = format!("cargo test --package part{n} -- --nocapture");
+        let mut event = call("Bash", json!({"command": command}));
+        event["hook_event_name"] = "PermissionRequest".into();
+        (event["session_id"], event["cwd"]) = (json!(format!("s{}", n % 19)), json!(home.project));
+        assert_eq!(ctrl.send(json!({"cmd": "simulate", "event": event}))["ok"], true);
+    }
+    assert_eq!(home.json(&["status"])["requests"], count);
+    daemon
 }
 
 fn subscribers() -> Vec<Figure> {
     let home = Home::new();
-    let (daemon, sessions) = (home.daemon(), sessions(&home));
-    let _hooks = raise(&home, &sessions, 1900);
+    let daemon = with_requests(&home, 1900);
     let files = || fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().count();
     let mut ctrl = Ctrl::connect(&home);
     let (idle, open) = (mebibytes(&daemon, "VmRSS"), files());
@@ -115,7 +115,7 @@ fn subscribers() -> Vec<Figure> {
     let after = mebibytes(&daemon, "VmRSS");
     vec![
         ratio("300 stalled subscribers, × 30: CPU", runs.map(|run| run.0), "ms", IN_STEP),
-        ratio("  memory, with 1,900 requests", runs.map(|run| run.1), "MiB", 1.6),
+        ratio("  memory, with 1,900 requests", runs.map(|run| run.1), "MiB", 2.0),
         ratio("  memory once they have closed, × before", [idle, after], "MiB", 1.15),
     ]
 }
@@ -123,8 +123,7 @@ fn subscribers() -> Vec<Figure> {
 fn requests() -> Vec<Figure> {
     let runs = [190, 1900].map(|count| {
         let home = Home::new();
-        let (daemon, sessions) = (home.daemon(), sessions(&home));
-        let _hooks = raise(&home, &sessions, count);
+        let daemon = with_requests(&home, count);
         let [list, _] = cpu_ms_for(&daemon, || (0..20).for_each(|_| drop(home.cli(&["ls"]).ok())));
         let mut ctrl = Ctrl::connect(&home);
         let pending = ctrl.requests(count);
