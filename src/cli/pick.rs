@@ -61,8 +61,8 @@ pub fn run(paths: &Paths, menu: Option<String>, format: Format) -> anyhow::Resul
     let lines: Vec<_> = entries.iter().map(|(line, _)| line.clone()).collect();
     let Some(picked) = offer(&menu, &lines)? else { return Ok(()) };
     let index = lines.iter().position(|line| line.trim() == picked);
-    let index = index
-        .with_context(|| format!("'{}' is not a line of the menu", text::opening(&picked, 60)))?;
+    let start = &picked[..picked.floor_char_boundary(60)];
+    let index = index.with_context(|| format!("'{start}' is not a line of the menu"))?;
     let by_id = |id: RequestId| TargetFields::named_or_only(Some(id.to_string()));
     let (verb, command) = match entries.swap_remove(index).1 {
         Deed::Decide(id, decision) => {

@@ -181,6 +181,8 @@ fn marks_are_made_once_wherever_a_request_is_shown() {
         assert!(text.contains(" cut⟩ echo") && text.contains("⏎ls"), "{command:?}: {text}");
         assert!(!text.contains("⟨U+") && !text.contains('\t'), "{command:?}: {text}");
     }
+    let menu = r"printf 'a\tb'";
+    assert_has(&home.cli(&["pick", "--menu", menu]).fails(2), "'a⇥b' is not a line");
     end(&home, session);
     assert_has(&home.cli(&["show", "s1"]).ok(), &format!("{name}  ended"));
     assert_has(&home.cli(&["ok", "s1"]).fails(1), &format!("{name} has ended"));
