@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::coverage::{Coverage, Holds};
 use super::grants::Grant;
 use super::ledger::{Content, Stage};
 use super::outcome::{self, End, Source};
@@ -35,9 +36,9 @@ pub enum Input {
     Expired(HookId),
     /// The user closed its notification without answering.
     Dismissed(RequestId),
-    /// A phone has it, so a background sub-agent's request may wait this many milliseconds.
-    OnPhone(RequestId, u64),
-    /// Whether any surface could bring an answer.
+    /// What a surface that shows only some requests has declared. `None` if it has gone.
+    OnPhone(u64, Option<Holds>),
+    /// Whether any surface that shows every request could bring an answer.
     Reachable(bool),
     Screen(Owner, Screen),
     Transcript(Owner, Transcribed),
@@ -62,7 +63,7 @@ pub enum Effect {
 pub struct Broker {
     config: Approvals,
     last_id: RequestId,
-    reachable: bool,
+    coverage: Coverage,
     pending: BTreeMap<RequestId, Pending>,
     tracks: BTreeMap<SessionKey, Track>,
     effects: Vec<Effect>,
@@ -71,7 +72,7 @@ pub struct Broker {
 impl Broker {
     pub fn new(config: Approvals, last_id: RequestId) -> Self {
         let (pending, tracks, effects) = Default::default();
-        Self { config, last_id, reachable: true, pending, tracks, effects }
+        Self { config, last_id, coverage: Coverage::new(), pending, tracks, effects }
     }
 
     /// Requests that are pending keep their deadlines.
@@ -93,7 +94,9 @@ impl Broker {
     }
 
     pub fn next_tick(&self) -> Option<u64> {
-        let deadlines = self.pending.values().filter_map(|pending| pending.deadline);
+        let deadlines = self.pending.values().filter_map(|pending| {
+            pending.deadline.or(pending.view.background.then_some(pending.held_until))
+        });
         deadlines.chain(self.tracks.values().filter_map(|track| track.dialog_due)).min()
     }
 
@@ -117,12 +120,8 @@ impl Broker {
                     self.settle(id, End::Passed(None, "its notification was dismissed"), now);
                 }
             }
-            Input::OnPhone(id, hold) => self
-                .pending
-                .get_mut(&id)
-                .into_iter()
-                .for_each(|p| p.held_until = p.shown_at.saturating_add(hold)),
-            Input::Reachable(reachable) => self.reachable = reachable,
+            Input::OnPhone(surface, holds) => self.coverage.declare(surface, holds),
+            Input::Reachable(reachable) => self.coverage.reachable = reachable,
             Input::Screen(owner, screen) => self.on_screen(&owner, screen, now),
             Input::Transcript(owner, read) => self.on_transcript(&owner, read, now),
             Input::TurnEnded(session, at) => {
@@ -333,13 +332,25 @@ impl Broker {
 
     /// Applies what follows from the state alone, so that no input has to remember to.
     fn review(&mut self, now: Now) {
-        for id in self.ids(|p| p.view.background && !self.reachable) {
+        for id in self.ids(|p| p.view.background && !self.coverage.can_answer(p.view.id())) {
             self.settle(id, End::Unseen(None, "nothing but the terminal could answer it"), now);
         }
         for id in self.ids(|p| p.deadline.is_some_and(|deadline| deadline <= now.steady)) {
             self.time_out(id, now);
         }
+        self.review_holds(now);
         self.review_dialogs(now);
+    }
+
+    /// Past its deadline, a background request waits only for as long as a surface holds it.
+    fn review_holds(&mut self, now: Now) {
+        for (&id, pending) in self.pending.iter_mut().filter(|(_, p)| p.view.background) {
+            pending.held_until = pending.shown_at.saturating_add(self.coverage.longest_hold(id));
+        }
+        let is_overdue = |p: &Pending| p.deadline.is_none() && p.held_until <= now.steady;
+        for id in self.ids(|p| p.view.background && is_overdue(p)) {
+            self.settle(id, End::Unseen(Some(By::Timeout), ""), now);
+        }
     }
 
     /// Raises a `terminal` request for each dialog that no other request accounts for.
@@ -373,11 +384,7 @@ impl Broker {
                 "Nobody answered this permission request in time, so ccbridge denied it.".into(),
             )),
             Fallback::Allow if permission && !insisted => End::TimedOut(Ruling::Allow),
-            _ if pending.view.background && pending.held_until > now.steady => {
-                return pending.deadline = Some(pending.held_until);
-            }
-            _ if pending.view.background => End::Unseen(Some(By::Timeout), ""),
-            // The terminal is already showing its prompt.
+            // The terminal is already showing its prompt, or `review_holds` takes over.
             _ => return pending.deadline = None,
         };
         self.settle(id, end, now);

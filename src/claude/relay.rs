@@ -4,12 +4,17 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::headless::{Places, Surroundings};
+use super::headless::{Places, Surroundings, read_settings};
+use super::hook::is_truthy;
 use crate::protocol::{CONFIG_DIR, Caller, Env, Question, Variable};
 
-/// Each of these turns Remote Control off.
-pub const SWITCHES: [&str; 3] =
-    ["DISABLE_TELEMETRY", "DO_NOT_TRACK", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"];
+/// Each of these variables turns Remote Control off.
+pub const SWITCHES: [&str; 2] = ["DISABLE_GROWTHBOOK", NO_TRAFFIC];
+/// The CLI takes any value of this one for "on", even `0`.
+const NO_TRAFFIC: &str = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC";
+/// These do so only before 2.1.283, or where an organization requires Trusted Devices.
+pub const DOUBTFUL_SWITCHES: [&str; 2] = ["DISABLE_TELEMETRY", "DO_NOT_TRACK"];
+const MANAGED_SETTINGS: &str = "/etc/claude-code/managed-settings.json";
 pub const EVENTS: [&str; 7] = [
     "SessionStart",
     "UserPromptSubmit",
@@ -34,10 +39,54 @@ pub fn surroundings(login: Option<PathBuf>, places: &Places) -> (Surroundings, E
     (surroundings, env)
 }
 
+/// What stands in the way of Remote Control, each as "NAME in PLACE".
+pub struct Obstacles {
+    pub certain: Vec<String>,
+    pub possible: Vec<String>,
+}
+
+impl Obstacles {
+    pub fn in_environment(env: &Env) -> Self {
+        Self::among(|name| env.get(name).cloned(), "the daemon's environment")
+    }
+
+    /// Also reads the settings in the Claude Code folder `login`, and the managed ones.
+    pub fn find(env: &Env, login: &Path) -> Self {
+        let mut all = Self::in_environment(env);
+        for file in [login.join("settings.json"), MANAGED_SETTINGS.into()] {
+            let (settings, place) = (read_settings(&file).unwrap_or_default(), file.display());
+            let value = |name: &str| Some(settings["env"].get(name)?.to_string().replace('"', ""));
+            let found = Self::among(value, &place.to_string());
+            all.certain.extend(found.certain);
+            all.possible.extend(found.possible);
+            if settings["disableRemoteControl"] == true {
+                all.certain.push(format!("disableRemoteControl in {place}"));
+            }
+        }
+        all
+    }
+
+    fn among(value: impl Fn(&str) -> Option<String>, place: &str) -> Self {
+        let is_on = |name: &&str| {
+            value(name)
+                .is_some_and(|value| is_truthy(&value) || *name == NO_TRAFFIC && !value.is_empty())
+        };
+        let found = |names: [&str; 2]| {
+            names.into_iter().filter(is_on).map(|name| format!("{name} in {place}")).collect()
+        };
+        Self { certain: found(SWITCHES), possible: found(DOUBTFUL_SWITCHES) }
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        (!self.certain.is_empty())
+            .then(|| format!("Remote Control is turned off by {}", self.certain.join(" and ")))
+    }
+}
+
 /// No settings of the user's or the project's are loaded, since they may name a provider.
 pub fn arguments(title: &str, model: &str, hook: &Path, hook_arguments: &[&str]) -> Vec<String> {
     let handler = json!([{"hooks": [{"type": "command", "command": hook.to_string_lossy(), "args": hook_arguments, "timeout": 86_400}]}]);
-    let settings = json!({"hooks": EVENTS.into_iter().map(|event| (event, handler.clone())).collect::<Value>(), "crossSessionInbound": "accept"});
+    let settings = json!({"hooks": EVENTS.into_iter().map(|event| (event, handler.clone())).collect::<Value>(), "crossSessionInbound": "accept", "inputNeededNotifEnabled": true});
     let fixed = [
         "--setting-sources=",
         "--strict-mcp-config",

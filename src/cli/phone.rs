@@ -205,13 +205,20 @@ fn invitation(config: &Config) -> anyhow::Result<Vec<String>> {
         "Scan this on Android, or add a subscription in the ntfy app:".into(),
         format!("  server  {}\n  topic   {}\n", paint(BOLD, &ntfy.server.0), paint(BOLD, &ntfy.topic.0)),
         "The server's operator, and whoever knows the topic, can read your requests and answer them.".into(),
+        "On an iPhone only the newest notification's buttons work. Tap an older one to answer it in the app.".into(),
     ]);
     let shared = (ntfy.reply_token.is_empty() && !(ntfy.token.is_empty() && ntfy.user.is_empty()))
         .then(|| "Each button carries your credentials; emit.phone.ntfy.reply_token can give them a narrower token".into());
     let plain = (scheme == "http")
         .then(|| "With http://, anyone on the network between here and the server can too".into());
+    let locked = "On Android, Approve works on the lock screen with no unlock. Hide ntfy's notifications there, in the phone's settings";
     lines.extend(warned(
-        &plain.into_iter().chain(shared).chain(config.warnings()).collect::<Vec<_>>(),
+        &[locked.into()]
+            .into_iter()
+            .chain(plain)
+            .chain(shared)
+            .chain(config.warnings())
+            .collect::<Vec<_>>(),
     ));
     Ok(lines)
 }
@@ -237,7 +244,7 @@ fn claude(paths: &Paths, json: bool) -> anyhow::Result<ExitCode> {
             .chain(dir.as_deref().map(|dir| ("emit.phone.claude.dir", dir)))
             .collect();
         lines.extend(warned(&change(paths, &edits)?.warnings()));
-        lines.push("\nRequests now reach the Claude app, by way of your own Claude account, whatever provider their\nsession uses. Try it with: ccbridge selftest".into());
+        lines.push("\nRequests now go to the Claude app, by way of your own Claude account, whatever provider their\nsession uses. For a push on your phone, turn on \"Push when actions required\" in Claude Code's /config.\nTry it with: ccbridge selftest".into());
     }
     if json {
         out::json(&json!({"ok": ready, "checks": checks}))?

@@ -7,15 +7,20 @@ use serde_json::json;
 
 use super::doctor::Check;
 use crate::claude::headless::stream::{self, Account, INITIALIZE, Line};
-use crate::claude::headless::{Cli, Launch, Said, read_settings};
-use crate::claude::hook::is_truthy;
-use crate::claude::relay::{self, SWITCHES};
+use crate::claude::headless::{Cli, Launch, Places, Said};
+use crate::claude::relay::{self, DOUBTFUL_SWITCHES, Obstacles, SWITCHES};
 use crate::claude::state::{self, State};
-use crate::config::{Config, Paths};
-use crate::protocol::Payer;
-use crate::{process, store};
+use crate::config::{self, Config, Paths};
+use crate::process::{self, detach};
+use crate::protocol::{CONFIG_DIR, Command, Condition, Health, Payer, Status};
+use crate::{client, disk, store};
 
-const MANAGED: &str = "/etc/claude-code/managed-settings.json";
+const SET_UP: &str = "ccbridge phone claude";
+
+struct Findings {
+    checks: Vec<Check>,
+    state_file: PathBuf,
+}
 
 /// Checks each, and has the relays' folder trusted if all is there.
 pub fn prepare(
@@ -23,41 +28,103 @@ pub fn prepare(
     config: &Config,
     login: Option<PathBuf>,
 ) -> anyhow::Result<Vec<Check>> {
-    let (places, folder) = (super::places(paths, config), paths.relay_folder());
+    let Findings { mut checks, state_file } = inspect(paths, config, login)?;
+    if checks.iter().all(|check| check.fix.is_none()) {
+        state::trust(&state_file, &paths.relay_folder().canonicalize()?)?;
+        checks.push(Check::ok("folder", "Claude Code trusts the relays' empty folder"));
+    }
+    Ok(checks)
+}
+
+/// For `doctor`: what would stop the Claude app now, if it is turned on.
+pub fn examine(paths: &Paths) -> Vec<Check> {
+    const NAME: &str = "claude-app";
+    let config = config::load(&paths.config_file()).ok();
+    let Some(config) = config.filter(|it| it.emit.phone.claude.enabled) else { return vec![] };
+    let login = config.emit.phone.claude.dir.as_ref().map(|dir| dir.resolve(paths));
+    let Findings { mut checks, state_file } = match inspect(paths, &config, login) {
+        Ok(findings) => findings,
+        Err(error) => return vec![Check::failing(NAME, format!("{error:#}"), SET_UP)],
+    };
+    let folder = paths.relay_folder().canonicalize().unwrap_or_default();
+    if checks.iter().all(|check| check.fix.is_none())
+        && !read_state(&state_file).is_some_and(|state| state.trusts(&folder))
+    {
+        checks.push(Check::failing(NAME, "Claude Code does not trust the relays' folder", SET_UP));
+    }
+    checks.retain(|check| check.health.state != Condition::Ok);
+    // Those that fail come first, so that the daemon's own report does not repeat one.
+    checks.sort_by_key(|check| check.fix.is_none());
+    checks.into_iter().map(|check| Check { name: NAME.into(), ..check }).collect()
+}
+
+/// Relays get the daemon's variables, which under systemd are not this shell's.
+fn daemons_places(paths: &Paths, config: &Config) -> Places {
+    let mut places = super::places(paths, config);
+    if let Ok(status) = client::ask::<Status>(paths, &Command::Status) {
+        let names = [&SWITCHES[..], &DOUBTFUL_SWITCHES, &["PATH", CONFIG_DIR]].concat();
+        let theirs = process::variables(status.pid, &names);
+        if !theirs.is_empty() {
+            places.env.retain(|name, _| !names.contains(&name.as_str()));
+            places.env.extend(theirs.into_iter().map(|(name, value)| (name.into(), value)));
+        }
+    }
+    places
+}
+
+fn read_state(file: &Path) -> Option<State> {
+    let owned = file.to_owned();
+    disk::wait(file, move || State::read(&owned)).ok()?
+}
+
+fn inspect(paths: &Paths, config: &Config, login: Option<PathBuf>) -> anyhow::Result<Findings> {
+    let (places, folder) = (daemons_places(paths, config), paths.relay_folder());
     let (surroundings, env) = relay::surroundings(login, &places);
     let state_file = surroundings.state_file(&places);
     store::make_parent(&folder.join("any"))?;
-    let mut checks = vec![match process::on_path("tmux") {
+    let login = env.get(CONFIG_DIR).map_or_else(|| paths.home.join(".claude"), PathBuf::from);
+    let variables = env.clone();
+    let obstacles = disk::wait(login.clone(), move || Obstacles::find(&variables, &login))?;
+    let search = env.get("PATH").cloned().unwrap_or_default();
+    let tmux = match disk::wait("tmux", move || process::find_program("tmux", search.as_ref()))? {
         Some(_) => Check::ok("tmux", "installed"),
-        None => Check::failing("tmux", "not found", "install tmux"),
-    }];
-    let files = [surroundings.login(&places).join("settings.json"), MANAGED.into()];
-    let switches = files.iter().flat_map(|file| switches_in(file)).chain(
-        SWITCHES
-            .iter()
-            .filter(|name| env.get(**name).is_some_and(|value| is_truthy(value)))
-            .map(|name| format!("{name} in the environment")),
-    );
-    checks.push(match &switches.collect::<Vec<_>>()[..] {
-        [] => Check::ok("settings", "none turns Remote Control off"),
-        found => Check::failing(
-            "settings",
-            format!("Remote Control is turned off by {}", found.join(" and ")),
-            "remove that, or use: ccbridge phone ntfy",
-        ),
-    });
-    let args = ["--setting-sources=", "--tools="].map(String::from).into();
-    let launch = surroundings.program(&places).map(|program| Launch {
+        None => Check::failing("tmux", "tmux was not found", "install tmux"),
+    };
+    let named = places.configured.clone().or(places.recorded.clone()).unwrap_or("claude".into());
+    let launch = disk::wait(named, move || surroundings.program(&places))?.map(|program| Launch {
         program,
-        args,
+        args: ["--setting-sources=", "--tools="].map(String::from).into(),
         env,
-        cwd: folder.clone(),
+        cwd: folder,
         settings: json!({}),
     });
-    checks.push(match launch.map(payer) {
+    let checks = vec![tmux, check_switches(&obstacles), check_login(launch, &state_file)];
+    Ok(Findings { checks, state_file })
+}
+
+fn check_switches(obstacles: &Obstacles) -> Check {
+    match obstacles.problem() {
+        Some(problem) => {
+            Check::failing("settings", problem, "remove that, or use: ccbridge phone ntfy")
+        }
+        None if obstacles.possible.is_empty() => {
+            Check::ok("settings", "none turns Remote Control off")
+        }
+        None => {
+            let warning = format!(
+                "{} stops Remote Control if your organization requires Trusted Devices",
+                obstacles.possible.join(" or ")
+            );
+            Check { name: "settings".into(), health: Health::off(warning), fix: None }
+        }
+    }
+}
+
+fn check_login(launch: Result<Launch, String>, state_file: &Path) -> Check {
+    match launch.map(payer) {
         Err(why) => Check::failing("login", why, "install Claude Code"),
         Ok(Some(Payer::Subscription))
-            if State::read(&state_file).is_some_and(|state| state.has_completed_onboarding) =>
+            if read_state(state_file).is_some_and(|state| state.has_completed_onboarding) =>
         {
             Check::ok("login", "a Claude subscription")
         }
@@ -71,22 +138,7 @@ pub fn prepare(
             "Claude Code has no subscription login, which Remote Control needs",
             "run `claude` with no provider's variables and /login, or use: ccbridge phone ntfy",
         ),
-    });
-    if checks.iter().all(|check| check.fix.is_none()) {
-        state::trust(&state_file, &folder.canonicalize()?)?;
-        checks.push(Check::ok("folder", "Claude Code trusts the relays' empty folder"));
     }
-    Ok(checks)
-}
-
-fn switches_in(file: &Path) -> Vec<String> {
-    let settings = read_settings(file).unwrap_or_default();
-    let set = SWITCHES
-        .into_iter()
-        .filter(|name| is_truthy(settings["env"][name].to_string().trim_matches('"')));
-    set.chain((settings["disableRemoteControl"] == true).then_some("disableRemoteControl"))
-        .map(|name| format!("{name} in {}", file.display()))
-        .collect()
 }
 
 /// It is left to end by itself, since it may be renewing its login.
@@ -111,11 +163,8 @@ fn payer(mut launch: Launch) -> Option<Payer> {
 
 /// Ends the relays that no daemon will look after.
 pub fn end_all(paths: &Paths) {
-    let files =
-        std::fs::read_dir(&paths.runtime).into_iter().flatten().flatten().map(|entry| entry.path());
-    for socket in files.filter(|file| file.extension() == Some("tmux".as_ref())) {
-        let _ =
-            std::process::Command::new("tmux").arg("-S").arg(&socket).arg("kill-server").output();
-        let _ = std::fs::remove_file(socket);
+    match tokio::runtime::Builder::new_current_thread().enable_io().build() {
+        Ok(runtime) => runtime.block_on(detach::end_all_tmux(&paths.runtime)),
+        Err(error) => tracing::warn!(%error, "cannot end the relays"),
     }
 }

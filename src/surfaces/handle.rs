@@ -1,5 +1,6 @@
 //! All that a surface knows of the daemon.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -52,8 +53,8 @@ pub enum Call {
     Order(Order, Who, Reply<Value>),
     Away(Option<bool>, Who, Reply<Away>),
     Locked(bool),
-    /// With how long a background sub-agent's request may wait for it.
-    OnPhone(RequestId, u64),
+    /// From a [`SelectivePresence`]: its key, and what it declares unless it has gone.
+    OnPhone(u64, Option<BTreeMap<RequestId, u64>>),
     Open(Target, Who, Reply<Opened>),
     /// Where the sessions that are to be opened go.
     Relays(mpsc::UnboundedSender<(Session, Reply<Opened>)>),
@@ -93,12 +94,63 @@ impl Handle {
         result.await.unwrap_or_else(|_| Err(Refusal::new(Code::Failed, "the daemon is stopping")))
     }
 
-    /// Says that `who` can answer, for as long as the result is kept.
+    /// Says that `who` can answer any request, for as long as the result is kept.
     pub fn presence(&self, who: Who) -> Presence {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        let key = NEXT.fetch_add(1, Ordering::Relaxed);
+        let key = fresh_key();
         self.tell(Call::Presence(key, Some(who)));
         Presence { key, calls: self.calls.clone() }
+    }
+
+    /// For a surface that shows only some requests. It counts for each until it declines it.
+    pub fn selective_presence(&self) -> SelectivePresence {
+        let (key, declared) = (fresh_key(), BTreeMap::new());
+        self.tell(Call::OnPhone(key, Some(declared.clone())));
+        SelectivePresence { key, declared, calls: self.calls.clone() }
+    }
+}
+
+fn fresh_key() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// What a surface can do for a background sub-agent's request, whose prompt is hidden meanwhile.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Offer {
+    /// It would not show the request, or could not answer it.
+    Declined,
+    /// It shows the request, or will. The usual timeout applies.
+    Expected,
+    /// The request has reached a phone, and may wait this many milliseconds.
+    Held(u64),
+}
+
+pub struct SelectivePresence {
+    key: u64,
+    /// How long each request may wait, which is zero for one that is declined.
+    declared: BTreeMap<RequestId, u64>,
+    calls: mpsc::UnboundedSender<Call>,
+}
+
+impl SelectivePresence {
+    /// Replaces what it declared before. A request that is left out counts as expected.
+    pub fn declare(&mut self, offers: impl IntoIterator<Item = (RequestId, Offer)>) {
+        let hold = |(id, offer)| match offer {
+            Offer::Declined => Some((id, 0)),
+            Offer::Expected => None,
+            Offer::Held(ms) => Some((id, ms.max(1))),
+        };
+        let declared = offers.into_iter().filter_map(hold).collect();
+        if self.declared != declared {
+            self.declared = declared;
+            let _ = self.calls.send(Call::OnPhone(self.key, Some(self.declared.clone())));
+        }
+    }
+}
+
+impl Drop for SelectivePresence {
+    fn drop(&mut self) {
+        let _ = self.calls.send(Call::OnPhone(self.key, None));
     }
 }
 

@@ -8,4 +8,4 @@ pub mod http;
 pub mod phone;
 mod roster;
 
-pub use handle::{Call, Handle, Reply, Who};
+pub use handle::{Call, Handle, Offer, Reply, Who};

@@ -245,6 +245,9 @@ fn a_background_request_is_held_only_while_a_device_is_linked() {
     let held = ask();
     bluez.say(DESK, press(&bluez.prompt(DESK, "make"), "once"));
     assert_eq!(held.decision()["behavior"], "allow");
+    home.cli(&["config", "set", "approvals.timeout_ms", "600000"]).ok();
+    let plan = session.ask(from_agent(call("ExitPlanMode", json!({"plan": "Paint it"}))));
+    assert_eq!(plan.output(), "");
     bluez.remove(DESK);
     health(&home, "no buddy is paired");
     assert_eq!(ask().output(), "");
@@ -322,6 +325,9 @@ fn doctor_explains_the_pairing_faults() {
     bluez.with(DESK, |buddy| (buddy.lost_keys, buddy.firmware.unencrypted) = (true, true));
     bluez.pair(DESK);
     listed(&home, DESK, "link", "failing");
+    wait_until("status to say so", || {
+        home.json(&["status"])["health"]["ble"]["state"] == "failing"
+    });
     finds("lost its keys", "bluetoothctl remove");
     bluez.with(DESK, |buddy| buddy.lost_keys = false);
     listed(&home, DESK, "link", "linked");

@@ -164,7 +164,7 @@ fn a_locked_screen_is_away() {
     configure(&home, "after_ms = 600000", "");
     let (_daemon, session) = (home.daemon(), Session::new(&home, "s"));
     let _hook = session.bash("make");
-    health(&home, "lock", "not locked");
+    health(&home, "lock", "logind reports no lock");
     for lock in [true, false] {
         locked.store(lock, Ordering::Relaxed);
         Output::of(home.command("dbus-send").args([

@@ -56,9 +56,15 @@ fn setup_keeps_the_topics_private() {
     let (_daemon, ntfy) = (home.daemon(), Ntfy::start(&home, &[]));
     assert_eq!(home.json(&["phone"])["ntfy"]["state"], "off");
     let said = home.cli(&["phone", "ntfy", "--server", &format!("{}/", ntfy.url)]).ok();
-    ["█", "The server's operator, and whoever knows the topic", "leaves the phone 15 s"]
-        .iter()
-        .for_each(|text| assert_has(&said, text));
+    [
+        "█",
+        "The server's operator, and whoever knows the topic",
+        "leaves the phone 15 s",
+        "lock screen",
+        "iPhone",
+    ]
+    .iter()
+    .for_each(|text| assert_has(&said, text));
     let (file, mut phone) = (".config/ccbridge/config.toml", ntfy.pair());
     assert!(
         said.contains(&phone.topic)
@@ -184,7 +190,7 @@ fn a_private_server_takes_a_token_or_a_password() {
     }
 }
 
-fn serve(each: impl Fn(TcpStream, Vec<String>, Vec<u8>) + Send + Clone + 'static) -> String {
+pub fn serve(each: impl Fn(TcpStream, Vec<String>, Vec<u8>) + Send + Clone + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {

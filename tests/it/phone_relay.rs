@@ -5,7 +5,7 @@ use crate::support::api::Api;
 use crate::support::quota::log_in;
 
 /// The relay's model is this API, which only its own wrapper names.
-fn set_up(home: &Home, more: &str) -> Api {
+pub fn set_up(home: &Home, more: &str) -> Api {
     let (api, real) = (Api::start(), std::env::var("CCBRIDGE_TEST_CLAUDE").unwrap());
     let wrapper = home.script("claude", &format!("env > ~/relay-env; echo \"$@\" > ~/relay-args; ANTHROPIC_BASE_URL={} exec {real} \"$@\"", api.url));
     home.configure(&format!(
@@ -21,19 +21,19 @@ fn set_up(home: &Home, more: &str) -> Api {
 }
 
 /// In words of its own, with the options in another order.
-fn asks() -> Turn {
+pub fn asks() -> Turn {
     tool(
         "AskUserQuestion",
         json!({"questions": [question("Is it harmless?", &["Deny", "Approve"], false)]}),
     )
 }
 
-fn open<'a>(home: &'a Home, target: &str) -> Terminal<'a> {
+pub fn open<'a>(home: &'a Home, target: &str) -> Terminal<'a> {
     Terminal::attach(home, home.json(&["open", target])["tmux_socket"].as_str().unwrap().into())
 }
 
 /// Whether the question is the one that is open. The title has its words too.
-fn is_asked(phone: &Terminal, question: &str) -> bool {
+pub fn is_asked(phone: &Terminal, question: &str) -> bool {
     let screen = phone.screen();
     let dialog =
         screen.rsplit_once("Ask · ").and_then(|(_, below)| below.split_once("to navigate"));
@@ -41,7 +41,7 @@ fn is_asked(phone: &Terminal, question: &str) -> bool {
 }
 
 #[track_caller]
-fn choose(phone: &Terminal, question: &str, key: &str) {
+pub fn choose(phone: &Terminal, question: &str, key: &str) {
     wait_until(question, || is_asked(phone, question));
     phone.press_until(key, || !is_asked(phone, question));
 }
@@ -49,10 +49,10 @@ fn choose(phone: &Terminal, question: &str, key: &str) {
 #[test]
 fn setup_says_what_is_missing() {
     let mut desk = Desk::without_daemon(Home::new());
-    desk.home.write(".claude/settings.json", r#"{"env": {"DISABLE_TELEMETRY": 1}}"#);
+    desk.home.write(".claude/settings.json", r#"{"env": {"DISABLE_GROWTHBOOK": 1}}"#);
     desk.home.set_env("PATH", desk.home.path.join("tools"));
     let said = desk.home.cli(&["phone", "claude"]);
-    ["install tmux", "DISABLE_TELEMETRY in", "no subscription login"]
+    ["install tmux", "DISABLE_GROWTHBOOK in", "no subscription login"]
         .iter()
         .for_each(|text| assert_has(&said.out, text));
     assert!(said.code == 1 && !desk.home.has(".config/ccbridge/config.toml"));
@@ -146,7 +146,7 @@ fn typed_text_reaches_the_real_session_and_its_reply_comes_back() {
         say("It is half past three."),
     ]);
     choose(&phone, "touch made", "1");
-    phone.shows("Approved.");
+    phone.shows("Your approval was sent.");
     wait_until("the command", || home.has("proj/made"));
     phone.write("what time is it");
     phone.shows("what time is it");

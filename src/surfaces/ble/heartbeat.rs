@@ -23,9 +23,14 @@ const MAX_AGENT: usize = 23;
 const MAX_ENTRIES: usize = 8;
 /// So many entries get room before the lists do, since they are all that the stock screen shows.
 const FIRST_ENTRIES: usize = 3;
+/// The stock firmware wraps the entries, and drops the rows past this many.
+const MAX_ROWS: usize = 32;
+/// In bytes. A row has 21, of which an indent and a space may take two.
+const ROW: usize = 19;
 /// ASCII, which every firmware's font has.
 const MARK: &str = "[...]";
 
+/// Its entries are newest first.
 pub fn build(snapshot: &Snapshot) -> Value {
     // A task is no session, but while it asks, a device must count it as one.
     let tasks: HashSet<_> = snapshot.requests.iter().filter_map(|it| it.task_id.as_ref()).collect();
@@ -49,7 +54,11 @@ pub fn build(snapshot: &Snapshot) -> Value {
         beat["prompt"] = prompt(first);
     }
     let mut prompts = oldest.map(|request| listed_prompt(request));
-    let entries = snapshot.entries.iter().take(MAX_ENTRIES).map(|it| json!(start(it, MAX_ENTRY)));
+    let entries = snapshot.entries.iter().take(MAX_ENTRIES).map(|it| start(it, MAX_ENTRY));
+    let entries = entries.scan(0, |used, entry| {
+        *used += rows(&entry);
+        (*used <= MAX_ROWS).then(|| json!(entry))
+    });
     let mut sessions: Vec<_> = snapshot.sessions.iter().collect();
     sessions.sort_by_key(|session| (!session.waiting, !session.running));
 
@@ -59,6 +68,21 @@ pub fn build(snapshot: &Snapshot) -> Value {
     fill(&mut beat, "sessions", sessions.into_iter().map(session));
     fill(&mut beat, "entries", entries.skip(shown));
     beat
+}
+
+/// At least as many as the entry takes when it is wrapped between words.
+fn rows(entry: &str) -> usize {
+    let (mut rows, mut column) = (1, 0);
+    for word in entry.split(' ').filter(|word| !word.is_empty()).map(str::len) {
+        let end = if column == 0 { word } else { column + 1 + word };
+        if end <= ROW {
+            column = end;
+        } else {
+            rows += word.div_ceil(ROW);
+            column = (word - 1) % ROW + 1;
+        }
+    }
+    rows
 }
 
 /// Appends to a list until the line is full, and says how many went in.

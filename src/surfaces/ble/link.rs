@@ -12,16 +12,17 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, sleep_until};
 use uuid::Uuid;
 
-use super::Backoff;
 use super::inbound::{Inbound, Said};
 use super::outbound::Outbound;
 use super::radio::Radio;
+use crate::backoff::Backoff;
 use crate::bluez::{Bluez, Heard};
 use crate::protocol::{
-    Answer, Code, Device, DeviceReport, Kind, Link, Refusal, RequestId, Target, Via,
+    Answer, Code, Device, DeviceReport, Kind, Link, Refusal, RequestId, Snapshot, Target, Via,
 };
+use crate::surfaces::handle::SelectivePresence;
 use crate::surfaces::roster::Errand;
-use crate::surfaces::{Call, Handle, Reply, Who};
+use crate::surfaces::{Call, Handle, Offer, Reply, Who};
 use crate::text;
 
 /// After each burst, so that the firmware empties its receive ring before the next.
@@ -39,6 +40,11 @@ pub struct Keeper {
     pub path: String,
     pub service: Uuid,
     pub owner: Arc<str>,
+}
+
+fn decline_all_but_permissions(presence: &mut SelectivePresence, snapshot: &Snapshot) {
+    let others = snapshot.requests.iter().filter(|it| it.background && it.kind != Kind::Permission);
+    presence.declare(others.map(|request| (request.id(), Offer::Declined)));
 }
 
 impl Keeper {
@@ -72,7 +78,7 @@ impl Keeper {
             connected.mark_unchanged();
             let is_back = async {
                 while connected.changed().await.is_ok() && !*connected.borrow() {}
-                sleep(Backoff::default().next()).await;
+                sleep(Backoff::after(1)).await;
             };
             tokio::select! {
                 () = sleep(backoff.next()) => {}
@@ -98,8 +104,11 @@ impl Keeper {
         let mut presence = None;
         let mut busy = Some(uart.subscribe().boxed());
         loop {
+            let newest = snapshot.borrow_and_update().clone();
+            if let Some(presence) = &mut presence {
+                decline_all_but_permissions(presence, &newest);
+            }
             if busy.is_none() {
-                let newest = snapshot.borrow_and_update().clone();
                 let burst = outbound.burst(&newest, Instant::now(), &ZonedDateTime::now());
                 busy = burst.map(|burst| {
                     async move {
@@ -116,7 +125,7 @@ impl Keeper {
                     done?;
                     busy = None;
                     if presence.is_none() && next_beat.is_some() {
-                        presence = Some(self.handle.presence(self.who()));
+                        presence = Some(self.handle.selective_presence());
                         tracing::info!(device = ?self.who().client, "linked");
                         self.handle.devices.update(&self.address, |seat| {
                             (seat.device.link, seat.device.problem) = (Link::Linked, None);
@@ -138,7 +147,7 @@ impl Keeper {
                         unacked.push((errand, reply));
                     }
                 }
-                Ok(()) = snapshot.changed(), if idle => {}
+                Ok(()) = snapshot.changed() => {}
                 Some(()) = OptionFuture::from(next_beat.map(|at| sleep_until(at.into()))), if idle => {}
             }
         }

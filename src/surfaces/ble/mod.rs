@@ -11,7 +11,6 @@ mod tests;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::StreamExt;
 use tokio::sync::{Notify, watch};
@@ -22,23 +21,13 @@ use zbus::{Connection, Proxy};
 
 use super::roster::Seat;
 use super::{Call, Handle};
+use crate::backoff::Backoff;
 use crate::bluez::{self, Bluez, Fault, Known};
 use crate::config::Ble;
 use crate::protocol::{Device, Health, Link};
 use crate::text::count;
 
 pub const NAME: &str = "ble";
-
-/// Doubles from a second to half a minute.
-#[derive(Default)]
-struct Backoff(u32);
-
-impl Backoff {
-    fn next(&mut self) -> Duration {
-        self.0 = (self.0 * 2).clamp(1, 30);
-        Duration::from_secs(self.0.into())
-    }
-}
 
 struct Central {
     handle: Handle,
@@ -142,9 +131,14 @@ impl Central {
         let devices = self.handle.devices.list().devices;
         let linked = devices.iter().filter(|device| device.link == Link::Linked).count();
         let tally = format!("{linked} of {} linked", count(devices.len(), "device"));
+        let failing = devices.iter().filter(|device| device.link == Link::Failing).count();
         let health = match fault {
+            Some(fault @ Fault::NoAnswer) => Health::failing(fault.to_string()),
             Some(fault) => Health::off(fault.to_string()),
             None if devices.is_empty() => Health::off("no buddy is paired"),
+            None if failing > 0 => Health::failing(format!(
+                "{tally}, and {failing} failing; see: ccbridge device list"
+            )),
             None if linked == 0 => Health::off(tally),
             None => Health::ok(tally),
         };

@@ -101,11 +101,24 @@ impl Outbound {
             lines.push(ack);
         }
         if self.beat.as_ref().is_none_or(|(last, at)| *last != beat || now >= *at + KEEPALIVE) {
-            lines.push(beat.clone());
+            lines.push(self.as_sent(beat.clone()));
             self.beat = Some((beat, now));
         }
         let text: String = lines.iter().map(|line| format!("{line}\n")).collect();
         (!text.is_empty()).then(|| format!("{lead}{text}"))
+    }
+
+    /// The stock firmware takes the last entry for the newest. It also takes any list of entries
+    /// for news that keeps its screen lit, and keeps the old list if it gets none.
+    fn as_sent(&self, mut beat: Value) -> Value {
+        let unchanged =
+            self.beat.as_ref().is_some_and(|(last, _)| last["entries"] == beat["entries"]);
+        match beat.as_object_mut() {
+            Some(_) if self.reversed => {}
+            Some(fields) if unchanged => _ = fields.remove("entries"),
+            _ => beat["entries"].as_array_mut().into_iter().for_each(|entries| entries.reverse()),
+        }
+        beat
     }
 
     fn time(&mut self, now: Instant, local: &ZonedDateTime) -> Option<Value> {

@@ -177,6 +177,31 @@ fn a_buddy_gets_a_heartbeat_every_ten_seconds_and_the_time_when_it_is_wrong() {
     assert_eq!(sent(30, 900, "America/Phoenix"), "-25200 status beat");
 }
 
+fn entries_sent(outbound: &mut Outbound, entries: &[String], at: Instant) -> Value {
+    let snapshot = Snapshot { entries: entries.into(), ..Snapshot::default() };
+    let burst = outbound.burst(&snapshot, at, &jiff::ZonedDateTime::now()).unwrap();
+    burst.lines().last().unwrap().parse::<Value>().unwrap()["entries"].take()
+}
+
+#[test]
+fn the_stock_buddy_gets_entries_oldest_first_and_only_when_they_change() {
+    let (mut outbound, began) = (Outbound::new("dev"), Instant::now());
+    let (at, entries) = (|s| began + Duration::from_secs(s), ["c", "b", "a"].map(String::from));
+    assert_eq!(entries_sent(&mut outbound, &entries[1..], at(0)), json!(["a", "b"]));
+    assert_eq!(entries_sent(&mut outbound, &entries[1..], at(10)), Value::Null);
+    assert_eq!(entries_sent(&mut outbound, &entries, at(11)), json!(["a", "b", "c"]));
+    outbound.ack("status");
+    assert_eq!(entries_sent(&mut outbound, &entries, at(21)), json!(["c", "b", "a"]));
+}
+
+#[test]
+fn the_newest_entry_is_within_the_rows_that_the_stock_buddy_keeps() {
+    // No two of these words share a row, so each entry takes seven.
+    let entries: Vec<_> = (0..8).map(|n| format!("{n:011} ").repeat(7)).collect();
+    let sent = entries_sent(&mut Outbound::new("dev"), &entries, Instant::now());
+    assert_eq!(sent, json!([entries[3], entries[2], entries[1], entries[0]]));
+}
+
 #[test]
 fn a_buddys_lines_are_reassembled_within_a_bound() {
     let press = "{\"cmd\":\"permission\",\"id\":\"00000001\",\"decision\":\"once\"}\r\n";

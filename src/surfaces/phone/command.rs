@@ -1,43 +1,75 @@
 //! `emit.phone.command`: a program of the user's, run once for each request.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
 use futures_util::stream::FuturesUnordered;
 use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::escalation::Escalation;
-use super::message::Message;
+use super::message::{BODY_BYTES, Message};
 use super::{recall, remember};
+use crate::backoff::Backoff;
 use crate::config::{Paths, Phone};
 use crate::process;
-use crate::protocol::{Health, RequestId, Via, word};
-use crate::surfaces::{Call, Handle, Who};
+use crate::protocol::{Health, RequestId, word};
+use crate::surfaces::{Call, Handle, Offer};
 
 pub const NAME: &str = "phone-cmd";
 const MAX_RUNNING: usize = 4;
+const MAX_NOTES: usize = 16;
 const REMEMBERED: usize = 4096;
+/// A command may page the user and fail all the same, so the tries for a request are limited.
+const MAX_TRIES: u32 = 6;
+
+enum Failure {
+    Failed(String),
+    /// It may have got through, so it is not run again.
+    Stopped(Duration),
+}
+
+/// A request whose command has failed.
+struct Retry {
+    failures: u32,
+    /// `None` while the command runs, and after its last try.
+    at: Option<Instant>,
+}
 
 pub async fn run(mut handle: Handle, config: Phone, paths: Paths) {
-    let (mut escalation, file) =
-        (Escalation::new(&handle, &config, &paths), paths.runtime.join("phone-command.json"));
-    let (mut sent, mut running, mut notes) =
-        (recall::<BTreeSet<RequestId>>(&file), FuturesUnordered::new(), VecDeque::new());
-    let _presence = handle.presence(Who::at(Via::Phone, NAME));
+    let started_file = paths.runtime.join("phone-command.json");
+    let delivered_file = paths.runtime.join("phone-command-delivered.json");
+    let (mut started, mut delivered): (BTreeSet<_>, BTreeSet<_>) =
+        (recall(&started_file), recall(&delivered_file));
+    let mut escalation = Escalation::new(&handle, &config, &paths, delivered.iter().copied());
+    let (mut running, mut notes) = (FuturesUnordered::new(), VecDeque::new());
+    let mut retries = BTreeMap::<RequestId, Retry>::new();
+    let add = |ids: &mut BTreeSet<RequestId>, id, file| {
+        if ids.insert(id) {
+            if ids.len() > REMEMBERED {
+                ids.pop_first();
+            }
+            remember(file, ids);
+        }
+    };
     handle.tell(Call::Health(NAME, Health::ok("ready")));
     loop {
-        for request in escalation.due() {
-            if running.len() < MAX_RUNNING && sent.insert(request.id()) {
-                if sent.len() > REMEMBERED {
-                    sent.pop_first();
+        let (due, now) = (escalation.due().await, Instant::now());
+        retries.retain(|&id, _| escalation.takes(id));
+        for request in due {
+            let id = request.id();
+            if running.len() == MAX_RUNNING {
+                break;
+            }
+            let again = retries.get_mut(&id).and_then(|retry| retry.at.take_if(|at| *at <= now));
+            if again.is_some() || !started.contains(&id) {
+                add(&mut started, id, &started_file);
+                if let Some((_, message)) = escalation.read(id, BODY_BYTES).await {
+                    running.push(execute(&config, message, Some(id), word(request.kind)));
                 }
-                remember(&file, &sent);
-                let read = escalation.read(request.id()).await;
-                running.extend(read.map(|(_, message)| {
-                    execute(&config, message, Some(request.id()), word(request.kind))
-                }));
             }
         }
         while running.len() < MAX_RUNNING
@@ -45,13 +77,45 @@ pub async fn run(mut handle: Handle, config: Phone, paths: Paths) {
         {
             running.push(execute(&config, message, None, "done".into()));
         }
+        escalation.declare(|request| match request.id() {
+            id if delivered.contains(&id) => Offer::Held(config.hold_ms),
+            id if retries.contains_key(&id) => Offer::Declined,
+            _ => Offer::Expected,
+        });
+        let retry_at = retries.values().filter_map(|retry| retry.at).filter(|&at| at > now).min();
         tokio::select! {
-            news = escalation.changed() => notes.extend(news.filter(|_| notes.len() < 16).map(|news| news.message)),
-            Some((id, result)) = running.next() => {
-                id.into_iter().filter(|_| result.is_ok()).for_each(|id| escalation.is_on_phone(id));
-                handle.tell(Call::Health(NAME, result.map_or_else(Health::failing, |()| Health::ok("its last run went well"))));
+            heard = escalation.changed() => {
+                let news = escalation.news(heard).await;
+                notes.extend(news.filter(|_| notes.len() < MAX_NOTES).map(|news| news.message));
             }
+            Some((id, result)) = running.next() => {
+                match (id, &result) {
+                    (Some(id), Ok(())) => add(&mut delivered, id, &delivered_file),
+                    (Some(id), Err(failure)) => retries.entry(id).or_insert(Retry { failures: 0, at: None }).on_failure(failure),
+                    (None, _) => {}
+                }
+                handle.tell(Call::Health(NAME, health(result)));
+            }
+            Some(()) = OptionFuture::from(retry_at.map(sleep_until)) => {}
             _ = handle.stopping.changed() => return,
+        }
+    }
+}
+
+impl Retry {
+    fn on_failure(&mut self, failure: &Failure) {
+        self.failures += 1;
+        let again = matches!(failure, Failure::Failed(_)) && self.failures < MAX_TRIES;
+        self.at = again.then(|| Instant::now() + Backoff::after(self.failures));
+    }
+}
+
+fn health(result: Result<(), Failure>) -> Health {
+    match result {
+        Ok(()) => Health::ok("its last run went well"),
+        Err(Failure::Failed(why)) => Health::failing(why),
+        Err(Failure::Stopped(limit)) => {
+            Health::failing(format!("it was stopped after {} ms", limit.as_millis()))
         }
     }
 }
@@ -61,7 +125,7 @@ async fn execute(
     message: Message,
     id: Option<RequestId>,
     kind: String,
-) -> (Option<RequestId>, Result<(), String>) {
+) -> (Option<RequestId>, Result<(), Failure>) {
     let (words, limit) = (&config.command.0, Duration::from_millis(config.command_timeout_ms));
     let mut command = process::user_command(&words[0]);
     command
@@ -79,17 +143,17 @@ async fn execute(
         command.env("CCBRIDGE_ID", id.map(String::from).unwrap_or_default());
         let mut child = process::spawn(&mut command)
             .await
-            .map_err(|error| format!("cannot run it: {error}"))?;
-        match tokio::time::timeout(limit, child.wait()).await {
+            .map_err(|error| Failure::Failed(format!("cannot run it: {error}")))?;
+        match timeout(limit, child.wait()).await {
             Ok(Ok(status)) if status.success() => Ok(()),
-            Ok(Ok(status)) => Err(format!("it ended with {status}")),
+            Ok(Ok(status)) => Err(Failure::Failed(format!("it ended with {status}"))),
             _ => {
                 // It has not been reaped, so the group is still its own.
                 child
                     .id()
                     .and_then(|pid| Pid::from_raw(pid as i32))
                     .map(|group| kill_process_group(group, Signal::KILL));
-                Err(format!("it was stopped after {} ms", limit.as_millis()))
+                Err(Failure::Stopped(limit))
             }
         }
     };

@@ -1,27 +1,52 @@
 //! Which requests are due on the phone, and which news.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use tokio::sync::broadcast;
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::broadcast::error::RecvError;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
+use super::COMEBACK;
+use super::filter::Filter;
 use super::message::Message;
-use crate::config::{Paths, Phone, Rooted};
-use crate::protocol::{Detail, Event, Payer, Request, RequestId, Snapshot};
-use crate::surfaces::{Call, Handle};
+use crate::config::{Paths, Phone};
+use crate::protocol::{Detail, Event, Request, RequestId, Snapshot, State};
+use crate::surfaces::handle::SelectivePresence;
+use crate::surfaces::{Call, Handle, Offer};
 use crate::{clock, text};
 
 pub struct Escalation {
     handle: Handle,
     config: Phone,
-    paths: Paths,
+    home: PathBuf,
+    filter: Filter,
     events: broadcast::Receiver<Event>,
-    /// For each pending request, until it is due.
-    waits: BTreeMap<RequestId, Option<Instant>>,
+    presence: SelectivePresence,
+    started: Instant,
+    /// What the phone held before a restart. These requests may not have come back yet.
+    returning: Vec<RequestId>,
+    /// As of the last [`Self::due`].
+    snapshot: Arc<Snapshot>,
+    stages: BTreeMap<RequestId, Stage>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    FilteredOut,
+    Waiting(Instant),
+    Due,
+}
+
+/// What may be worth an announcement.
+pub enum Heard {
+    Nothing,
+    Event(Event),
+    /// The channel fell behind, and events were lost.
+    Gap,
 }
 
 /// A finished turn or task.
@@ -34,106 +59,147 @@ pub struct News {
 }
 
 impl Escalation {
-    pub fn new(handle: &Handle, config: &Phone, paths: &Paths) -> Self {
-        Self {
-            events: handle.events.subscribe(),
+    /// `held` is declared at once: a request that comes back past its timeout would not wait for it.
+    pub fn new(
+        handle: &Handle,
+        config: &Phone,
+        paths: &Paths,
+        held: impl IntoIterator<Item = RequestId>,
+    ) -> Self {
+        let mut escalation = Self {
             handle: handle.clone(),
             config: config.clone(),
-            paths: paths.clone(),
-            waits: BTreeMap::new(),
-        }
+            home: paths.home.clone(),
+            filter: Filter::new(config, paths),
+            events: handle.events.subscribe(),
+            presence: handle.selective_presence(),
+            started: Instant::now(),
+            returning: held.into_iter().collect(),
+            snapshot: Arc::default(),
+            stages: BTreeMap::new(),
+        };
+        escalation.declare(|_| Offer::Expected);
+        escalation
     }
 
+    /// The one that [`Self::due`] last went by.
     pub fn snapshot(&self) -> Arc<Snapshot> {
-        self.handle.snapshot.borrow().clone()
+        self.snapshot.clone()
     }
 
     /// Oldest first. One that is due stays so when the user comes back.
-    pub fn due(&mut self) -> Vec<Arc<Request>> {
-        let (snapshot, now) = (self.handle.snapshot.borrow_and_update().clone(), Instant::now());
-        let wanted: Vec<_> =
-            snapshot.requests.iter().filter(|request| self.takes(request, &snapshot)).collect();
-        let wait = |request: &&Arc<Request>| {
-            // It may be from before a restart. Its second was rounded down.
-            let age = Duration::from_secs((clock::now() - request.since - 1).max(0).unsigned_abs());
-            let fresh = || {
-                Some(
-                    now + Duration::from_millis(self.config.after_ms.min(u32::MAX.into()))
-                        .saturating_sub(age),
-                )
-            };
-            let until = self.waits.get(&request.id()).copied().unwrap_or_else(fresh);
-            (
-                request.id(),
-                until.filter(|&until| until > now && !snapshot.away && !request.is_selftest()),
-            )
-        };
-        self.waits = wanted.iter().map(wait).collect();
-        wanted.into_iter().filter(|request| self.waits[&request.id()].is_none()).cloned().collect()
+    pub async fn due(&mut self) -> Vec<Arc<Request>> {
+        let snapshot = self.handle.snapshot.borrow_and_update().clone();
+        if snapshot.requests.iter().any(|request| !self.stages.contains_key(&request.id())) {
+            self.filter.refresh().await;
+        }
+        let stage = |request: &Arc<Request>| (request.id(), self.stage(request, &snapshot));
+        self.stages = snapshot.requests.iter().map(stage).collect();
+        self.snapshot = snapshot;
+        let is_due = |request: &&Arc<Request>| self.stages[&request.id()] == Stage::Due;
+        self.snapshot.requests.iter().filter(is_due).cloned().collect()
     }
 
-    /// Returns when [`Self::due`] may have changed, or with news for a user who is away.
-    pub async fn changed(&mut self) -> Option<News> {
-        let next = self.waits.values().flatten().min().copied();
-        tokio::select! {
-            Ok(event) = self.events.recv() => self.news(&event),
-            Ok(()) = self.handle.snapshot.changed() => None,
-            Some(()) = OptionFuture::from(next.map(sleep_until)) => None,
+    fn stage(&self, request: &Request, snapshot: &Snapshot) -> Stage {
+        let now = Instant::now();
+        let due_at = match self.stages.get(&request.id()) {
+            _ if !self.filter.takes(request, snapshot) => return Stage::FilteredOut,
+            Some(Stage::Due) => return Stage::Due,
+            Some(&Stage::Waiting(due_at)) => due_at,
+            None | Some(Stage::FilteredOut) => now + self.delay(request),
+        };
+        let waits = due_at > now && !snapshot.away && !request.is_selftest();
+        if waits { Stage::Waiting(due_at) } else { Stage::Due }
+    }
+
+    /// The wall clock can be set, so it is asked only for the age of a request from before a restart.
+    fn delay(&self, request: &Request) -> Duration {
+        let delay = Duration::from_millis(self.config.after_ms.min(u32::MAX.into()));
+        // Its second was rounded down.
+        let age = Duration::from_secs((clock::now() - request.since - 1).max(0).unsigned_abs());
+        if self.started.elapsed() < COMEBACK * 2 { delay.saturating_sub(age) } else { delay }
+    }
+
+    /// Whether the request is pending, and the config lets it go to the phone.
+    pub fn takes(&self, id: RequestId) -> bool {
+        self.stages.get(&id).is_some_and(|&stage| stage != Stage::FilteredOut)
+    }
+
+    /// Tells the daemon what the channel can do for each background request that it takes.
+    pub fn declare(&mut self, offer: impl Fn(&Request) -> Offer) {
+        let may_return = self.started.elapsed() < COMEBACK;
+        self.returning.retain(|id| may_return && !self.stages.contains_key(id));
+        let returning = self.returning.iter().map(|&id| (id, Offer::Held(self.config.hold_ms)));
+        let background = self.snapshot.requests.iter().filter(|request| request.background);
+        let offers = background.map(|request| {
+            (request.id(), if self.takes(request.id()) { offer(request) } else { Offer::Declined })
+        });
+        let offers: Vec<_> = returning.chain(offers).collect();
+        self.presence.declare(offers);
+    }
+
+    /// For a channel that cannot work, while it waits to try again.
+    pub async fn decline_all_for(&mut self, pause: Duration) {
+        let until = Instant::now() + pause;
+        loop {
+            self.due().await;
+            self.declare(|_| Offer::Declined);
+            if timeout_at(until, self.changed()).await.is_err() {
+                return;
+            }
         }
     }
 
-    /// `None` if it has just been settled.
-    pub async fn read(&self, id: RequestId) -> Option<(Detail, Message)> {
+    /// Returns when [`Self::due`] may have changed. It is safe to cancel.
+    pub async fn changed(&mut self) -> Heard {
+        let due_times = self.stages.values().filter_map(|stage| match stage {
+            Stage::Waiting(due_at) => Some(*due_at),
+            Stage::FilteredOut | Stage::Due => None,
+        });
+        tokio::select! {
+            event = self.events.recv() => match event {
+                Ok(event) => Heard::Event(event),
+                Err(RecvError::Lagged(_)) => Heard::Gap,
+                // The handle holds a sender.
+                Err(RecvError::Closed) => std::future::pending().await,
+            },
+            Ok(()) = self.handle.snapshot.changed() => Heard::Nothing,
+            Some(()) = OptionFuture::from(due_times.min().map(sleep_until)) => Heard::Nothing,
+        }
+    }
+
+    /// With a message of about `bytes`. `None` if it has just been settled.
+    pub async fn read(&self, id: RequestId, bytes: usize) -> Option<(Detail, Message)> {
         let detail = self.handle.ask(|reply| Call::Detail(id, reply)).await.ok()?;
         let message = match self.config.details {
-            true => Message::of(&detail, &self.snapshot(), &self.paths.home),
+            true => Message::of(&detail, &self.snapshot, &self.home, bytes),
             false => Message::bare("a session needs you"),
         };
         Some((detail, message))
     }
 
-    pub fn is_on_phone(&self, id: RequestId) {
-        self.handle.tell(Call::OnPhone(id, self.config.hold_ms));
-    }
-
-    fn takes(&self, request: &Request, snapshot: &Snapshot) -> bool {
-        let (session, folder) = (snapshot.session_of(request), request.prompt.cwd.as_str());
-        let task =
-            snapshot.active_tasks.iter().find(|task| request.task_id == Some(task.task_id.into()));
-        let payer =
-            session.and_then(|session| session.provider).or(task.and_then(|task| task.payer));
-        request.is_selftest()
-            || self.passes(session.map_or(folder, |session| &session.cwd).as_ref(), payer)
-                && !self.is_under(folder.as_ref(), &self.config.exclude_folders)
-    }
-
-    fn is_under(&self, folder: &Path, listed: &[Rooted]) -> bool {
-        // Claude Code gives a folder with its symlinks resolved.
-        let covers = |listed: std::path::PathBuf| {
-            folder.starts_with(&listed)
-                || listed.canonicalize().is_ok_and(|real| folder.starts_with(real))
-        };
-        listed.iter().map(|listed| listed.resolve(&self.paths)).any(covers)
-    }
-
-    fn passes(&self, folder: &Path, payer: Option<Payer>) -> bool {
-        let Phone { folders, exclude_folders, providers, .. } = &self.config;
-        (folders.is_empty() || self.is_under(folder, folders))
-            && !self.is_under(folder, exclude_folders)
-            && (providers.is_empty()
-                || payer.is_some_and(|payer| providers.iter().any(|provider| provider.is(payer))))
-    }
-
-    fn news(&self, event: &Event) -> Option<News> {
-        let (about, (title, body)) = match event {
-            _ if !self.config.announce_done || !self.snapshot().away => return None,
-            Event::Done(done) if self.passes(done.session.cwd.as_ref(), done.session.provider) => {
+    /// What to announce to a user who is away.
+    pub async fn news(&mut self, heard: Heard) -> Option<News> {
+        let snapshot = self.handle.snapshot.borrow().clone();
+        let matters = matches!(heard, Heard::Gap | Heard::Event(Event::Done(_) | Event::Task(_)));
+        if !(matters && self.config.announce_done && snapshot.away) {
+            return None;
+        }
+        self.filter.refresh().await;
+        let filter = &self.filter;
+        let (about, (title, body)) = match heard {
+            Heard::Event(Event::Done(done))
+                if filter.passes(done.session.cwd.as_ref(), done.session.provider) =>
+            {
                 let title = format!("{}: {}", text::opening(&done.session.name, 40), done.what());
                 (done.session.id.clone(), (title, done.turn.text.clone()))
             }
-            Event::Task(event) if self.passes(event.workdir.as_ref()?, event.payer) => {
+            Heard::Event(Event::Task(event))
+                if filter.passes(event.workdir.as_ref()?, event.payer) =>
+            {
                 (event.task_id?.into(), event.notice()?)
             }
+            Heard::Gap => self.summary(&snapshot),
             _ => return None,
         };
         let message = if self.config.details {
@@ -142,5 +208,21 @@ impl Escalation {
             Message::bare("a session has finished")
         };
         Some(News { message, about, said: body })
+    }
+
+    /// Stands for announcements that were lost. It is about the first session that it names.
+    fn summary(&self, snapshot: &Snapshot) -> (String, (String, String)) {
+        let idle = snapshot.sessions.iter().filter(|session| {
+            session.state == State::Idle
+                && self.filter.passes(session.cwd.as_ref(), session.provider)
+        });
+        let names: Vec<_> = idle.clone().map(|session| session.name.as_str()).collect();
+        let sessions = match names.len() {
+            0 => "No session is idle.".into(),
+            count => format!("{} idle: {}", text::count(count, "session"), names.join(", ")),
+        };
+        let body = format!("{sessions}\nFor tasks, see: ccbridge task list");
+        let about = idle.map(|session| session.id.clone()).next().unwrap_or_default();
+        (about, ("ccbridge: too much happened to announce it all".into(), body))
     }
 }

@@ -5,34 +5,35 @@ use std::collections::HashMap;
 use futures_util::StreamExt;
 use zbus::{Connection, MessageStream, OwnedObjectPath, OwnedVariant};
 
-use super::back_off;
+use crate::backoff::Backoff;
 use crate::protocol::Health;
 use crate::surfaces::{Call, Handle};
 
 pub const NAME: &str = "lock";
 const LOGIND: &str = "org.freedesktop.login1";
 const PATH: &str = "/org/freedesktop/login1";
+/// Past this many failures the machine likely has no logind.
+const TIMED_TRIES: u32 = 8;
 
 pub async fn run(handle: Handle) {
     let watch = async {
-        let mut failures = 0;
+        let (mut failures, mut snapshot) = (0_u32, handle.snapshot.clone());
         loop {
             let began = tokio::time::Instant::now();
             let Err(error) = follow(&handle).await;
-            failures = if began.elapsed().as_secs() > 60 { 1 } else { failures + 1 };
+            failures = if began.elapsed().as_secs() > 60 { 1 } else { failures.saturating_add(1) };
             tracing::debug!(%error, "cannot ask logind");
             handle.tell(Call::Locked(false));
             handle.tell(Call::Health(
                 NAME,
                 Health::off("no logind, so only `ccbridge away` says that you are away"),
             ));
-            // A machine that has no system bus will not get one.
-            tokio::time::sleep(if failures < 8 {
-                back_off(failures)
-            } else {
-                std::time::Duration::MAX
-            })
-            .await;
+            snapshot.mark_unchanged();
+            tokio::time::sleep(Backoff::after(failures)).await;
+            // From then on only activity prompts a try, so that an idle daemon does not wake.
+            if failures >= TIMED_TRIES {
+                let _ = snapshot.changed().await;
+            }
         }
     };
     let mut stopping = handle.stopping.clone();
@@ -63,7 +64,7 @@ async fn follow(handle: &Handle) -> zbus::Result<std::convert::Infallible> {
         handle.tell(Call::Locked(locked));
         handle.tell(Call::Health(
             NAME,
-            Health::ok(if locked { "the screen is locked" } else { "the screen is not locked" }),
+            Health::ok(if locked { "the screen is locked" } else { "logind reports no lock" }),
         ));
         if !again {
             signals

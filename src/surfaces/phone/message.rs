@@ -8,7 +8,7 @@ use crate::protocol::{Detail, Kind, Question, Snapshot};
 use crate::text::{self, mask};
 
 /// Of a body as JSON. ntfy allows 4,000 bytes with the buttons, and the CLI 2,000 characters in a question.
-const BODY_BYTES: usize = 1900;
+pub const BODY_BYTES: usize = 1900;
 const FOOTER_BYTES: usize = 300;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,8 +54,11 @@ impl Message {
         Self { title: short(title, 80), text: fit(body, BODY_BYTES).0, ..Self::default() }
     }
 
-    pub fn of(detail: &Detail, snapshot: &Snapshot, home: &Path) -> Self {
-        let (Detail { request, action, .. }, room) = (detail, BODY_BYTES - FOOTER_BYTES);
+    /// Its body takes about `bytes`.
+    pub fn of(detail: &Detail, snapshot: &Snapshot, home: &Path, bytes: usize) -> Self {
+        let Detail { request, action, .. } = detail;
+        let footer_bytes = FOOTER_BYTES.min(bytes / 3);
+        let room = bytes - footer_bytes;
         let (what, (text, whole)) = match request.kind {
             Kind::Permission => {
                 // A command's line breaks stay marks, so that none of it can pass for the footer.
@@ -95,7 +98,7 @@ impl Message {
             .collect();
         let footer = format!(
             "{} · {}",
-            fit(&place.join(" · ").replace('\n', " "), FOOTER_BYTES - 30).0,
+            fit(&place.join(" · ").replace('\n', " "), footer_bytes - 30).0,
             request.id()
         );
         Self {

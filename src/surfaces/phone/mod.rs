@@ -2,6 +2,7 @@
 
 pub mod command;
 mod escalation;
+mod filter;
 pub mod lock;
 mod message;
 pub mod ntfy;
@@ -23,7 +24,7 @@ fn secret() -> String {
 
 /// What a channel left in the runtime folder, which is private and in memory.
 fn recall<T: DeserializeOwned + Default>(file: &Path) -> T {
-    std::fs::read(file)
+    crate::disk::read(file)
         .ok()
         .and_then(|bytes| serde_json::from_slice(&bytes).ok())
         .unwrap_or_default()
@@ -36,9 +37,4 @@ fn remember(file: &Path, state: &impl Serialize) {
             Ok(new.persist(file).map(drop)?)
         });
     written.unwrap_or_else(|error| tracing::warn!(%error, "cannot note what is on the phone"));
-}
-
-/// Doubles from a second to a minute.
-fn back_off(failures: u32) -> Duration {
-    Duration::from_millis(500 << failures.min(7)).min(Duration::from_secs(60))
 }

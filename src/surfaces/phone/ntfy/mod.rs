@@ -1,33 +1,46 @@
 //! Cards with buttons, by way of an ntfy server. The daemon only connects outward.
 
 mod deck;
+mod page;
 mod server;
+mod state;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use deck::{Deck, MAX_CARDS, Step};
+use deck::Step;
 use futures_util::future::{BoxFuture, OptionFuture};
-use server::{Failure, Server};
+use server::{Address, Failure, Server};
+use state::State;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::escalation::Escalation;
-use super::{COMEBACK, back_off, recall, remember};
-use crate::clock;
+use super::message::BODY_BYTES;
+use super::{COMEBACK, recall, remember};
+use crate::backoff::Backoff;
 use crate::config::{Paths, Phone};
-use crate::protocol::{Event, Health, Target, Via};
-use crate::surfaces::{Call, Handle, Who};
+use crate::protocol::{Code, Event, Health, RequestId, Target, Via};
+use crate::surfaces::{Call, Handle, Offer, Who};
 
 pub const NAME: &str = "ntfy";
 /// The server gives a request back every five seconds, and bans those who insist.
 const BUSY_PAUSE: Duration = Duration::from_secs(10);
 const QUOTA_PAUSE: Duration = Duration::from_secs(1800);
-
 /// After a tap, clearing its card must not compete with the hook for a core.
 const HOOK_FIRST: Duration = Duration::from_millis(10);
+/// An outage may last this long before a request that has no card yet is declined.
+const BRIEF_OUTAGE: Duration = Duration::from_secs(5);
+/// And this long before one is declined whose card is out. Its buttons work when the server is back.
+const LONG_OUTAGE: Duration = Duration::from_secs(120);
+
+enum Link {
+    Connecting,
+    Up,
+    Down { since: Instant, failure: Failure },
+}
 
 enum Heard {
     Up,
@@ -35,115 +48,279 @@ enum Heard {
     Down(Failure),
 }
 
+struct Channel {
+    handle: Handle,
+    config: Phone,
+    escalation: Escalation,
+    address: Address,
+    file: PathBuf,
+    state: State,
+    /// The state differs from the file.
+    dirty: bool,
+    /// For each background request, whether buttons can answer it.
+    answerable: BTreeMap<RequestId, bool>,
+    link: Link,
+    /// Why sending last failed, for as long as that may still hold.
+    failure: Option<Failure>,
+    /// Of sending, in a row.
+    failures: u32,
+    /// Nothing is sent before this, and nothing that has failed before `retry_at`.
+    paused_until: Instant,
+    retry_at: Instant,
+    health: Option<Health>,
+}
+
 pub async fn run(mut handle: Handle, config: Phone, paths: Paths) {
-    let server = match Server::new(&config.ntfy) {
-        Ok(server) => server,
-        Err(failure) => {
-            return handle.tell(Call::Health(NAME, Health::failing(failure.to_string())));
-        }
-    };
-    // Cards belong to their topic, and to whether they may show details.
-    let place = xxhash_rust::xxh3::xxh3_64(
-        format!("{:?}", (&config.ntfy.server, &config.ntfy.topic, config.details)).as_bytes(),
-    );
-    let (file, who) =
-        (paths.runtime.join(format!("ntfy-{place:x}.json")), Who::at(Via::Phone, NAME));
-    let (mut deck, mut escalation) =
-        (recall::<Deck>(&file), Escalation::new(&handle, &config, &paths));
-    // Until it is known to be down, so that a request which comes back at start-up is kept.
-    let mut presence = Some(handle.presence(who.clone()));
-    handle.tell(Call::Health(NAME, Health::off("connecting")));
-    if deck.len() > 0 {
-        sleep(COMEBACK).await;
+    let file = state::file(&config, &paths);
+    tokio::spawn(state::abandon(&paths, Some(&file)));
+    let channel = Channel::new(&handle, config, &paths, file);
+    tokio::select! {
+        () = channel.serve() => {}
+        _ = handle.stopping.changed() => {}
     }
-    let (oldest, (tell, mut heard)) =
-        (Arc::new(AtomicI64::new(deck.oldest.unwrap_or(i64::MAX))), mpsc::channel(64));
-    let _listener =
-        AbortOnDropHandle::new(tokio::spawn(listen(server.clone(), oldest.clone(), tell)));
-    let mut sending: Option<BoxFuture<(Step, Result<bool, Failure>)>> = None;
-    let (mut link, mut refused) = (None::<Result<(), Failure>>, None::<Failure>);
-    let (mut retry_at, mut failures, mut dirty) = (Instant::now(), 0, true);
-    loop {
-        let (due, snapshot) = (escalation.due(), escalation.snapshot());
-        dirty |= deck
-            .keep(|id| snapshot.requests.binary_search_by_key(&id, |request| request.id()).is_ok());
-        for request in due {
-            if deck.len() < MAX_CARDS
-                && !deck.has(request.id())
-                && let Some((detail, message)) = escalation.read(request.id()).await
+    // Cards outlive the daemon, but not being turned off. Another topic's channel clears them itself.
+    if handle.config.borrow().emit.phone.ntfy.topic.0.is_empty() {
+        tokio::spawn(state::abandon(&paths, None));
+    }
+}
+
+impl Channel {
+    fn new(handle: &Handle, config: Phone, paths: &Paths, file: PathBuf) -> Self {
+        let (mut state, address) = (recall::<State>(&file), Address::of(&config.ntfy));
+        // Their buttons have another reply topic, or other credentials.
+        if state.address.as_ref().is_some_and(|before| *before != address) {
+            state.deck.take_all_back();
+        }
+        Self {
+            escalation: Escalation::new(handle, &config, paths, state.deck.delivered()),
+            handle: handle.clone(),
+            config,
+            address,
+            file,
+            state,
+            dirty: true,
+            answerable: BTreeMap::new(),
+            link: Link::Connecting,
+            failure: None,
+            failures: 0,
+            paused_until: Instant::now(),
+            retry_at: Instant::now(),
+            health: None,
+        }
+    }
+
+    async fn serve(mut self) {
+        self.report();
+        if !self.state.deck.is_empty() {
+            sleep(COMEBACK).await;
+        }
+        let (server, (tell, mut heard)) = (self.connect().await, mpsc::channel(64));
+        let _listener = AbortOnDropHandle::new(tokio::spawn(listen(server.clone(), tell)));
+        let mut sending: Option<BoxFuture<(Step, Result<bool, Failure>)>> = None;
+        loop {
+            self.deal().await;
+            let now = Instant::now();
+            if sending.is_none() && self.paused_until <= now {
+                if let Some(step) = self.state.deck.next(self.retry_at <= now) {
+                    let server = server.clone();
+                    sending =
+                        Some(Box::pin(
+                            async move { (step.clone(), server.carry_out(&step).await) },
+                        ));
+                    self.dirty = true;
+                } else if self.retry_at <= now {
+                    // Nothing is left to send that would show whether it still holds.
+                    self.failure.take_if(|failure| !failure.is_refusal());
+                }
+            }
+            self.save();
+            self.declare(now);
+            self.report();
+            let wake_at = self.next_deadline(now);
+            tokio::select! {
+                biased;
+                Some(heard) = heard.recv() => self.on_heard(heard).await,
+                Some((step, result)) = OptionFuture::from(sending.as_mut()) => {
+                    sending = None;
+                    self.on_sent(step, result).await;
+                }
+                heard = self.escalation.changed() => {
+                    if let Some(news) = self.escalation.news(heard).await {
+                        self.state.deck.note(news.message);
+                    }
+                }
+                Some(()) = OptionFuture::from(wake_at.map(sleep_until)) => {}
+            }
+        }
+    }
+
+    async fn connect(&mut self) -> Server {
+        let keepalive = Duration::from_millis(self.config.ntfy.keepalive_ms.get().into());
+        let mut backoff = Backoff::default();
+        loop {
+            match Server::new(self.address.clone(), Some(keepalive)).await {
+                Ok(server) => return server,
+                Err(failure) => self.on_heard(Heard::Down(failure)).await,
+            }
+            self.report();
+            self.escalation.decline_all_for(backoff.next()).await;
+        }
+    }
+
+    /// Brings the cards in line with the requests.
+    async fn deal(&mut self) {
+        let (due, deck) = (self.escalation.due().await, &mut self.state.deck);
+        self.dirty |= deck.keep(|id| self.escalation.takes(id));
+        self.answerable.retain(|&id, _| self.escalation.takes(id));
+        let snapshot = self.escalation.snapshot();
+        let background = snapshot.requests.iter().filter(|request| request.background);
+        for id in background.map(|request| request.id()).filter(|&id| self.escalation.takes(id)) {
+            if !self.answerable.contains_key(&id)
+                && let Some((detail, message)) = self.escalation.read(id, BODY_BYTES).await
             {
-                deck.add(&detail, message, config.details, clock::now());
+                let pages = page::pages(&detail, message, self.config.details, BODY_BYTES);
+                self.answerable.insert(id, pages.iter().all(|page| !page.buttons.is_empty()));
             }
         }
-        if sending.is_none()
-            && retry_at <= Instant::now()
-            && let Some(step) = deck.next()
+        for id in due.iter().map(|request| request.id()) {
+            if deck.has_room_for(id)
+                && let Some((detail, message)) = self.escalation.read(id, BODY_BYTES).await
+            {
+                deck.add(id, page::pages(&detail, message, self.config.details, BODY_BYTES));
+            }
+        }
+    }
+
+    async fn on_heard(&mut self, heard: Heard) {
+        match heard {
+            Heard::Tap(secret) => self.on_tap(&secret).await,
+            Heard::Up => {
+                self.link = Link::Up;
+                if self.failure.take_if(|failure| !failure.asks_for_pause()).is_some() {
+                    self.retry_at = Instant::now();
+                }
+            }
+            Heard::Down(failure) => {
+                let since = self.down_since().unwrap_or_else(Instant::now);
+                self.link = Link::Down { since, failure };
+            }
+        }
+    }
+
+    async fn on_tap(&mut self, secret: &str) {
+        self.dirty = true;
+        if let Some((id, answer, title)) = self.state.deck.on_tap(secret) {
+            let (target, who) = (Target::Id(id.to_string()), Who::at(Via::Phone, NAME));
+            match self.handle.ask(|reply| Call::Answer(target, answer, who, reply)).await {
+                Ok(_) => {}
+                Err(refusal) if refusal.code == Code::UnknownId => self.state.deck.too_late(&title),
+                Err(_) => self.state.deck.not_taken(&title),
+            }
+        }
+        self.paused_until = self.paused_until.max(Instant::now() + HOOK_FIRST);
+    }
+
+    async fn on_sent(&mut self, step: Step, result: Result<bool, Failure>) {
+        self.dirty = true;
+        let failure = match result {
+            Ok(knows_sequences) => {
+                self.state.deck.done(&step);
+                if let Step::Post(..) = step {
+                    self.state.deck.cannot_clear = !knows_sequences;
+                }
+                // A server can take a clear and still refuse every card.
+                self.failure.take_if(|it| !(it.is_refusal() && matches!(step, Step::Clear(_))));
+                return (self.failures, self.retry_at) = (0, Instant::now());
+            }
+            Err(failure) => failure,
+        };
+        if let Failure::TooLong { posted, .. } = failure
+            && self.shorten(&step, posted).await
         {
-            let server = server.clone();
-            sending = Some(Box::pin(async move { (step.clone(), server.carry_out(&step).await) }));
-            dirty = true;
+            return;
         }
-        // Its pause is over, and nothing is left that would show whether it still holds.
-        let stale = sending.is_none() && retry_at <= Instant::now();
-        dirty |=
-            refused.take_if(|failure| stale && !matches!(failure, Failure::Rejected(_))).is_some();
-        if std::mem::take(&mut dirty) {
-            remember(&file, &deck);
-            oldest.store(deck.oldest.unwrap_or(i64::MAX), Relaxed);
-            deck.posted().for_each(|id| escalation.is_on_phone(id));
-            let problem = link.as_ref().and_then(|link| link.as_ref().err()).or(refused.as_ref());
-            let reaches = matches!(problem, None | Some(Failure::Rejected(_)));
-            if reaches != presence.is_some() {
-                presence = reaches.then(|| handle.presence(who.clone()));
-            }
-            let old = if deck.cannot_clear { ", which is too old to clear cards" } else { "" };
-            let health = problem
-                .map(|problem| Health::failing(problem.to_string()))
-                .or(link.as_ref().map(|_| Health::ok(format!("connected to the server{old}"))));
-            health.into_iter().for_each(|health| handle.tell(Call::Health(NAME, health)));
+        self.failures = self.failures.saturating_add(1);
+        self.retry_at = Instant::now() + pause(&failure, self.failures);
+        if failure.asks_for_pause() {
+            self.paused_until = self.retry_at;
         }
-        tokio::select! {
-            biased;
-            Some(heard) = heard.recv() => {
-                dirty = true;
-                match heard {
-                    Heard::Tap(secret) => {
-                        if let Some((id, answer, title)) = deck.on_tap(&secret)
-                            && handle.ask(|reply| Call::Answer(Target::Id(id.to_string()), answer, who.clone(), reply)).await.is_err()
-                        {
-                            deck.too_late(&title);
-                        }
-                        retry_at = retry_at.max(Instant::now() + HOOK_FIRST);
-                    }
-                    Heard::Up => {
-                        link = Some(Ok(()));
-                        retry_at = if refused.take_if(|failure| matches!(failure, Failure::Other(_))).is_some() { Instant::now() } else { retry_at };
-                    }
-                    Heard::Down(failure) => link = Some(Err(failure)),
+        self.state.deck.failed(&step, &failure);
+        if matches!(failure, Failure::DailyQuota)
+            && !matches!(self.failure, Some(Failure::DailyQuota))
+        {
+            let _ = self.handle.events.send(Event::Notice {
+                title: "ccbridge: ntfy's daily quota is used up".into(),
+                body:
+                    "No request reaches your phone until it is renewed. You can still answer here."
+                        .into(),
+            });
+        }
+        self.failure = Some(failure);
+    }
+
+    /// Returns whether there is a shorter one to send in its place.
+    async fn shorten(&mut self, step: &Step, posted: bool) -> bool {
+        let deck = &mut self.state.deck;
+        match *step {
+            Step::Post(id, ..) => {
+                let Some(bytes) = deck.shorter_size(step) else { return false };
+                if let Some((detail, message)) = self.escalation.read(id, bytes).await {
+                    let pages = page::pages(&detail, message, self.config.details, bytes);
+                    deck.replace_with_shorter(id, pages, posted);
+                    return true;
                 }
+                false
             }
-            Some((step, result)) = OptionFuture::from(sending.as_mut()) => {
-                (sending, dirty, failures) = (None, true, if result.is_ok() { 0 } else { failures + 1 });
-                retry_at = Instant::now() + match (&result, &step) {
-                    (Ok(_) | Err(Failure::Rejected(_)), _) => Duration::ZERO,
-                    (Err(failure), _) => pause(failure, failures),
-                };
-                // A card that cannot be cleared must not hold up the rest for ever.
-                if matches!(result, Ok(_) | Err(Failure::Rejected(_))) || matches!((&step, &result), (Step::Clear(_), Err(Failure::Other(_)))) && failures > 5 {
-                    deck.done(&step);
-                }
-                if let (Step::Post(..), Ok(knows_sequences)) = (&step, &result) {
-                    deck.cannot_clear = !knows_sequences;
-                }
-                if matches!(result, Err(Failure::DailyQuota)) && !matches!(refused, Some(Failure::DailyQuota)) {
-                    let body = "No request reaches your phone until it is renewed. You can still answer here.".into();
-                    let _ = handle.events.send(Event::Notice { title: "ccbridge: ntfy's daily quota is used up".into(), body });
-                }
-                refused = result.err();
+            Step::Note(_) => !posted && deck.shorten_note(),
+            Step::Clear(_) => false,
+        }
+    }
+
+    fn down_since(&self) -> Option<Instant> {
+        match self.link {
+            Link::Down { since, .. } => Some(since),
+            Link::Connecting | Link::Up => None,
+        }
+    }
+
+    fn next_deadline(&self, now: Instant) -> Option<Instant> {
+        let outages = self.down_since().map(|since| [since + BRIEF_OUTAGE, since + LONG_OUTAGE]);
+        let all = outages.into_iter().flatten().chain([self.paused_until, self.retry_at]);
+        all.filter(|&at| at > now).min()
+    }
+
+    fn declare(&mut self, now: Instant) {
+        let outage = self.down_since().map_or(Duration::ZERO, |since| now - since);
+        let can_post = outage < BRIEF_OUTAGE && self.paused_until <= now + BUSY_PAUSE;
+        let (deck, answerable) = (&self.state.deck, &self.answerable);
+        self.escalation.declare(|request| match request.id() {
+            id if answerable.get(&id) == Some(&false) || deck.is_lost(id) => Offer::Declined,
+            id if deck.is_posted(id) && outage < LONG_OUTAGE => Offer::Held(self.config.hold_ms),
+            _ if !can_post => Offer::Declined,
+            id if deck.is_delivered(id) => Offer::Held(self.config.hold_ms),
+            _ => Offer::Expected,
+        });
+    }
+
+    fn save(&mut self) {
+        if std::mem::take(&mut self.dirty) {
+            self.state.address = self.state.deck.has_cards_out().then(|| self.address.clone());
+            remember(&self.file, &self.state);
+        }
+    }
+
+    fn report(&mut self) {
+        let old =
+            if self.state.deck.cannot_clear { ", which is too old to clear cards" } else { "" };
+        let health = match (&self.link, &self.failure) {
+            (Link::Down { failure, .. }, _) | (_, Some(failure)) => {
+                Health::failing(failure.to_string())
             }
-            _ = handle.stopping.changed() => return,
-            news = escalation.changed() => news.into_iter().for_each(|news| deck.note(news.message)),
-            () = sleep_until(retry_at), if retry_at > Instant::now() => {}
+            (Link::Up, None) => Health::ok(format!("connected to the server{old}")),
+            (Link::Connecting, None) => Health::off("connecting"),
+        };
+        if self.health.replace(health.clone()).as_ref() != Some(&health) {
+            self.handle.tell(Call::Health(NAME, health));
         }
     }
 }
@@ -151,34 +328,35 @@ pub async fn run(mut handle: Handle, config: Phone, paths: Paths) {
 fn pause(failure: &Failure, failures: u32) -> Duration {
     match failure {
         Failure::DailyQuota => QUOTA_PAUSE,
-        Failure::Busy(asked) => asked.unwrap_or(BUSY_PAUSE).max(back_off(failures)),
-        _ => back_off(failures),
+        Failure::Busy(asked) => asked.unwrap_or(BUSY_PAUSE).max(Backoff::after(failures)),
+        _ => Backoff::after(failures),
     }
 }
 
-/// `oldest` is when the oldest card went out. Taps since then are asked for again, which is harmless.
-async fn listen(server: Server, oldest: Arc<AtomicI64>, tell: mpsc::Sender<Heard>) {
-    let mut failures = 0;
+async fn listen(server: Server, tell: mpsc::Sender<Heard>) {
+    let mut failures = 0_u32;
     loop {
         let began = Instant::now();
-        let Err::<(), _>(failure) = async {
-            let mut taps = server
-                .subscribe(clock::now().saturating_sub(oldest.load(Relaxed)).max(0) + 60)
-                .await?;
-            // The first line only says that the stream is open.
-            let mut news = taps.next().await.map(|_| Some(Heard::Up))?;
-            loop {
-                OptionFuture::from(news.map(|news| tell.send(news))).await;
-                news = taps.next().await?.map(Heard::Tap);
-            }
-        }
-        .await
-        else {
-            return;
-        };
-        failures = if began.elapsed() > Duration::from_secs(30) { 0 } else { failures + 1 };
+        let Err(failure) = pass_on_taps(&server, &tell).await;
+        let was_sound = began.elapsed() > Duration::from_secs(30);
+        failures = if was_sound { 1 } else { failures.saturating_add(1) };
         let pause = pause(&failure, failures);
         let _ = tell.send(Heard::Down(failure)).await;
         sleep(pause).await;
+    }
+}
+
+async fn pass_on_taps(
+    server: &Server,
+    tell: &mpsc::Sender<Heard>,
+) -> Result<std::convert::Infallible, Failure> {
+    let mut taps = server.subscribe().await?;
+    // The first line only says that the stream is open.
+    taps.next().await?;
+    let _ = tell.send(Heard::Up).await;
+    loop {
+        if let Some(secret) = taps.next().await? {
+            let _ = tell.send(Heard::Tap(secret)).await;
+        }
     }
 }

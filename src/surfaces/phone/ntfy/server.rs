@@ -1,31 +1,69 @@
-//! ntfy's HTTP interface. No error of it holds an address, since the topic in that is a secret.
+//! ntfy's HTTP interface. No error of it holds an address or a reply's text: both can name a topic.
 
 use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, Response, StatusCode};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::deck::{Button, Step};
+use super::deck::Step;
+use super::page::Button;
 use crate::config::Ntfy;
+use crate::disk;
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(15);
 const MAX_LINE: usize = 64 << 10;
 const DAILY_QUOTA: u64 = 42908;
 
+/// Where cards and taps go. It holds secrets, so it is never printed.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Address {
+    server: String,
+    topic: String,
+    reply_topic: String,
+    login: Login,
+    /// What the buttons carry.
+    reply_login: Login,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+enum Login {
+    Anonymous,
+    Token(String),
+    Password { user: String, password: String },
+}
+
 #[derive(Clone)]
 pub struct Server {
     client: Client,
-    config: Ntfy,
-    replies: String,
+    address: Address,
 }
 
 pub enum Failure {
     DailyQuota,
     Busy(Option<Duration>),
-    /// Sending the same again would not help.
-    Rejected(String),
-    Other(String),
+    /// A shorter message may get through. A server that takes attachments has `posted` it as one.
+    TooLong {
+        why: String,
+        posted: bool,
+    },
+    Refused(String),
+    Unreachable(String),
+}
+
+impl Failure {
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::TooLong { .. } | Self::Refused(_))
+    }
+
+    pub fn asks_for_pause(&self) -> bool {
+        matches!(self, Self::DailyQuota | Self::Busy(_))
+    }
+
+    fn not_ntfy() -> Self {
+        Self::Unreachable("what answers there is not an ntfy server".into())
+    }
 }
 
 impl std::fmt::Display for Failure {
@@ -33,7 +71,7 @@ impl std::fmt::Display for Failure {
         f.write_str(match self {
             Self::DailyQuota => "the server's daily quota of messages is used up",
             Self::Busy(_) => "the server has asked for a pause",
-            Self::Rejected(why) | Self::Other(why) => why,
+            Self::TooLong { why, .. } | Self::Refused(why) | Self::Unreachable(why) => why,
         })
     }
 }
@@ -42,7 +80,7 @@ impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
         let late = error.is_timeout();
         let cause = anyhow::Error::from(error.without_url()).root_cause().to_string();
-        Self::Other(if late {
+        Self::Unreachable(if late {
             "the server has gone silent".into()
         } else {
             format!("cannot reach the server: {cause}")
@@ -53,51 +91,69 @@ impl From<reqwest::Error> for Failure {
 /// The taps, as they come.
 pub struct Taps(Response, Vec<u8>);
 
+impl Address {
+    pub fn of(config: &Ntfy) -> Self {
+        let Ntfy { token, reply_token, user, password, .. } = config;
+        let login = match (token.is_empty(), user.is_empty()) {
+            (false, _) => Login::Token(token.clone()),
+            (true, false) => Login::Password { user: user.clone(), password: password.clone() },
+            (true, true) => Login::Anonymous,
+        };
+        let reply_login =
+            if reply_token.is_empty() { login.clone() } else { Login::Token(reply_token.clone()) };
+        let topic = config.topic.0.clone();
+        let reply_topic = Some(config.reply_topic.0.clone())
+            .filter(|reply| !reply.is_empty())
+            .unwrap_or_else(|| format!("{}-reply", &topic[..topic.len().min(58)]));
+        Self { server: config.server.0.clone(), topic, reply_topic, login, reply_login }
+    }
+
+    fn replies(&self) -> String {
+        format!("{}/{}", self.server, self.reply_topic)
+    }
+}
+
+impl Login {
+    fn sign(&self, request: RequestBuilder) -> RequestBuilder {
+        match self {
+            Self::Anonymous => request,
+            Self::Token(token) => request.bearer_auth(token),
+            Self::Password { user, password } => request.basic_auth(user, Some(password)),
+        }
+    }
+}
+
 impl Server {
-    pub fn new(config: &Ntfy) -> Result<Self, Failure> {
+    /// `keepalive` is how often the server speaks to a subscriber, if there is to be one.
+    pub async fn new(address: Address, keepalive: Option<Duration>) -> Result<Self, Failure> {
+        // Making a client reads the certificates.
+        let certificates = std::env::var_os("SSL_CERT_FILE").unwrap_or_else(|| "/etc/ssl".into());
+        let built = disk::try_run(certificates, move || Self::build(address, keepalive)).await;
+        built.map_err(|error| Failure::Unreachable(error.to_string()))?
+    }
+
+    fn build(address: Address, keepalive: Option<Duration>) -> Result<Self, Failure> {
         #[expect(
             deprecated,
             reason = "ring has no post-quantum key exchange, but builds with a C compiler alone and is small"
         )]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let silence = Duration::from_millis(u64::from(config.keepalive_ms.get()) * 2 + 1000);
+        let silence = keepalive.map_or(REQUEST_LIMIT, |every| every * 2 + Duration::from_secs(1));
         let builder = Client::builder()
             .user_agent(concat!("ccbridge/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(REQUEST_LIMIT)
             .read_timeout(silence);
         // Plain HTTP needs no certificates, which take memory and may not be installed.
         let builder =
-            if config.server.0.starts_with("http:") { builder.tls_certs_only([]) } else { builder };
+            if address.server.starts_with("http:") { builder.tls_certs_only([]) } else { builder };
         let client = builder.redirect(reqwest::redirect::Policy::none()).build()?;
-        let topic = &config.topic.0;
-        let reply_topic = Some(config.reply_topic.0.clone())
-            .filter(|reply| !reply.is_empty())
-            .unwrap_or_else(|| format!("{}-reply", &topic[..topic.len().min(58)]));
-        Ok(Self {
-            client,
-            replies: format!("{}/{reply_topic}", config.server.0),
-            config: config.clone(),
-        })
-    }
-
-    fn signed(&self, request: RequestBuilder) -> RequestBuilder {
-        match &self.config {
-            Ntfy { token, .. } if !token.is_empty() => request.bearer_auth(token),
-            Ntfy { user, password, .. } if !user.is_empty() => {
-                request.basic_auth(user, Some(password))
-            }
-            _ => request,
-        }
+        Ok(Self { client, address })
     }
 
     fn action(&self, button: &Button) -> Value {
-        let request = self.client.post(&self.replies);
-        let request = if self.config.reply_token.is_empty() {
-            self.signed(request)
-        } else {
-            request.bearer_auth(&self.config.reply_token)
-        };
-        let mut action = json!({"action": "http", "label": button.label, "url": self.replies, "method": "POST", "body": button.secret, "clear": true});
+        let replies = self.address.replies();
+        let request = self.address.reply_login.sign(self.client.post(&replies));
+        let mut action = json!({"action": "http", "label": button.label, "url": replies, "method": "POST", "body": button.secret, "clear": true});
         if let Some(value) = request.build().ok().and_then(|request| {
             Some(request.headers().get(AUTHORIZATION)?.to_str().ok()?.to_owned())
         }) {
@@ -108,9 +164,8 @@ impl Server {
 
     /// For a card, says whether the server knew its sequence id.
     pub async fn carry_out(&self, step: &Step) -> Result<bool, Failure> {
-        let Ntfy { server, topic, .. } = &self.config;
-        let publish =
-            |body: Value| self.client.post(format!("{}/", server.0)).body(body.to_string());
+        let Address { server, topic, .. } = &self.address;
+        let publish = |body: Value| self.client.post(format!("{server}/")).body(body.to_string());
         let request = match step {
             Step::Post(_, sequence, page) => publish(json!({
                 "topic": topic, "sequence_id": sequence, "title": page.message.title, "message": page.message.body(), "priority": 4,
@@ -119,28 +174,27 @@ impl Server {
             Step::Note(message) => {
                 publish(json!({"topic": topic, "title": message.title, "message": message.body()}))
             }
-            Step::Clear(sequence) => {
-                self.client.put(format!("{}/{}/{sequence}/clear", server.0, topic.0))
-            }
+            Step::Clear(sequence) => self.client.put(format!("{server}/{topic}/{sequence}/clear")),
         };
         let reply = small_json(self.send(request.timeout(REQUEST_LIMIT)).await?).await;
         // A captive portal says 200 to anything.
-        reply["id"]
-            .as_str()
-            .ok_or_else(|| Failure::Other("what answers there is not an ntfy server".into()))?;
+        reply["id"].as_str().ok_or_else(Failure::not_ntfy)?;
+        // The phone would show the buttons under a file's name, and not under what they approve.
+        if reply["attachment"].is_object() {
+            let why = "the server takes only shorter messages".into();
+            return Err(Failure::TooLong { why, posted: true });
+        }
         Ok(reply["sequence_id"].is_string())
     }
 
-    /// With those of the last `seconds`. A duration, since the two clocks may differ.
-    pub async fn subscribe(&self, seconds: i64) -> Result<Taps, Failure> {
-        Ok(Taps(
-            self.send(self.client.get(format!("{}/json?since={seconds}s", self.replies))).await?,
-            Vec::new(),
-        ))
+    /// With all that the server has kept: a repeated tap does nothing, and no clock has to be right.
+    pub async fn subscribe(&self) -> Result<Taps, Failure> {
+        let request = self.client.get(format!("{}/json?since=all", self.address.replies()));
+        Ok(Taps(self.send(request).await?, Vec::new()))
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        let response = self.signed(request).send().await?;
+        let response = self.address.login.sign(request).send().await?;
         let (status, pause) = (
             response.status(),
             response
@@ -157,12 +211,18 @@ impl Server {
                 Failure::Busy(pause.map(|seconds| Duration::from_secs(seconds.min(3600))))
             }
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                Failure::Other(format!("the server said {status}; check the token or password"))
+                Failure::Refused(format!("the server said {status}; check the token or password"))
             }
             StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => {
-                Failure::Rejected(format!("the server said {status}"))
+                Failure::TooLong { why: format!("the server said {status}"), posted: false }
             }
-            _ => Failure::Other(format!("the server said {status}")),
+            // A proxy says these while the server behind it is down.
+            StatusCode::BAD_GATEWAY
+            | StatusCode::SERVICE_UNAVAILABLE
+            | StatusCode::GATEWAY_TIMEOUT => {
+                Failure::Unreachable(format!("the server said {status}"))
+            }
+            _ => Failure::Refused(format!("the server said {status}")),
         })
     }
 }
@@ -184,9 +244,7 @@ impl Taps {
             if let Some(end) = memchr::memchr(b'\n', &self.1) {
                 let line: Value =
                     serde_json::from_slice(self.1.drain(..=end).as_slice()).unwrap_or_default();
-                line["event"].as_str().ok_or_else(|| {
-                    Failure::Other("what answers there is not an ntfy server".into())
-                })?;
+                line["event"].as_str().ok_or_else(Failure::not_ntfy)?;
                 return Ok(line["message"]
                     .as_str()
                     .filter(|_| line["event"] == "message")
@@ -194,7 +252,9 @@ impl Taps {
             }
             let chunk = self.0.chunk().await?.filter(|_| self.1.len() < MAX_LINE);
             self.1.extend(
-                chunk.ok_or_else(|| Failure::Other("the server closed the connection".into()))?,
+                chunk.ok_or_else(|| {
+                    Failure::Unreachable("the server closed the connection".into())
+                })?,
             );
         }
     }

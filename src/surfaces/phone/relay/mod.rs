@@ -7,26 +7,29 @@ mod talk;
 mod tmux;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{OptionFuture, join_all};
+use futures_util::future::OptionFuture;
 pub use hook::main as hook_main;
 use hook::{Report, Verdict};
-use one::{Kept, NOT_ASKED, PATIENCE, Relay, Subject};
+use one::{Kept, PATIENCE, Relay, Subject};
 use talk::{Asking, Talk};
+use tmux::FindPlaces;
 use tokio::net::UnixListener;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::escalation::Escalation;
-use super::message::short;
+use super::message::{BODY_BYTES, short};
 use super::{COMEBACK, recall, remember, secret};
-use crate::claude::headless::Places;
+use crate::backoff::Backoff;
+use crate::claude::relay::Obstacles;
 use crate::config::{Paths, Phone};
 use crate::process::{self, detach, tree};
-use crate::protocol::{Code, Health, Opened, Refusal, Session, Snapshot, Via};
-use crate::surfaces::{Call, Handle, Reply, Who};
+use crate::protocol::{Code, Health, Opened, Refusal, Request, Session, Snapshot};
+use crate::surfaces::{Call, Handle, Offer, Reply};
 
 pub const NAME: &str = "claude-app";
 pub const ROLE: &str = "relay";
@@ -47,75 +50,121 @@ struct Relays {
     handle: Handle,
     config: Phone,
     paths: Paths,
-    places: Box<dyn Fn() -> Places + Send + Sync>,
+    places: Arc<FindPlaces>,
     escalation: Escalation,
+    /// What keeps every relay from reaching the app for as long as this daemon runs.
+    obstacle: Option<String>,
     all: Vec<Relay>,
     tell: mpsc::UnboundedSender<Happened>,
 }
 
-pub async fn run(
-    mut handle: Handle,
-    config: Phone,
-    paths: Paths,
-    places: Box<dyn Fn() -> Places + Send + Sync>,
-) {
-    let (socket, file) = (tmux::hook_socket(&paths), paths.runtime.join("relays.json"));
-    let _ = std::fs::remove_file(&socket);
-    let listener = match UnixListener::bind(&socket) {
-        Ok(listener) => listener,
-        Err(error) => {
-            return handle.tell(Call::Health(
-                NAME,
-                Health::failing(format!("cannot listen for relays: {error}")),
-            ));
-        }
+pub async fn run(mut handle: Handle, config: Phone, paths: Paths, places: Box<FindPlaces>) {
+    let (file, (tell, happenings)) = (paths.runtime.join("relays.json"), mpsc::unbounded_channel());
+    let saved: Vec<Kept> = recall(&file);
+    let asking = saved.iter().filter_map(|kept| kept.talk.asking.as_ref());
+    let shown = asking.filter(|asking| asking.shown).map(|asking| asking.id);
+    let mut this = Relays {
+        escalation: Escalation::new(&handle, &config, &paths, shown),
+        obstacle: Obstacles::in_environment(&process::environment()).problem(),
+        handle: handle.clone(),
+        config,
+        paths,
+        places: places.into(),
+        all: Vec::new(),
+        tell,
     };
-    let ((tell, mut happenings), (opener, mut openings)) =
-        (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    handle.tell(Call::Relays(opener));
-    let (_presence, escalation) =
-        (handle.presence(Who::at(Via::Phone, NAME)), Escalation::new(&handle, &config, &paths));
-    let mut this =
-        Relays { handle: handle.clone(), config, paths, places, escalation, all: Vec::new(), tell };
-    let (mut saved, mut health): (Vec<Kept>, _) = (recall(&file), None);
     saved.iter().for_each(|kept| this.adopt(kept.clone()));
-    if !saved.is_empty() {
-        sleep(COMEBACK).await;
-    }
-    loop {
-        let wake_at = this.review().await;
-        let kept: Vec<_> = this.all.iter().map(|relay| relay.kept.clone()).collect();
-        if kept != saved {
-            remember(&file, &kept);
-            saved = kept;
-        }
-        let problem = this.all.iter().find_map(|relay| relay.problem.clone());
-        let now = problem.map_or_else(
-            || Health::ok(format!("{} open", crate::text::count(this.all.len(), "relay"))),
-            Health::failing,
-        );
-        if health.replace(now.clone()).as_ref() != Some(&now) {
-            handle.tell(Call::Health(NAME, now));
-        }
-        tokio::select! {
-            Some(happened) = happenings.recv() => this.on(happened).await,
-            Ok((stream, _)) = listener.accept() => drop(tokio::spawn(hook::serve(stream, this.tell.clone()))),
-            Some((session, reply)) = openings.recv() => this.open(&session, reply),
-            news = this.escalation.changed() => news.into_iter().for_each(|news| this.on_news(&news)),
-            Some(()) = OptionFuture::from(wake_at.map(sleep_until)) => {}
-            _ = handle.stopping.changed() => break,
-        }
+    tokio::select! {
+        () = this.serve(&file, saved, happenings) => {}
+        _ = handle.stopping.changed() => {}
     }
     // They outlive the daemon, but not being turned off.
     if !handle.config.borrow().emit.phone.claude.enabled {
         let _ = std::fs::remove_file(file);
-        let sockets: Vec<_> =
-            this.all.iter().map(|relay| tmux::socket(&this.paths, &relay.kept.mark)).collect();
-        join_all(sockets.iter().map(|socket| tmux::stop(socket))).await;
+        detach::end_all_tmux(&this.paths.runtime).await;
     }
 }
 
 impl Relays {
+    async fn serve(
+        &mut self,
+        file: &Path,
+        mut saved: Vec<Kept>,
+        mut happenings: mpsc::UnboundedReceiver<Happened>,
+    ) {
+        let (opener, mut openings) = mpsc::unbounded_channel();
+        self.handle.tell(Call::Relays(opener));
+        let (mut listener, mut health) = (self.listen().await, None);
+        if !saved.is_empty() {
+            sleep(COMEBACK).await;
+        }
+        loop {
+            if !tmux::hook_socket(&self.paths).exists() {
+                (listener, health) = (self.listen().await, None);
+            }
+            let wake_at = self.review().await;
+            let kept: Vec<_> = self.all.iter().map(|relay| relay.kept.clone()).collect();
+            if kept != saved {
+                remember(file, &kept);
+                saved = kept;
+            }
+            let now = self.health();
+            if health.replace(now.clone()).as_ref() != Some(&now) {
+                self.handle.tell(Call::Health(NAME, now));
+            }
+            tokio::select! {
+                Some(happened) = happenings.recv() => self.on(happened).await,
+                accepted = listener.accept() => match accepted {
+                    Ok((stream, _)) => drop(tokio::spawn(hook::serve(stream, self.tell.clone()))),
+                    Err(error) => {
+                        tracing::debug!(%error, "cannot accept a relay's hook");
+                        sleep(Backoff::after(1)).await;
+                    }
+                },
+                Some((session, reply)) = openings.recv() => self.open(&session, reply),
+                heard = self.escalation.changed() => {
+                    if let Some(news) = self.escalation.news(heard).await {
+                        self.on_news(&news);
+                    }
+                }
+                Some(()) = OptionFuture::from(wake_at.map(sleep_until)) => {}
+            }
+        }
+    }
+
+    /// Declines every request for as long as it cannot.
+    async fn listen(&mut self) -> UnixListener {
+        let (socket, mut backoff) = (tmux::hook_socket(&self.paths), Backoff::default());
+        loop {
+            let _ = std::fs::remove_file(&socket);
+            let problem = match UnixListener::bind(&socket) {
+                Ok(listener) => return listener,
+                Err(error) => format!("cannot listen for relays: {error}"),
+            };
+            self.handle.tell(Call::Health(NAME, Health::failing(problem)));
+            self.escalation.decline_all_for(backoff.next()).await;
+        }
+    }
+
+    fn health(&self) -> Health {
+        let problem = self.all.iter().find_map(|relay| relay.problem.clone());
+        self.obstacle.clone().or(problem).map_or_else(
+            || Health::ok(format!("{} open", crate::text::count(self.all.len(), "relay"))),
+            Health::failing,
+        )
+    }
+
+    fn declare(&mut self, snapshot: &Snapshot) {
+        let can_answer = self.config.details && self.obstacle.is_none();
+        let offer = |request: &Request| {
+            let subject = Subject::asking(request, snapshot).filter(|_| can_answer);
+            let Some(subject) = subject else { return Offer::Declined };
+            let own = self.all.iter().find(|relay| relay.kept.subject == subject);
+            own.map_or(Offer::Expected, |relay| relay.offer(request.id(), self.config.hold_ms))
+        };
+        self.escalation.declare(offer);
+    }
+
     fn adopt(&mut self, kept: Kept) {
         let mut relay = Relay::new(kept);
         match relay.kept.pid.filter(|&pid| tree::mark_of(pid).as_ref() == Some(&relay.kept.mark)) {
@@ -188,8 +237,9 @@ impl Relays {
 
     fn end_process(&self, relay: &mut Relay) {
         let socket = tmux::socket(&self.paths, &std::mem::take(&mut relay.kept.mark));
-        tokio::spawn(async move { tmux::stop(&socket).await });
+        tokio::spawn(async move { detach::end_tmux(&socket).await });
         (relay.life, relay.held, relay.due, relay.kept.pid, relay.kept.inbox) = Default::default();
+        relay.unreachable_since = None;
         relay.kept.token.clear();
         relay.kept.talk.asking.iter_mut().for_each(Asking::start_over);
     }
@@ -198,25 +248,25 @@ impl Relays {
         (relay.kept.mark, relay.kept.token, relay.due) =
             (detach::fresh_mark(ROLE), secret(), Some(Instant::now() + PATIENCE));
         let (paths, config, places, tell) =
-            (self.paths.clone(), self.config.clone(), (self.places)(), self.tell.clone());
+            (self.paths.clone(), self.config.clone(), self.places.clone(), self.tell.clone());
         let Kept { mark, token, talk, .. } = relay.kept.clone();
         relay.life = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            let why =
-                match tmux::start(&paths, &config, &places, (&mark, &token, &talk.title)).await {
-                    Ok(pid) => {
-                        let _ = tell.send(Happened::Started(token.clone(), pid));
-                        process::exit_of(pid).await;
-                        "a relay has died".into()
-                    }
-                    Err(error) => format!("cannot start a relay: {error:#}"),
-                };
+            let why = match tmux::start(&paths, &config, places, (&mark, &token, &talk.title)).await
+            {
+                Ok(pid) => {
+                    let _ = tell.send(Happened::Started(token.clone(), pid));
+                    process::exit_of(pid).await;
+                    "a relay has died".into()
+                }
+                Err(error) => format!("cannot start a relay: {error:#}"),
+            };
             let _ = tell.send(Happened::Ended(token, why));
         })));
     }
 
     /// Gives each relay its session's oldest request that it has not asked yet.
-    async fn deal(&mut self, snapshot: &Snapshot) {
-        for request in self.escalation.due() {
+    async fn deal(&mut self, due: Vec<Arc<Request>>, snapshot: &Snapshot) {
+        for request in due {
             let (id, Some(subject)) = (request.id(), Subject::asking(&request, snapshot)) else {
                 continue;
             };
@@ -230,7 +280,7 @@ impl Relays {
             }
             let (folder, details) = (&request.prompt.cwd, self.config.details);
             if self.relay_for(subject.clone(), folder, "").is_some()
-                && let Some((detail, message)) = self.escalation.read(id).await
+                && let Some((detail, message)) = self.escalation.read(id, BODY_BYTES).await
             {
                 let title = self.title(
                     folder,
@@ -248,12 +298,17 @@ impl Relays {
 
     /// Returns when to look again.
     async fn review(&mut self) -> Option<Instant> {
+        let due = self.escalation.due().await;
         let (snapshot, now) = (self.escalation.snapshot(), Instant::now());
-        let pending =
-            |id| snapshot.requests.binary_search_by_key(&id, |request| request.id()).is_ok();
         for mut relay in std::mem::take(&mut self.all) {
-            relay.kept.talk.asked.retain(|&id| pending(id));
-            if relay.kept.talk.asking.as_ref().is_some_and(|asking| !pending(asking.id)) {
+            relay.kept.talk.asked.retain(|&id| self.escalation.takes(id));
+            if relay
+                .kept
+                .talk
+                .asking
+                .as_ref()
+                .is_some_and(|asking| !self.escalation.takes(asking.id))
+            {
                 relay.withdraw();
             }
             relay.orphaned_at =
@@ -262,18 +317,13 @@ impl Relays {
                 self.end_process(&mut relay);
                 continue;
             }
-            if relay.due.is_some_and(|due| due <= now) {
-                let why = if relay.kept.inbox.is_some() {
-                    NOT_ASKED
-                } else {
-                    "a relay did not get past its start"
-                };
+            if let Some(why) = relay.why_stuck(now) {
                 self.end_process(&mut relay);
                 relay.fail(why.into());
             }
             self.all.push(relay);
         }
-        self.deal(&snapshot).await;
+        self.deal(due, &snapshot).await;
         for mut relay in std::mem::take(&mut self.all) {
             let opened = Opened {
                 title: relay.kept.talk.title.clone(),
@@ -295,6 +345,7 @@ impl Relays {
             relay.speak().await;
             self.all.push(relay);
         }
+        self.declare(&snapshot);
         let times = self.all.iter().flat_map(|relay| {
             [relay.due, Some(relay.not_before), relay.orphaned_at.map(|at| at + ORPHAN_GRACE)]
         });

@@ -6,23 +6,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncWriteExt;
-use tokio::net::UnixStream;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::super::back_off;
 use super::hook::Verdict;
 use super::talk::{OURS, SETTLED, Talk};
+use crate::backoff::Backoff;
 use crate::claude::{inbox, relay};
-use crate::protocol::{Code, Opened, Refusal, Request, Session, Snapshot};
-use crate::surfaces::Reply;
+use crate::protocol::{Code, Opened, Refusal, Request, RequestId, Session, Snapshot};
+use crate::surfaces::{Offer, Reply};
 
 /// For the CLI to start, and for its model to ask.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_NOTES: usize = 16;
 /// Each try costs quota, so after this many the request is left to the other surfaces.
 const MAX_FAILURES: u32 = 6;
+/// After this many it is still tried, but a hidden prompt no longer waits for it.
+const DECLINE_AFTER: u32 = 3;
+/// The inbox socket is made a moment after the first hook, so it is tried at short intervals.
+const INBOX_POLL: Duration = Duration::from_millis(200);
+const INBOX_WAIT: Duration = Duration::from_secs(10);
 pub const NOT_ASKED: &str = "a relay's model did not ask";
 
 /// Whose relay it is. A process keeps its relay through `/clear`.
@@ -85,6 +88,8 @@ pub struct Relay {
     pub problem: Option<String>,
     pub used_at: Instant,
     pub orphaned_at: Option<Instant>,
+    /// Since when its inbox has taken nothing.
+    pub unreachable_since: Option<Instant>,
 }
 
 impl Relay {
@@ -105,6 +110,7 @@ impl Relay {
             problem,
             used_at: Instant::now(),
             orphaned_at,
+            unreachable_since: None,
         }
     }
 
@@ -115,6 +121,24 @@ impl Relay {
             || Arc::strong_count(&self.awaited) > 1
     }
 
+    /// The request whose question has been put to the user.
+    pub fn shown(&self) -> Option<RequestId> {
+        self.kept.talk.asking.as_ref().filter(|asking| asking.shown).map(|asking| asking.id)
+    }
+
+    /// For a request of its session's.
+    pub fn offer(&self, id: RequestId, hold_ms: u64) -> Offer {
+        let talk = &self.kept.talk;
+        let is_notice = talk.asking.as_ref().is_some_and(|it| it.id == id && !it.can_settle());
+        match self.shown() {
+            _ if is_notice || talk.asked.contains(&id) || self.failures >= DECLINE_AFTER => {
+                Offer::Declined
+            }
+            Some(shown) if shown == id => Offer::Held(hold_ms),
+            _ => Offer::Expected,
+        }
+    }
+
     pub fn note(&mut self, text: &str) {
         self.notes.extend((self.notes.len() < MAX_NOTES).then(|| format!("{OURS} {text}")));
     }
@@ -122,8 +146,9 @@ impl Relay {
     /// Its question is no longer to be answered.
     pub fn withdraw(&mut self) {
         self.held.take().map(|held| held.send(Some(relay::withdraw(SETTLED))));
-        if self.kept.talk.asking.take().is_some() && self.kept.inbox.is_some() {
-            (self.due, self.failures, self.not_before) = (None, 0, Instant::now());
+        if self.kept.talk.asking.take().is_some() {
+            self.due.take_if(|_| self.kept.inbox.is_some());
+            (self.failures, self.not_before) = (0, Instant::now());
         }
     }
 
@@ -137,8 +162,19 @@ impl Relay {
             (self.failures, self.notes, self.awaited) = Default::default();
         }
         (self.problem, self.due, self.not_before) =
-            (Some(why), None, Instant::now() + back_off(self.failures));
+            (Some(why), None, Instant::now() + Backoff::after(self.failures));
         self.kept.talk.asking.iter_mut().for_each(|asking| asking.start_over());
+    }
+
+    /// Why its process is to be replaced, if it is.
+    pub fn why_stuck(&self, now: Instant) -> Option<&'static str> {
+        if self.is_needed() && self.unreachable_since.is_some_and(|at| at + INBOX_WAIT <= now) {
+            return Some("a relay's inbox takes no messages");
+        }
+        let started = self.kept.inbox.is_some();
+        self.due
+            .filter(|&due| due <= now)
+            .map(|_| if started { NOT_ASKED } else { "a relay did not get past its start" })
     }
 
     /// Writes what is owed to its inbox. Notes wait while a question is open, and go ahead of the next.
@@ -156,15 +192,12 @@ impl Relay {
             asking => asking.as_ref().map(|asking| asking.prompt.clone()),
         };
         for text in self.notes.clone().iter().chain(&prompt) {
-            let line = inbox::line(uuid::Uuid::new_v4().as_u64_pair().1, text);
-            let written = timeout(Duration::from_secs(2), async {
-                UnixStream::connect(&socket).await?.write_all(line.as_bytes()).await
-            })
-            .await;
-            if !matches!(written, Ok(Ok(()))) {
-                // The socket is made a moment after the first hook.
-                return self.not_before = Instant::now() + Duration::from_millis(200);
+            let delivery = inbox::deliver(&socket, uuid::Uuid::new_v4().as_u64_pair().1, text);
+            if !matches!(timeout(Duration::from_secs(2), delivery).await, Ok(Ok(()))) {
+                self.unreachable_since.get_or_insert_with(Instant::now);
+                return self.not_before = Instant::now() + INBOX_POLL;
             }
+            self.unreachable_since = None;
             self.notes.pop_front();
         }
         self.due = prompt.map(|_| Instant::now() + PATIENCE);

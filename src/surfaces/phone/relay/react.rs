@@ -81,19 +81,14 @@ impl Relays {
             Reaction::Reply(output) => output,
             Reaction::Hold => {
                 (relay.due, relay.failures, relay.problem) = (None, 0, None);
-                relay
-                    .kept
-                    .talk
-                    .asking
-                    .iter()
-                    .for_each(|asking| self.escalation.is_on_phone(asking.id));
                 return relay.held = Some(verdict);
             }
             Reaction::Answer(id, answer) => {
+                // The terminal or another hook may still have been faster.
                 let done = match answer {
-                    Answer::Once => "Approved.",
-                    Answer::Deny(_) => "Denied.",
-                    _ => "Answered.",
+                    Answer::Once => "Your approval was sent.",
+                    Answer::Deny(_) => "Your denial was sent.",
+                    _ => "Your answer was sent.",
                 };
                 let result = self
                     .handle

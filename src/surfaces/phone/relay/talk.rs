@@ -35,6 +35,9 @@ pub struct Asking {
     /// The relay has read the prompt; and the call that shows the question.
     heard: bool,
     pub call: Option<String>,
+    /// It has been put to the user, by this process or an earlier one.
+    #[serde(default)]
+    pub shown: bool,
     /// The daemon has restarted, and that call's hook has not come back: it may have given up.
     #[serde(skip)]
     pub in_doubt: bool,
@@ -131,8 +134,13 @@ impl Asking {
             prompt: format!("{OURS} {plan}Request {id}. ASK NOW"),
             heard: false,
             call: None,
+            shown: false,
             in_doubt: false,
         }
+    }
+
+    pub fn can_settle(&self) -> bool {
+        self.kind.is_some()
     }
 
     pub fn start_over(&mut self) {
@@ -212,7 +220,7 @@ impl Talk {
                     && payload["tool_input"]["questions"][0]["question"]
                         == *asking.questions[0].question =>
             {
-                asking.in_doubt = false;
+                (asking.shown, asking.in_doubt) = (true, false);
                 Reaction::Hold
             }
             ("PermissionRequest", _) => Reaction::Reply(Some(relay::withdraw(SETTLED))),
@@ -279,6 +287,7 @@ mod tests {
                     prompt: String::new(),
                     heard: true,
                     call: Some("c".into()),
+                    shown: true,
                     in_doubt: false,
                 };
                 if let Reaction::Answer(_, Answer::Once) =

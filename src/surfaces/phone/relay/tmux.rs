@@ -1,16 +1,22 @@
 //! A relay's process, on a tmux server of its own that outlives the daemon.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use tokio::process::Command;
 
 use super::hook::{SOCKET, TOKEN};
 use crate::claude::headless::Places;
-use crate::claude::relay;
+use crate::claude::relay::{self, Obstacles};
 use crate::config::{Paths, Phone};
+use crate::disk;
 use crate::process::{self, detach, tree};
+use crate::protocol::Env;
+
+/// Reads the disk, so it is called off the daemon's thread.
+pub type FindPlaces = dyn Fn() -> Places + Send + Sync;
 
 pub fn socket(paths: &Paths, mark: &str) -> PathBuf {
     paths.runtime.join(format!("{mark}.tmux"))
@@ -20,37 +26,62 @@ pub fn hook_socket(paths: &Paths) -> PathBuf {
     paths.runtime.join("relay.sock")
 }
 
+/// The CLI and its environment, if it could reach the app. Each step names the path that it can hang on.
+async fn prepare(
+    paths: &Paths,
+    config: &Phone,
+    places: Arc<FindPlaces>,
+) -> anyhow::Result<(PathBuf, Env)> {
+    let folder = paths.relay_folder();
+    let places = disk::try_run(folder.clone(), move || {
+        crate::store::make_parent(&folder.join("any")).map(|()| places())
+    });
+    let (places, dir) = (places.await??, config.claude.dir.as_ref().map(|dir| dir.resolve(paths)));
+    let login = dir.clone().unwrap_or_else(|| paths.claude.clone());
+    let (surroundings, env) = relay::surroundings(dir, &places);
+    let (folder, variables) = (login.clone(), env.clone());
+    let obstacles = disk::try_run(login, move || Obstacles::find(&variables, &folder)).await?;
+    if let Some(problem) = obstacles.problem() {
+        bail!(problem);
+    }
+    let named = places.configured.clone().or(places.recorded.clone()).unwrap_or("claude".into());
+    let program = disk::try_run(named, move || surroundings.program(&places)).await?;
+    Ok((program.map_err(anyhow::Error::msg)?, env))
+}
+
+/// tmux takes a word that ends in `;` for the end of its command, and systemd-run may expand `$`.
+fn as_argument(title: &str) -> String {
+    title.replace('$', "").trim_end_matches(';').into()
+}
+
 /// Returns the CLI's pid.
 pub async fn start(
     paths: &Paths,
     config: &Phone,
-    places: &Places,
+    places: Arc<FindPlaces>,
     (mark, token, title): (&str, &str, &str),
 ) -> anyhow::Result<u32> {
-    let (surroundings, mut env) =
-        relay::surroundings(config.claude.dir.as_ref().map(|dir| dir.resolve(paths)), places);
-    let (program, tmux) = (
-        surroundings.program(places).map_err(anyhow::Error::msg)?,
-        process::on_path("tmux").context("tmux was not found")?,
-    );
+    let (program, mut env) = prepare(paths, config, places).await?;
+    let tmux = disk::try_run("tmux", || process::on_path("tmux")).await?;
+    let tmux = tmux.context("tmux was not found")?;
     let own = [(tree::MARK, mark), (TOKEN, token), (SOCKET, &hook_socket(paths).to_string_lossy())]
         .map(|(name, value)| (name.into(), value.into()));
     env.extend(own);
-    crate::store::make_parent(&paths.relay_folder().join("any"))?;
     let run = async |mut command: Command| {
         command.envs(&env).current_dir(paths.relay_folder()).stdin(Stdio::null());
         command.args(["-u", "-f", "/dev/null", "-S"]).arg(socket(paths, mark));
         command
             .args(["new-session", "-dPF", "#{pane_pid}", "-x", "120", "-y", "50", "--"])
             .arg(&program);
-        // tmux takes a word that ends in `;` for the end of its command.
         let arguments = relay::arguments(
-            title.trim_end_matches(';'),
+            &as_argument(title),
             &config.claude.model,
             &detach::DAEMON,
             &["--role", super::ROLE],
         );
-        let output = command.args(arguments).output().await.context("cannot run tmux")?;
+        command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        let output = async { process::spawn(&mut command).await?.wait_with_output().await };
+        let output = output.await.context("cannot run tmux")?;
         ensure!(
             output.status.success(),
             "tmux said: {}",
@@ -58,25 +89,13 @@ pub async fn start(
         );
         Ok(String::from_utf8_lossy(&output.stdout).trim().parse()?)
     };
-    if let Some(mut scoped) = detach::in_scope(mark, &paths.runtime) {
+    if let Some(mut scoped) = detach::in_scope(mark, &paths.runtime).await {
         scoped.arg(&tmux);
         if let Ok(pid) = run(scoped).await {
             return Ok(pid);
         }
     }
-    let mut plain = Command::new(tmux);
+    let mut plain = process::command(tmux);
     plain.env_clear();
     run(plain).await
-}
-
-/// The CLI gets a hang-up, and time to save its conversation and any login that it is renewing.
-pub async fn stop(socket: &Path) {
-    let _ = process::command("tmux")
-        .arg("-S")
-        .arg(socket)
-        .arg("kill-server")
-        .stderr(Stdio::null())
-        .status()
-        .await;
-    let _ = std::fs::remove_file(socket);
 }

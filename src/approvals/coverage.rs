@@ -1,0 +1,37 @@
+//! Which background requests a surface could answer, and how long they may wait for it.
+
+use std::collections::BTreeMap;
+
+use crate::protocol::RequestId;
+
+/// For each request that a surface has an opinion on, how many milliseconds it may wait there.
+/// Zero says that the surface would not show it, or could not answer it.
+pub type Holds = BTreeMap<RequestId, u64>;
+
+pub struct Coverage {
+    /// Some surface that shows every request could bring an answer.
+    pub reachable: bool,
+    /// The surfaces that show only some requests.
+    selective: BTreeMap<u64, Holds>,
+}
+
+impl Coverage {
+    pub fn new() -> Self {
+        Self { reachable: true, selective: BTreeMap::new() }
+    }
+
+    /// `None` if the surface has gone.
+    pub fn declare(&mut self, surface: u64, holds: Option<Holds>) {
+        self.selective.remove(&surface);
+        self.selective.extend(holds.map(|holds| (surface, holds)));
+    }
+
+    /// A surface counts until it declines, since it learns of a request only from the snapshot.
+    pub fn can_answer(&self, id: RequestId) -> bool {
+        self.reachable || self.selective.values().any(|holds| holds.get(&id) != Some(&0))
+    }
+
+    pub fn longest_hold(&self, id: RequestId) -> u64 {
+        self.selective.values().filter_map(|holds| holds.get(&id).copied()).max().unwrap_or(0)
+    }
+}
