@@ -59,9 +59,9 @@ pub fn examine(paths: &Paths) -> Vec<Check> {
 }
 
 /// Relays get the daemon's variables, which under systemd are not this shell's.
-fn daemons_places(paths: &Paths, config: &Config) -> Places {
+fn daemons_places(paths: &Paths, config: &Config, status: Option<&Status>) -> Places {
     let mut places = super::places(paths, config);
-    if let Ok(status) = client::ask::<Status>(paths, &Command::Status) {
+    if let Some(status) = status {
         let names = [&SWITCHES[..], &DOUBTFUL_SWITCHES, &["PATH", CONFIG_DIR]].concat();
         let theirs = process::variables(status.pid, &names);
         if !theirs.is_empty() {
@@ -78,11 +78,17 @@ fn read_state(file: &Path) -> Option<State> {
 }
 
 fn inspect(paths: &Paths, config: &Config, login: Option<PathBuf>) -> anyhow::Result<Findings> {
-    let (places, folder) = (daemons_places(paths, config), paths.relay_folder());
+    let status = client::ask::<Status>(paths, &Command::Status).ok();
+    let (places, folder) = (daemons_places(paths, config, status.as_ref()), paths.relay_folder());
     let (surroundings, env) = relay::surroundings(login, &places);
     let state_file = surroundings.state_file(&places);
     store::make_parent(&folder.join("any"))?;
     let login = env.get(CONFIG_DIR).map_or_else(|| paths.home.join(".claude"), PathBuf::from);
+    // A thread that queues behind the daemon's lookup cannot be killed, so this program could not exit.
+    let hung = status.as_ref().and_then(|status| status.health.get("paths"));
+    if hung.is_some_and(|hung| hung.detail.contains(&*login.to_string_lossy())) {
+        return Err(disk::hung_error(&login).into());
+    }
     let variables = env.clone();
     let obstacles = disk::wait(login.clone(), move || Obstacles::find(&variables, &login))?;
     let search = env.get("PATH").cloned().unwrap_or_default();

@@ -226,3 +226,45 @@ impl Escalation {
         (about, ("ccbridge: too much happened to announce it all".into(), body))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::{mpsc, watch};
+
+    use super::*;
+    use crate::protocol::Session;
+
+    #[tokio::test]
+    async fn a_channel_that_falls_behind_sums_up_the_sessions_that_it_may_name() {
+        let session = |name: &str, state| Session {
+            name: name.into(),
+            cwd: format!("/nowhere/{name}"),
+            state,
+            ..Session::default()
+        };
+        let sessions = [("web", State::Idle), ("private", State::Idle), ("api", State::Busy)]
+            .map(|(name, state)| session(name, state));
+        let snapshot = Snapshot { sessions: sessions.into(), away: true, ..Snapshot::default() };
+        let handle = Handle {
+            snapshot: watch::channel(Arc::new(snapshot)).1,
+            config: watch::channel(Arc::default()).1,
+            events: broadcast::Sender::new(64),
+            devices: Default::default(),
+            calls: mpsc::unbounded_channel().0,
+            stopping: watch::channel(false).1,
+        };
+        let config = toml::from_str("exclude_folders = ['/nowhere/private']").unwrap();
+        let [home, config_home, state, runtime, claude] = Default::default();
+        let paths = Paths { home, config_home, state, runtime, claude };
+        let mut escalation = Escalation::new(&handle, &config, &paths, []);
+        for _ in 0..100 {
+            handle
+                .events
+                .send(Event::Notice { title: String::new(), body: String::new() })
+                .unwrap();
+        }
+        let heard = escalation.changed().await;
+        let news = escalation.news(heard).await.unwrap();
+        assert_eq!(news.message.text.lines().next(), Some("1 session idle: web"));
+    }
+}

@@ -1,6 +1,7 @@
 //! With a real ntfy server.
 
 use std::io::{Read, Write};
+use std::sync::{Arc, Mutex, mpsc};
 
 use super::{IMPATIENT, PATIENT, in_background, outlast_the_timeout, pending};
 use crate::phone_ntfy::serve;
@@ -63,7 +64,7 @@ fn a_server_that_stays_down_holds_no_new_request() {
 }
 
 #[test]
-fn a_card_that_is_too_long_is_sent_shorter_and_never_as_a_file() {
+fn a_card_that_is_too_long_is_sent_shorter() {
     for attachments in [false, true] {
         let home = configured(PATIENT);
         let cache = format!("--attachment-cache-dir={}", home.path.join("files").display());
@@ -72,15 +73,41 @@ fn a_card_that_is_too_long_is_sent_shorter_and_never_as_a_file() {
             (home.daemon(), Ntfy::start(&home, &options[..1 + usize::from(attachments)]));
         let (mut phone, session) = (ntfy.pair(), Session::new(&home, "s"));
         let hook = in_background(&session, &format!("first {} last", "x".repeat(1200)));
-        if attachments {
-            let file = phone.card("\"attachment\"");
-            phone.press(&file, "Approve");
-        }
         let card = phone.card("first x");
         ["cut⟩ first", "x last"].iter().for_each(|end| assert_has(&card.to_string(), end));
         phone.press(&card, "Deny");
         assert_eq!(hook.decision()["behavior"], "deny");
     }
+}
+
+/// It stands in for a server that turns a long message into a file, and keeps its buttons.
+#[test]
+fn a_card_that_became_a_file_is_replaced_and_its_buttons_do_nothing() {
+    let ((tell, published), (tap, taps)) = (mpsc::channel(), mpsc::channel::<Value>());
+    let taps = Arc::new(Mutex::new(taps));
+    let url = serve(move |mut stream, head, body| {
+        stream.write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n").unwrap();
+        if head[0].starts_with("GET") {
+            let _ = writeln!(stream, "{}", json!({"event": "open"}));
+            for secret in taps.lock().unwrap().iter() {
+                let _ = writeln!(stream, "{}", json!({"event": "message", "message": secret}));
+            }
+            return;
+        }
+        let card: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let file = (card["message"].to_string().len() > 1024).then(|| json!({"name": "a.txt"}));
+        let _ = write!(stream, "{}", json!({"id": "x", "attachment": file}));
+        if card.is_object() {
+            let _ = tell.send(card);
+        }
+    });
+    let home = configured(&format!("[emit.phone.ntfy]\nserver = '{url}'\ntopic = 't'"));
+    let (_daemon, session) = (home.daemon(), Session::new(&home, "s"));
+    let hook = session.bash(&"x".repeat(1200));
+    let [file, card] = [(); 2].map(|()| published.recv_timeout(crate::support::PATIENCE).unwrap());
+    tap.send(file["actions"][0]["body"].clone()).unwrap();
+    tap.send(card["actions"][1]["body"].clone()).unwrap();
+    assert_eq!(hook.decision()["behavior"], "deny");
 }
 
 #[test]
@@ -177,7 +204,7 @@ fn a_tap_while_the_daemon_is_down_counts_though_the_clock_went_back() {
 /// It stands in for a firewall that refuses one command, and repeats all that it was sent.
 #[test]
 fn one_refused_card_holds_up_no_other_and_no_secret_is_repeated() {
-    let (tell, heard) = std::sync::mpsc::channel();
+    let (tell, heard) = mpsc::channel();
     let url = serve(move |mut stream, head, body| {
         if head[0].starts_with("GET") {
             stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n{\"event\":\"open\"}\n").unwrap();

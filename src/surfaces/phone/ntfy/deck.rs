@@ -163,7 +163,7 @@ impl Deck {
         let too_long = matches!(failure, Failure::TooLong { .. });
         let Step::Post(id, ..) = *step else {
             self.refusals += u32::from(failure.is_refusal());
-            if too_long || self.refusals >= MAX_REFUSALS {
+            if too_long && matches!(step, Step::Note(_)) || self.refusals >= MAX_REFUSALS {
                 self.done(step);
             }
             return;

@@ -213,7 +213,10 @@ impl Server {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 Failure::Refused(format!("the server said {status}; check the token or password"))
             }
-            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => {
+            // 2.21 says 500 to a long message if it takes attachments.
+            StatusCode::BAD_REQUEST
+            | StatusCode::PAYLOAD_TOO_LARGE
+            | StatusCode::INTERNAL_SERVER_ERROR => {
                 Failure::TooLong { why: format!("the server said {status}"), posted: false }
             }
             // A proxy says these while the server behind it is down.
