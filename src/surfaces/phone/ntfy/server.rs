@@ -95,12 +95,17 @@ impl Address {
     pub fn of(config: &Ntfy) -> Self {
         let Ntfy { token, reply_token, user, password, .. } = config;
         let login = match (token.is_empty(), user.is_empty()) {
-            (false, _) => Login::Token(token.clone()),
-            (true, false) => Login::Password { user: user.clone(), password: password.clone() },
+            (false, _) => Login::Token(token.to_string()),
+            (true, false) => {
+                Login::Password { user: user.to_string(), password: password.to_string() }
+            }
             (true, true) => Login::Anonymous,
         };
-        let reply_login =
-            if reply_token.is_empty() { login.clone() } else { Login::Token(reply_token.clone()) };
+        let reply_login = if reply_token.is_empty() {
+            login.clone()
+        } else {
+            Login::Token(reply_token.to_string())
+        };
         let topic = config.topic.0.clone();
         let reply_topic = Some(config.reply_topic.0.clone())
             .filter(|reply| !reply.is_empty())
