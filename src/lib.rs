@@ -41,7 +41,7 @@ use std::process::ExitCode;
 
 /// Runs `ccbridge` with this process's arguments.
 pub fn cli_main() -> ExitCode {
-    cli::main()
+    if setup::worker::is_needed() { setup::worker::run(cli::main) } else { cli::main() }
 }
 
 /// Runs `ccbridged` with this process's arguments.

@@ -9,7 +9,7 @@
 use std::env;
 use std::ffi::{CStr, c_char, c_int, c_short, c_ulong};
 use std::fs;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -17,7 +17,12 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-const MAX_PAYLOAD: u64 = 32 << 20;
+const MAX_PAYLOAD: usize = 32 << 20;
+/// Input that stops for this long, or is not whole after the second limit, is given up.
+const INPUT_STALL: Duration = Duration::from_secs(2);
+const INPUT_LIMIT: Duration = Duration::from_secs(10);
+/// For the newline after a whole payload, so that Claude Code does not write it into a closed pipe.
+const NEWLINE_WAIT: Duration = Duration::from_millis(20);
 /// The daemon speaks every second, so this much silence means that it is frozen.
 const SILENCE: Duration = Duration::from_secs(4);
 /// Only an event larger than the socket's buffer can wait at all.
@@ -26,7 +31,7 @@ const RECONNECT_FOR: Duration = Duration::from_secs(5);
 const RECONNECT_EVERY: Duration = Duration::from_millis(50);
 
 /// The rest of the environment stays here: it holds the API key.
-const FORWARDED: [&str; 9] = [
+const FORWARDED: [&str; 12] = [
     "CLAUDE_PID",
     "CLAUDE_PROJECT_DIR",
     "CLAUDE_CONFIG_DIR",
@@ -36,6 +41,9 @@ const FORWARDED: [&str; 9] = [
     "CLAUDE_CODE_USE_BEDROCK",
     "CLAUDE_CODE_USE_VERTEX",
     "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_MANTLE",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
 ];
 
 const HELP: &str = "\
@@ -70,6 +78,7 @@ unsafe extern "C" {
 
 const AF_UNIX: u16 = 1;
 const SOCK_STREAM: c_int = 1;
+const POLLIN: c_short = 1;
 const SIGPIPE: c_int = 13;
 const SIG_IGN: usize = 1;
 
@@ -99,12 +108,11 @@ fn print(text: &str) -> io::Result<()> {
 
 fn relay(args: &[&[u8]]) -> io::Result<()> {
     let header = header(args);
-    let mut payload = Vec::with_capacity(4096);
-    io::stdin().take(MAX_PAYLOAD + 1).read_to_end(&mut payload)?;
+    // Read in any case, since Claude Code must not meet a broken pipe.
+    let payload = read_payload()?;
     // A task asks through its runner, and is no session.
-    if payload.len() as u64 > MAX_PAYLOAD || env::var_os("CCBRIDGE_OWN").is_some() {
-        // Claude Code is still writing, and must not meet a broken pipe.
-        return io::copy(&mut io::stdin(), &mut io::sink()).map(drop);
+    if payload.len() > MAX_PAYLOAD || env::var_os("CCBRIDGE_OWN").is_some() {
+        return Ok(());
     }
     let path = socket_path();
     let daemon = dial(&path)?;
@@ -112,6 +120,63 @@ fn relay(args: &[&[u8]]) -> io::Result<()> {
         ask(daemon, &path, &header, &payload)
     } else {
         send(&daemon, &header, &payload, EVENT_STALL)
+    }
+}
+
+/// Reads to the end of one JSON object. Some systems leave the input open after it.
+fn read_payload() -> io::Result<Vec<u8>> {
+    let (mut payload, mut scanner) = (Vec::with_capacity(4096), Scanner::default());
+    let (mut input, deadline) = (io::stdin().lock(), Instant::now() + INPUT_LIMIT);
+    while !(scanner.is_whole && payload.ends_with(b"\n")) {
+        let left = deadline.checked_duration_since(Instant::now()).ok_or(ErrorKind::TimedOut)?;
+        if !has_input(if scanner.is_whole { NEWLINE_WAIT } else { INPUT_STALL.min(left) }) {
+            return if scanner.is_whole { Ok(payload) } else { Err(ErrorKind::TimedOut.into()) };
+        }
+        let chunk = input.fill_buf()?;
+        let size = chunk.len();
+        if size == 0 {
+            break;
+        }
+        scanner.scan(chunk);
+        if payload.len() <= MAX_PAYLOAD {
+            payload.extend(chunk);
+        }
+        input.consume(size);
+    }
+    Ok(payload)
+}
+
+fn has_input(within: Duration) -> bool {
+    let mut stdin = PollFd { fd: 0, events: POLLIN, revents: 0 };
+    // SAFETY: the pointer is to one live `PollFd`.
+    unsafe { poll(&raw mut stdin, 1, within.as_millis() as c_int) > 0 }
+}
+
+/// Finds where a JSON object ends, in one pass over its chunks.
+#[derive(Default)]
+struct Scanner {
+    depth: i64,
+    in_string: bool,
+    escaped: bool,
+    is_whole: bool,
+}
+
+impl Scanner {
+    fn scan(&mut self, chunk: &[u8]) {
+        for &byte in chunk {
+            match byte {
+                _ if self.escaped => self.escaped = false,
+                b'\\' => self.escaped = true,
+                b'"' => self.in_string = !self.in_string,
+                _ if self.in_string => {}
+                b'{' => self.depth += 1,
+                b'}' => {
+                    self.depth -= 1;
+                    self.is_whole |= self.depth == 0;
+                }
+                _ => {}
+            }
+        }
     }
 }
 

@@ -139,6 +139,9 @@ impl Environment {
             ("CLAUDE_CODE_USE_BEDROCK", Payer::Bedrock),
             ("CLAUDE_CODE_USE_VERTEX", Payer::Vertex),
             ("CLAUDE_CODE_USE_FOUNDRY", Payer::Foundry),
+            ("CLAUDE_CODE_USE_MANTLE", Payer::OtherProvider),
+            ("CLAUDE_CODE_USE_ANTHROPIC_AWS", Payer::OtherProvider),
+            ("CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD", Payer::OtherProvider),
             ("has_key", Payer::ApiKey),
         ];
         let provider = providers.into_iter().find(|(name, _)| var(name).is_some_and(is_truthy));

@@ -31,12 +31,25 @@ fn plan_option(mode: Mode) -> QuestionOption {
     QuestionOption { label: label.into(), description: description.into() }
 }
 
+/// The numbers of `answer 1 3`, which a shell has split.
+fn as_one(choices: &[Choice]) -> Option<Choice> {
+    let numbers = choices.iter().map(|choice| match choice {
+        Choice::One(number) => Some(vec![*number]),
+        Choice::Several(numbers) => Some(numbers.clone()),
+        Choice::Text(_) => None,
+    });
+    let numbers: Vec<_> = numbers.collect::<Option<_>>()?;
+    (numbers.len() > 1).then(|| Choice::Several(numbers.concat()))
+}
+
 /// What the hook says for these answers, one for each question, or why they will not do.
 pub fn ruling(tool: &str, input: &Value, choices: &[Choice]) -> Result<Ruling, String> {
     let questions = questions(tool, input);
     if questions.is_empty() {
         return Err("it has no question; approve or deny it".into());
     }
+    let joined = as_one(choices).filter(|_| matches!(&questions[..], [only] if only.multi_select));
+    let choices = joined.as_ref().map_or(choices, std::slice::from_ref);
     if choices.len() != questions.len() {
         let (asked, given) = (count(questions.len(), "question"), count(choices.len(), "answer"));
         let hint = if choices.len() > questions.len() {

@@ -15,27 +15,14 @@ use super::tool;
 const MAX_CHARS: usize = 400;
 
 /// Claude Code asks about files with these names, or under them, whatever the rules say.
-const PROTECTED: [&str; 19] = [
-    ".bash_profile",
-    ".bashrc",
-    ".cargo",
-    ".claude",
-    ".claude.json",
-    ".devcontainer",
-    ".git",
-    ".gitconfig",
-    ".gitmodules",
-    ".husky",
-    ".idea",
-    ".mcp.json",
-    ".npmrc",
-    ".profile",
-    ".ripgreprc",
-    ".vscode",
-    ".yarnrc",
-    ".zprofile",
-    ".zshrc",
-];
+const PROTECTED: &str = "\
+    .bash_aliases .bash_login .bash_logout .bash_profile .bashrc .bazeliskrc .bazelrc \
+    .bazelversion .bunfig.toml .cargo .claude .claude.json .devcontainer .devcontainer.json \
+    .envrc .git .gitconfig .gitmodules .husky .idea .lefthook.yaml .lefthook.yml .mcp.json .mvn \
+    .npmrc .pnp.cjs .pnp.loader.mjs .pnpmfile.cjs .pnpmfile.mjs .pre-commit-config.yaml .profile \
+    .ripgreprc .vscode .yarn .yarnrc .yarnrc.yml .zlogin .zlogout .zprofile .zshenv .zshrc \
+    bunfig.toml gradle-wrapper.properties lefthook.yaml lefthook.yml maven-wrapper.properties \
+    pyrightconfig.json";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -61,15 +48,21 @@ pub enum NoRule {
     AskRule,
     #[error("a rule would read its `*` or `?` as a wildcard and allow more than this")]
     Wildcard,
-    #[error("Claude Code ignores rules for a command with a pipe, a redirect to a file or a `&`")]
-    Plumbing,
-    #[error("Claude Code ignores rules that start or end with white space")]
+    #[error("Claude Code checks each part of a pipe on its own, so no one exact rule covers it")]
+    Pipe,
+    #[error("Claude Code asks about a redirect to a file, also if the command has a rule")]
+    Redirect,
+    #[error("Claude Code asks about a command with a lone `&`, also if it has a rule")]
+    Background,
+    #[error("ccbridge cannot tell whether an exact rule would hold for a command of this shape")]
+    Intricate,
+    #[error("a rule cannot match the white space at its start or end")]
     Padding,
-    #[error("Claude Code asks about files outside the project whatever rule the command has")]
+    #[error("it names a path outside its folder, which Claude Code may ask about despite a rule")]
     OutsideProject,
-    #[error("Claude Code always asks about this file")]
+    #[error("it names a path that Claude Code protects, and may ask about despite a rule")]
     Protected,
-    #[error("Claude Code ignores rules for a path through a symlink")]
+    #[error("the path leads through a symlink, so a rule for that path alone would not hold")]
     Symlink,
     #[error("the rule would be too long to show whole")]
     TooLong,
@@ -119,9 +112,7 @@ fn command(text: &str, call: &Call, cwd: &Path, home: &Path) -> Result<String, N
     if text.trim() != text {
         return Err(NoRule::Padding);
     }
-    if has_plumbing(text) {
-        return Err(NoRule::Plumbing);
-    }
+    check_operators(text)?;
     // What Claude Code suggests tells whether it objects to the command or to the files it names.
     let suggestions = || call.permission_suggestions.iter().flatten();
     if suggestions().any(|suggestion| suggestion["rules"][0]["toolName"] == "Read") {
@@ -140,8 +131,8 @@ fn command(text: &str, call: &Call, cwd: &Path, home: &Path) -> Result<String, N
     Ok(text.into())
 }
 
-/// Whether a pipe, a lone `&` or a redirect to a file stands outside quotes.
-fn has_plumbing(command: &str) -> bool {
+/// Fails if a pipe, a lone `&` or a redirect to a file stands outside quotes.
+fn check_operators(command: &str) -> Result<(), NoRule> {
     let mut bare = String::new();
     let mut quote = None;
     let mut chars = command.chars();
@@ -149,13 +140,31 @@ fn has_plumbing(command: &str) -> bool {
         match (quote, c) {
             (None | Some('"'), '\\') => _ = chars.next(),
             (None, '\'' | '"') => quote = Some(c),
-            (None, c) if c != ' ' => bare.push(c),
+            (None, c) => bare.push(c),
             (Some(open), c) if c == open => quote = None,
             _ => {}
         }
     }
-    let harmless = ["&&", "||", ">&1", ">&2", "&>/dev/null", ">/dev/null"];
-    harmless.iter().fold(bare, |rest, text| rest.replace(text, " ")).contains(['|', '&', '>'])
+    // In a substitution, a here-document, a test, a pattern or a comment they may mean nothing.
+    let is_intricate =
+        ["(", ")", "`", "<<", "[[", "${", " #", "\n#"].iter().any(|it| bare.contains(it));
+    // One space after each word but a `>`, which tells `> /dev/null` from `>/dev/null.log`.
+    let bare = bare.replace([';', '\n'], " ").replace("&&", " ").replace("||", " ") + " ";
+    let bare = bare
+        .split(' ')
+        .filter(|word| !word.is_empty())
+        .fold(String::new(), |all, word| all + word + if word.ends_with('>') { "" } else { " " });
+    let harmless = [">&1", ">&2", ">&-", "&>/dev/null ", ">>/dev/null ", ">/dev/null "];
+    let rest = harmless.iter().fold(bare, |rest, text| rest.replace(text, " "));
+    Err(match rest.replace(">|", ">") {
+        rest if !rest.contains(['|', '&', '>']) => return Ok(()),
+        _ if is_intricate || command.contains("/dev/null\"") || command.contains("/dev/null'") => {
+            NoRule::Intricate
+        }
+        rest if rest.contains('|') => NoRule::Pipe,
+        rest if rest.contains('>') => NoRule::Redirect,
+        _ => NoRule::Background,
+    })
 }
 
 fn edited_file(path: &str) -> Result<String, NoRule> {
@@ -165,10 +174,12 @@ fn edited_file(path: &str) -> Result<String, NoRule> {
 fn is_protected(path: &Path) -> bool {
     let names: Vec<_> = path.iter().map(|name| name.to_string_lossy().to_lowercase()).collect();
     names.iter().enumerate().any(|(at, name)| {
-        // Claude Code keeps its own worktrees here, and treats them as projects.
-        let worktree =
-            name == ".claude" && names.get(at + 1).is_some_and(|next| next == "worktrees");
-        PROTECTED.contains(&name.as_str()) && !worktree
+        match (name.as_str(), names.get(at + 1).map(String::as_str)) {
+            // Claude Code keeps its own worktrees here, and treats them as projects.
+            (".claude", Some("worktrees")) => false,
+            (".config", Some("git")) => true,
+            (name, _) => PROTECTED.split(' ').any(|protected| protected == name),
+        }
     })
 }
 
@@ -229,9 +240,15 @@ mod tests {
             ("a && b || c 2>&1 > /dev/null", Ok("Bash(a && b || c 2>&1 > /dev/null)")),
             ("grep 'a|b' \"c>d\" e\\&f", Ok("Bash(grep 'a|b' \"c>d\" e\\\\&f)")),
             ("rm -f *.tmp", Err(NoRule::Wildcard)),
-            ("a | b", Err(NoRule::Plumbing)),
-            ("a > 'log'", Err(NoRule::Plumbing)),
-            ("a &", Err(NoRule::Plumbing)),
+            ("npm test 2>&1 | tail -30", Err(NoRule::Pipe)),
+            ("a > 'log'", Err(NoRule::Redirect)),
+            ("a >| log", Err(NoRule::Redirect)),
+            ("a &>/dev/null.log", Err(NoRule::Redirect)),
+            ("a >>/dev/null; b 2>&-", Ok("Bash(a >>/dev/null; b 2>&-)")),
+            ("a &", Err(NoRule::Background)),
+            ("a $(b | c)", Err(NoRule::Intricate)),
+            ("a <<E\nb > c\nE", Err(NoRule::Intricate)),
+            ("a # b | c", Err(NoRule::Intricate)),
             ("a ", Err(NoRule::Padding)),
             ("a \u{fffd}", Err(NoRule::Inexact)),
             (&"x".repeat(401), Err(NoRule::TooLong)),
@@ -246,6 +263,8 @@ mod tests {
         for (tool, input, rule) in [
             ("Write", json!({"file_path": "/h/p/[id].ts"}), Ok("Edit(//h/p/\\\\[id\\\\].ts)")),
             ("Write", json!({"file_path": "/h/p/.git/config"}), Err(NoRule::Protected)),
+            ("Write", json!({"file_path": "/h/.config/git/x"}), Err(NoRule::Protected)),
+            ("Write", json!({"file_path": "/h/p/git/x"}), Ok("Edit(//h/p/git/x)")),
             ("Edit", json!({"file_path": "/h/p/a?"}), Err(NoRule::Wildcard)),
             ("Read", json!({"file_path": "/h/o/b.txt"}), Ok("Read(//h/o/b.txt)")),
             ("Read", json!({"file_path": "/"}), Err(NoRule::Inexact)),

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::out::{self, BOLD, DIM, WARN, paint};
 use super::{Format, complete};
 use crate::client::{self, Client};
-use crate::config::{self, Config, Paths};
+use crate::config::{self, Config, Paths, Shown};
 use crate::protocol::{self, Settings};
 use crate::{setup, text};
 
@@ -33,6 +33,9 @@ pub enum Command {
         /// As in the file. Text needs no quotes
         #[arg(allow_hyphen_values = true)]
         value: String,
+        // Or clap's error would quote the rest of an unquoted password.
+        #[arg(hide = true, allow_hyphen_values = true)]
+        surplus: Vec<String>,
     },
     /// Apply the edits to the file that wait for a person
     Apply {
@@ -46,7 +49,10 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Show(format) => show(paths, format),
         Command::Validate { file, format } => return validate(paths, file, format),
-        Command::Set { key, value } => set(paths, &key, &value),
+        Command::Set { key, value, surplus } => {
+            ensure!(surplus.is_empty(), "put quotes around a value of several words");
+            set(paths, &key, &value)
+        }
         Command::Apply { yes } => apply(paths, yes),
     }
     .map(|()| ExitCode::SUCCESS)
@@ -54,7 +60,7 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
 
 fn assignment(key: &str, value: &Value) -> String {
     match toml::Value::try_from(value) {
-        Ok(value) => text::line(&format!("{key} = {value}")),
+        Ok(value) => text::line(&text::mask(&format!("{key} = {value}"))),
         Err(_) => paint(DIM, format!("# {key} is not set")),
     }
 }
@@ -63,7 +69,7 @@ fn show(paths: &Paths, format: Format) -> anyhow::Result<()> {
     let settings = match Client::connect(paths) {
         Ok(mut client) => client.ask(&protocol::Command::Config)?,
         Err(_) => Settings {
-            config: config::shown(&config::load(&paths.config_file())?),
+            config: config::load(&paths.config_file())?.shown(),
             waiting: Default::default(),
         },
     };
@@ -75,7 +81,10 @@ fn show(paths: &Paths, format: Format) -> anyhow::Result<()> {
         let line = assignment(&key, &value);
         let line = if defaults.get(&key) == Some(&value) { line } else { paint(BOLD, line) };
         let waits = settings.waiting.get(&key).map(|value| {
-            format!("  # waits for `ccbridge config apply`: {}", text::line(&value.to_string()))
+            format!(
+                "  # waits for `ccbridge config apply`: {}",
+                text::line(&text::mask(&value.to_string()))
+            )
         });
         line + &paint(WARN, waits.unwrap_or_default())
     };
@@ -85,11 +94,12 @@ fn show(paths: &Paths, format: Format) -> anyhow::Result<()> {
 }
 
 fn validate(paths: &Paths, named: Option<PathBuf>, format: Format) -> anyhow::Result<ExitCode> {
-    if let Some(file) = &named {
-        ensure!(file.exists(), "there is no file {}", file.display());
-    }
-    let file = named.unwrap_or_else(|| paths.config_file());
-    let loaded = config::load(&file).map_err(|error| format!("{error:#}"));
+    let file = named.clone().unwrap_or_else(|| paths.config_file());
+    let bytes = config::read(&file);
+    let is_missing = matches!(bytes, Ok(None));
+    ensure!(named.is_none() || !is_missing, "there is no file {}", file.display());
+    let loaded = bytes.and_then(|bytes| config::from_bytes(&file, &bytes.unwrap_or_default()));
+    let loaded = loaded.map_err(|error| format!("{error:#}"));
     let warnings = loaded.as_ref().map(Config::warnings).unwrap_or_default();
     let name = text::line(&text::tilde(&file, &paths.home));
     match &loaded {
@@ -97,9 +107,7 @@ fn validate(paths: &Paths, named: Option<PathBuf>, format: Format) -> anyhow::Re
             &json!({"file": file.to_string_lossy(), "valid": loaded.is_ok(), "error": loaded.as_ref().err(), "warnings": warnings}),
         )?,
         Err(error) => out::complain("ccbridge", text::block(error)),
-        Ok(_) if file.exists() => {
-            out::print(warned(&warnings).chain([format!("{name} is valid.")]))?
-        }
+        Ok(_) if !is_missing => out::print(warned(&warnings).chain([format!("{name} is valid.")]))?,
         Ok(_) => out::print([format!("There is no {name}, so the defaults apply.")])?,
     }
     Ok(ExitCode::from(u8::from(loaded.is_err())))
@@ -117,6 +125,9 @@ pub fn change(
     let edits: Vec<_> = edits.iter().map(|(key, value)| (key.as_ref(), value.as_ref())).collect();
     let mut daemon = past_guard(paths)?;
     let config = setup::set_config(paths, &edits)?;
+    if daemon.is_none() {
+        setup::last_good::update(paths, &config)?;
+    }
     // The daemon hangs up as it closes the socket.
     if let Some(daemon) = daemon.as_mut().filter(|_| config.emit.ctrl.enabled) {
         let keys = Some(edits.iter().map(|&(key, _)| key.into()).collect());
@@ -146,7 +157,7 @@ pub fn past_guard(paths: &Paths) -> anyhow::Result<Option<Client>> {
 
 pub fn set(paths: &Paths, key: &str, typed: &str) -> anyhow::Result<()> {
     let config = change(paths, &[(key, typed)])?;
-    let value = config::flatten(&config::shown(&config)).remove(key).unwrap_or_default();
+    let value = config::flatten(&config.shown()).remove(key).unwrap_or_default();
     let next = (key == "claude.dirs" && !config.claude.dirs.is_empty())
         .then(|| "Hook them with: ccbridge setup".into());
     out::print([assignment(key, &value)].into_iter().chain(warned(&config.warnings())).chain(next))
@@ -156,18 +167,28 @@ fn apply(paths: &Paths, yes: bool) -> anyhow::Result<()> {
     let read = || {
         client::ask::<Settings>(paths, &protocol::Command::ApplyConfig { keys: Some(Vec::new()) })
     };
-    let waiting = read()?.waiting;
+    // The file itself is compared too, since one hidden value looks like another.
+    let (before, waiting) = (config::load(&paths.config_file()), read()?.waiting);
+    let before = before?;
     if waiting.is_empty() {
         return out::print(["No edit is waiting.".into()]);
     }
     out::print(waiting.iter().map(|(key, value)| assignment(key, value)))?;
     if !yes {
+        let whole = config::flatten(&json!(before));
+        if waiting.iter().any(|(key, shown)| whole.get(key) != Some(shown)) {
+            let file = text::line(&text::tilde(paths.config_file(), &paths.home));
+            let advice =
+                format!("Secrets are not shown. If the edit is not yours, read {file} first.");
+            out::print([paint(WARN, advice)])?;
+        }
         out::confirm("Apply?", false)?;
-        ensure!(read()?.waiting == waiting, "the file has changed meanwhile; nothing was applied");
+        let is_same = read()?.waiting == waiting && config::load(&paths.config_file())? == before;
+        ensure!(is_same, "the file has changed meanwhile; nothing was applied");
     }
     client::ask::<Settings>(
         paths,
         &protocol::Command::ApplyConfig { keys: Some(waiting.into_keys().collect()) },
     )?;
-    out::print(warned(&config::load(&paths.config_file())?.warnings()).chain(["Applied.".into()]))
+    out::print(warned(&before.warnings()).chain(["Applied.".into()]))
 }

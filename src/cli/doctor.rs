@@ -12,14 +12,15 @@ use crate::setup::doctor;
 use crate::text;
 
 pub fn run(paths: &Paths, format: Format) -> anyhow::Result<ExitCode> {
-    let checks = doctor::examine(paths);
+    let doctor::Findings { checks, is_complete } = doctor::examine(paths);
     let failing = checks.iter().filter(|check| check.health.state == Condition::Failing).count();
     if format.json {
-        out::json(&json!({"ok": failing == 0, "checks": checks}))?;
+        out::json(&json!({"ok": failing == 0, "complete": is_complete, "checks": checks}))?;
     } else {
         let mut lines = lines(&checks);
         lines.push(match failing {
-            0 => "\nAll is well.".into(),
+            0 if is_complete => "\nAll is well.".into(),
+            0 => "\nNo problem in what could be checked.".into(),
             failing => format!("\n{}.", text::count(failing, "problem")),
         });
         out::print(lines)?;

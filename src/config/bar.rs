@@ -1,8 +1,11 @@
 //! The format of a status bar's text.
 
 use std::str::FromStr;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
+
+use super::spelling::is_name;
 
 #[derive(Clone, Copy)]
 pub enum BarField {
@@ -51,24 +54,29 @@ impl Default for BarFormat {
 }
 
 impl FromStr for BarFormat {
-    type Err = String;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let names = FIELDS.map(|(name, _)| name);
-        let braced = text.match_indices('{').filter(|&(at, _)| !text[..at].ends_with(['%', '#']));
-        let mut fields = braced.filter_map(|(at, _)| Some(&text[at..=at + text[at..].find('}')?]));
-        match fields.find(|field| !names.contains(field)) {
-            Some(field) => Err(format!("there is no {field}, only {}", names.join(", "))),
-            None if text.contains('\n') => Err("a bar's text is one line".into()),
-            None => Ok(Self(text.into())),
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        static UNKNOWN: LazyLock<String> = LazyLock::new(|| {
+            format!("unknown field; the fields are {}", FIELDS.map(|(name, _)| name).join(", "))
+        });
+        if text.contains('\n') {
+            return Err("a bar's text is one line");
         }
+        let braced = text.match_indices('{').filter(|&(at, _)| !text[..at].ends_with(['%', '#']));
+        let mut format = text.to_owned();
+        for typed in braced.filter_map(|(at, _)| Some(&text[at..=at + text[at..].find('}')?])) {
+            let field = FIELDS.iter().find(|(name, _)| is_name(typed, name));
+            format = format.replace(typed, field.ok_or(UNKNOWN.as_str())?.0);
+        }
+        Ok(Self(format))
     }
 }
 
 impl TryFrom<String> for BarFormat {
-    type Error = String;
+    type Error = &'static str;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()
     }
 }

@@ -18,9 +18,9 @@ impl Ble {
     pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
         let is_byte = |part: &str| part.len() == 2 && part.bytes().all(|c| c.is_ascii_hexdigit());
         let is_address = move |text: &str| text.len() == 17 && text.split(':').all(is_byte);
-        let wrong = self.device.iter().filter(move |device| !is_address(&device.address));
-        self.service().err().into_iter().chain(wrong.map(|Device { address, .. }| {
-            format!("emit.ble.device {address:?} matches nothing: write it as AA:BB:CC:DD:EE:FF")
+        let wrong = (1..).zip(&self.device).filter(move |(_, device)| !is_address(&device.address));
+        self.service().err().into_iter().chain(wrong.map(|(number, _)| {
+            format!("emit.ble.device {number} matches nothing: write it as AA:BB:CC:DD:EE:FF")
         }))
     }
 }

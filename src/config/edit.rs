@@ -6,7 +6,9 @@ use anyhow::{Context, anyhow, bail};
 use serde_json::{Value, json};
 use toml_edit::{DocumentMut, Item, Table};
 
-use super::{Config, load};
+use super::mistake::{closest, quoted_if_ours};
+use super::spelling::{as_toml, is_name};
+use super::{Config, Shown, load};
 
 /// Every key that takes a value, with that value.
 pub fn flatten(config: &Value) -> BTreeMap<String, Value> {
@@ -20,25 +22,6 @@ pub fn flatten(config: &Value) -> BTreeMap<String, Value> {
     table.iter().flat_map(under).collect()
 }
 
-pub fn hide_secret(key: &str, value: &mut Value) {
-    if key
-        .strip_prefix("emit.phone.ntfy.")
-        .is_some_and(|name| super::phone::SECRET_KEYS.contains(&name))
-        && value != ""
-    {
-        *value = "hidden".into();
-    }
-}
-
-/// Without its secrets.
-pub fn shown(config: &Config) -> Value {
-    let mut all = json!(config);
-    for (name, value) in all["emit"]["phone"]["ntfy"].as_object_mut().into_iter().flatten() {
-        hide_secret(&format!("emit.phone.ntfy.{name}"), value);
-    }
-    all
-}
-
 /// A session can edit the file, so these keys do not follow it by themselves.
 fn is_held(key: &str) -> bool {
     ["approvals.", "emit.phone.", "emit.ble."].iter().any(|table| key.starts_with(table))
@@ -47,19 +30,21 @@ fn is_held(key: &str) -> bool {
 }
 
 /// The config to run on: `file`, with `running`'s values for the held keys that are not `released`.
-/// Also gives the edits that go on waiting.
+/// Also gives the edits that go on waiting, without their secrets.
 pub fn keep_held(
     running: &Config,
     file: &Config,
     released: impl Fn(&str) -> bool,
 ) -> (Config, BTreeMap<String, Value>) {
     let (mut merged, mut waiting) = (json!(file), BTreeMap::new());
+    let mut shown = flatten(&file.shown());
     for (key, value) in
         flatten(&json!(running)).into_iter().filter(|(key, _)| is_held(key) && !released(key))
     {
         let slot = merged.pointer_mut(&format!("/{}", key.replace('.', "/")));
         if let Some(slot) = slot.filter(|slot| **slot != value) {
-            waiting.insert(key, std::mem::replace(slot, value));
+            *slot = value;
+            waiting.extend(shown.remove_entry(&key));
         }
     }
     (serde_json::from_value(merged).unwrap_or_else(|_| running.clone()), waiting)
@@ -71,13 +56,14 @@ pub fn set(text: &str, key: &str, typed: &str) -> anyhow::Result<String> {
     let Some(default) = known.get(key) else {
         let near =
             known.keys().find(|known| known.ends_with(&format!(".{key}"))).map(String::as_str);
-        match near.or_else(|| load::closest(key, known.keys().map(String::as_str))) {
-            Some(near) => bail!("there is no key `{key}`. Did you mean `{near}`?"),
-            None => bail!("there is no key `{key}`; `ccbridge config show` lists them"),
+        let named = quoted_if_ours(key, known.keys().map(String::as_str));
+        match near.or_else(|| closest(key, known.keys().map(String::as_str))) {
+            Some(near) => bail!("there is no such key{named}. Did you mean `{near}`?"),
+            None => bail!("there is no such key{named}; `ccbridge config show` lists them"),
         }
     };
     // A shell has eaten the quotes that TOML would want around text.
-    let parsed = typed.parse::<toml_edit::Value>().ok().filter(|value| match default {
+    let parsed = as_toml(typed).parse::<toml_edit::Value>().ok().filter(|value| match default {
         Value::String(_) | Value::Null => value.is_str(),
         Value::Array(_) => value.is_array(),
         _ => true,
@@ -91,7 +77,10 @@ pub fn set(text: &str, key: &str, typed: &str) -> anyhow::Result<String> {
     };
     let mut value = parsed.unwrap_or_else(lone);
 
-    let mut document: DocumentMut = text.parse().context("the file is not valid TOML")?;
+    let text = &as_toml(text);
+    load::syntax(text).map_err(|problem| anyhow!("line {problem}"))?;
+    // toml_edit's own error would quote the line.
+    let mut document: DocumentMut = text.parse().ok().context("the file is not valid TOML")?;
     let (tables, name) = key.rsplit_once('.').unwrap_or(("", key));
     let mut item = document.as_item_mut();
     for step in tables.split('.').chain([name]) {
@@ -105,7 +94,9 @@ pub fn set(text: &str, key: &str, typed: &str) -> anyhow::Result<String> {
         let table = item
             .as_table_like_mut()
             .with_context(|| format!("`{tables}` is not a table in the file"))?;
-        item = table.entry(step).or_insert(fresh);
+        let written = table.iter().map(|(key, _)| key).find(|key| is_name(key, step));
+        let written = written.unwrap_or(step).to_owned();
+        item = table.entry(&written).or_insert(fresh);
     }
     if let Some(old) = item.as_value() {
         *value.decor_mut() = old.decor().clone();
@@ -150,6 +141,7 @@ mod tests {
                 "0",
                 "[emit.notify.turn_done]\nexpire_ms = 0\n",
             ),
+            ("[Usage]\nEnabled = true\n", "usage.enabled", "False", "[Usage]\nEnabled = false\n"),
             ("", "claude.dirs", "~/w", "[claude]\ndirs = [\"~/w\"]\n"),
             ("", "waybar.format", "5", "[waybar]\nformat = \"5\"\n"),
             ("", "pick.command", "['a', 'b']", "[pick]\ncommand = ['a', 'b']\n"),
@@ -165,7 +157,7 @@ mod tests {
             ("approvals.timeout_ms", "soon", "expected a whole number"),
             ("approvals.fallback", "alow", "Did you mean `allow`?"),
             ("claude.dirs", "['work']", "must start with / or ~/"),
-            ("waybar.format", "%{F#f00}{wating}", "there is no {wating}"),
+            ("waybar.format", "%{F#f00}{wating}", "unknown field; the fields are {summary}"),
         ] {
             assert!(set("", key, typed).unwrap_err().to_string().contains(cause), "{cause}");
         }

@@ -1,109 +1,72 @@
-//! Reads the config file, and explains what is wrong with it.
+//! Reads the config file.
 
 use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
-use super::Config;
+use super::mistake::{Mistake, line_number};
+use super::reader::Reader;
+use super::{Config, Paths, spelling};
+use crate::disk;
 
 /// A missing file means the defaults.
 pub fn load(file: &Path) -> anyhow::Result<Config> {
-    match std::fs::read_to_string(file) {
-        Ok(text) => parse(&text).map_err(|problem| anyhow!("{}:{problem}", file.display())),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Config::default()),
-        Err(error) => Err(error).with_context(|| format!("cannot read {}", file.display())),
+    from_bytes(file, &read(file)?.unwrap_or_default())
+}
+
+/// The config that the daemon last ran on, else the defaults.
+pub fn last_good(paths: &Paths) -> Config {
+    let kept = load(&paths.last_good_config());
+    kept.inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default()
+}
+
+/// The file's config, else the last good one.
+pub fn usable(paths: &Paths) -> Config {
+    load(&paths.config_file()).unwrap_or_else(|_| last_good(paths))
+}
+
+/// `None` if the file is missing. Fails for one that hangs, or is no plain file.
+pub fn read(file: &Path) -> anyhow::Result<Option<Vec<u8>>> {
+    // A pipe that the shell has opened for `config validate`.
+    let is_piped = ["/dev/stdin", "/dev/fd", "/proc/self/fd"].iter().any(|it| file.starts_with(it));
+    let owned = file.to_owned();
+    match if is_piped { std::fs::read(file) } else { disk::wait(file, || disk::read(owned))? } {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        read => read.map(Some).with_context(|| format!("cannot read {}", file.display())),
     }
+}
+
+/// `file` only names it in an error.
+pub fn from_bytes(file: &Path, bytes: &[u8]) -> anyhow::Result<Config> {
+    let text = str::from_utf8(bytes).map_err(|error| {
+        let line = line_number(bytes, error.valid_up_to());
+        format!("{line}: this is not UTF-8.\nSave the file in that encoding.")
+    });
+    text.and_then(parse).map_err(|problem| anyhow!("{}:{problem}", file.display()))
 }
 
 /// The error starts with the line number.
 pub(super) fn parse(text: &str) -> Result<Config, String> {
-    toml::from_str(text).map_err(|error| {
-        let at = error.span().map_or(0, |span| span.start);
-        let number = text.bytes().take(at).filter(|&byte| byte == b'\n').count();
-        let line = text.lines().nth(number).unwrap_or_default().trim();
-        let (problem, fix) = explain(error.message(), line);
-        format!("{}: {problem}\n    {line}\n{fix}", number + 1)
-    })
+    let text = spelling::as_toml(text);
+    let root = syntax(&text)?;
+    Config::deserialize(Reader::new(&root)).map_err(|mistake| mistake.in_text(&text))
 }
 
-/// serde's message in the user's terms, and the likely fix.
-fn explain(message: &str, line: &str) -> (String, String) {
-    let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
-    let known = known_keys();
-    if let [given, choices @ ..] = &quoted[..] {
-        let fix = |kind| match closest(given, choices.iter().copied()) {
-            Some(choice) => format!("Did you mean `{choice}`?"),
-            None => format!("The {kind} here are: {}.", choices.join(", ")),
-        };
-        if message.starts_with("unknown variant") {
-            return (format!("unknown value `{given}`"), fix("values"));
-        }
-        if message.starts_with("unknown field") {
-            let homes: Vec<_> = known.iter().filter(|known| known.key == *given).collect();
-            let fix = match homes[..] {
-                [home] if home.default.is_object() => format!("Did you mean [{}]?", home.path()),
-                [home] => format!("It belongs under [{}].", home.table),
-                _ => fix("keys"),
-            };
-            return (format!("unknown key `{given}`"), fix);
-        }
-    }
-    let key = line.split(['=', ' ']).next().and_then(|path| path.rsplit('.').next());
-    let fix = match known.iter().find(|known| Some(known.key.as_str()) == key) {
-        _ if message.starts_with("duplicate") => "Keep one of the two.".into(),
-        Some(known) if known.default.is_object() => format!("Write it as [{}].", known.path()),
-        Some(known) => format!("Write it like this: {} = {}", known.key, known.default),
-        None => "Each line is a [table] or `key = value`, with text in double quotes.".into(),
-    };
-    let message = message
-        .replace("a nonzero u32", "a whole number above 0")
-        .replace("u64", "a whole number, 0 or more");
-    (message, fix)
-}
-
-pub(super) fn closest<'a>(given: &str, choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let scored =
-        choices.map(|choice| (strsim::jaro_winkler(&given.to_lowercase(), choice), choice));
-    scored.filter(|(score, _)| *score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)
-}
-
-struct Known {
-    table: String,
-    key: String,
-    default: Value,
-}
-
-impl Known {
-    fn path(&self) -> String {
-        format!("{}.{}", self.table, self.key).trim_start_matches('.').into()
-    }
-}
-
-fn known_keys() -> Vec<Known> {
-    let mut tables = vec![(String::new(), json!(Config::default()))];
-    let mut all = Vec::new();
-    while let Some((table, keys)) = tables.pop() {
-        for (key, default) in keys
-            .as_object()
-            .cloned()
-            .into_iter()
-            .flatten()
-            .filter(|(_, default)| !default.is_null())
-        {
-            let known = Known { table: table.clone(), key, default };
-            tables.extend(known.default.is_object().then(|| (known.path(), known.default.clone())));
-            all.push(known);
-        }
-    }
-    all
+pub(super) fn syntax(text: &str) -> Result<Spanned<DeValue<'_>>, String> {
+    let root =
+        DeTable::parse(text).map_err(|error| Mistake::of_syntax(&error, text).in_text(text))?;
+    Ok(Spanned::new(root.span(), DeValue::Table(root.into_inner())))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::EXAMPLE;
+    use crate::config::mistake::known_keys;
+    use crate::config::{EXAMPLE, Shown, set};
 
     #[test]
     fn the_example_is_the_defaults_and_names_every_key() {
@@ -130,10 +93,86 @@ mod tests {
     }
 
     #[test]
+    fn each_way_of_typing_it_means_the_same() {
+        for (plain, variants) in [
+            (
+                "approvals.fallback = 'deny'",
+                &[
+                    "approvals.fallback = 'Deny'",
+                    "approvals.fallback = ' DENY.'",
+                    "approvals.fallback = 'ｄｅｎｙ'",
+                    "[Approvals]\rFallback = 'deny'\r",
+                    "\u{a0}approvals.fallback\u{a0}=\u{3000}'deny'\u{200b}",
+                    "```toml\napprovals.fallback = 'deny'\n```\n",
+                ][..],
+            ),
+            ("emit.notify.urgency = 'low'", &["emit.notify.urgency = 'LOW'"]),
+            ("emit.phone.providers = ['api_key']", &["emit.phone.providers = ['API key']"]),
+            (
+                "approvals.timeout_ms = 5000",
+                &["approvals.timeout-ms = '5000'", "approvals.timeout_ms = 5000.0"],
+            ),
+            (
+                "usage.enabled = false",
+                &["usage.enabled = False", "usage.enabled = 'No'", "usage.enabled = 0"],
+            ),
+            (
+                "usage.weekly.max_utilization_pct = 80",
+                &["usage.weekly.max_utilization_pct = '80 %'"],
+            ),
+            ("claude.dirs = ['~/a']", &["claude.dirs = ['$HOME/a']"]),
+            ("waybar.format = '{busy}'", &["waybar.format = '{Busy}'"]),
+        ] {
+            let meant = parse(plain).unwrap();
+            assert_ne!(meant, Config::default());
+            for variant in variants {
+                assert_eq!(parse(variant).as_ref(), Ok(&meant), "{variant}");
+                let edited = set(variant, "approvals.unattended", "TRUE").unwrap();
+                assert!(parse(&edited).unwrap().approvals.unattended, "{edited}");
+            }
+        }
+        let text = "True\u{a0}\n```";
+        let config = parse(&format!("focus.command = ['''{text}''']")).unwrap();
+        assert_eq!(config.focus.command.0, [text]);
+    }
+
+    #[test]
+    fn fuzz_no_mistake_quotes_a_secret() {
+        let seeds = [
+            "[emit.phone.ntfy]\ntoken = \"QZQZQZQZ\"\ntopic = 'QZQZQZQZ'\npassword = \"9797979797\"",
+            "emit.phone = { ntfy = { token = \"QZQZQZQZ\" }, command = ['curl', 'QZQZQZQZ'] }",
+            "emit.phone.ntfy.server = 'https://a:QZQZQZQZ@b/QZQZQZQZ'\nQZQZQZQZ = 9797979797",
+        ];
+        crate::fuzz::share(10, &seeds, |bytes| {
+            let text = String::from_utf8_lossy(bytes);
+            let edit = set(&text, "emit.phone.after_ms", "7").map_err(|error| format!("{error:?}"));
+            for said in [parse(&text).err(), edit.err()].into_iter().flatten() {
+                assert!(!said.contains("QZQZ") && !said.contains("9797"), "{said}");
+            }
+        });
+    }
+
+    #[test]
+    fn neither_showing_nor_debugging_a_config_gives_a_secret() {
+        let config = parse(
+            "tasks.wake_command = ['QZ']\n[emit.phone]\ncommand = 'QZ'\n[emit.phone.ntfy]\n\
+             server = 'https://a.example/QZ'\ntopic = 'QZ'\nreply_topic = 'QZ'\ntoken = 'QZ'\n\
+             reply_token = 'QZ'\nuser = 'QZ'\npassword = 'QZ'",
+        )
+        .unwrap();
+        let phone = &config.emit.phone;
+        let printed = format!("{config:#?} {:?}", (&phone.command, &phone.ntfy.token));
+        assert!(!printed.contains("QZ"), "{printed}");
+        // Clients read it as a config.
+        let shown: Config = serde_json::from_value(config.shown()).unwrap();
+        assert_eq!(shown.emit.phone.ntfy.server.0, "https://a.example/hidden");
+    }
+
+    #[test]
     fn a_mistake_gets_its_line_and_a_fix() {
         let mistakes = [
             "[approvals]\n\ntimeout = 5",
-            "[approvals]\nfallback = \"Deny\"",
+            "[approvals]\nfallback = \"denny\"",
             "[approvals]\nfallback = \"ask\"",
             "[approvals]\nfallback = deny",
             "[approvals]\ntimeout_ms = \"30s\"",
@@ -142,10 +181,19 @@ mod tests {
             "timeout_ms = 5",
             "[notify]\nenabled = false",
             "[emit]\nnotify = false",
-            "[emit.notify]\nenabled = \"no\"",
+            "[emit.notify]\nenabled = \"maybe\"",
             "[emit.ctrl]\ncolour = 1",
             "[approvals]\ntimeout_ms = 1\ntimeout_ms = 2",
             "[approvals",
+            "[approvals]\nfallback = \"deny\"\nFallback = \"allow\"",
+            "[approvals]\nfallback = \"!allow\"",
+            "[approvals]\nfallback = “deny”",
+            "[approvals]\ntimeout_ms = 30.000",
+            "[claude]\ndirs = [\n  \"/a\",\n  \"b\",\n]",
+            "[emit.phone]\ncommand = 5",
+            "[emit.phone.ntfy]\ntokn = \"tk_a\"",
+            "[emit.phone.ntfy]\ntoken = \"tk_a",
+            "[[emit.ble.device]]\nnickname = \"desk\"",
         ];
         let errors = mistakes.map(|text| parse(text).unwrap_err());
         insta::assert_snapshot!(errors.join("\n\n"));

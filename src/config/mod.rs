@@ -1,10 +1,16 @@
 //! The config file and the XDG paths. `docs/example-config.toml` explains each key.
 
+#[macro_use]
+mod secret;
+
 mod bar;
 mod ble;
 mod edit;
 mod load;
+mod mistake;
 mod paths;
+mod reader;
+mod spelling;
 mod values;
 
 use std::net::SocketAddr;
@@ -12,19 +18,21 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 pub use bar::{BarField, BarFormat};
-pub use edit::{flatten, hide_secret, keep_held, set, shown};
-pub use load::load;
+pub use edit::{flatten, keep_held, set};
+pub use load::{from_bytes, last_good, load, read, usable};
 pub use paths::Paths;
+pub use secret::Shown;
 use serde::{Deserialize, Serialize};
 pub use values::{Argv, Percent, Rooted};
 
 /// The reference, which is also the file that `setup` writes.
 pub const EXAMPLE: &str = include_str!("../../docs/example-config.toml");
 
-/// Declares a table of the file, each key beside its default.
+/// Declares a table of the file, each key beside its default. `Serialize` gives every value as it
+/// is, for storing. Whatever is printed or sent comes from [`Shown`].
 macro_rules! table {
     ($name:ident { $($key:ident: $kind:ty = $default:expr),* $(,)? }) => {
-        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[derive(Clone, PartialEq, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields, expecting = "a table")]
         pub struct $name {
             $(pub $key: $kind,)*
@@ -35,6 +43,13 @@ macro_rules! table {
                 Self { $($key: $default,)* }
             }
         }
+
+        impl $crate::config::Shown for $name {
+            fn shown(&self) -> serde_json::Value {
+                serde_json::json!({ $(stringify!($key): $crate::config::Shown::shown(&self.$key),)* })
+            }
+        }
+        debug_as_shown!($name);
     };
 }
 
@@ -158,8 +173,9 @@ impl Usage {
 impl Http {
     /// Where to listen, or why that will not do.
     pub fn address(&self) -> Result<SocketAddr, &'static str> {
-        let address = self.addr.replace("localhost:", "127.0.0.1:").parse::<SocketAddr>();
-        let address = address.map_err(|_| "it is not an IP address and a port")?;
+        let address = self.addr.trim().to_lowercase().replace("localhost:", "127.0.0.1:");
+        let address =
+            address.parse::<SocketAddr>().map_err(|_| "it is not an IP address and a port")?;
         address.ip().is_loopback().then_some(address).ok_or("it is not a loopback address")
     }
 }
@@ -180,6 +196,10 @@ impl Config {
         let hurried = (phone.is_set_up() && self.approvals.fallback != Fallback::Passthrough && left < 60_000)
    .then(|| format!("approvals.fallback leaves the phone {} s to answer; raise approvals.timeout_ms", left / 1000));
         http.into_iter().chain(allow).chain(hurried).chain(self.emit.ble.warnings()).collect()
+    }
+
+    pub fn has_secrets(&self) -> bool {
+        self.shown() != serde_json::json!(self)
     }
 
     pub fn tokens_file(&self, paths: &Paths) -> PathBuf {

@@ -43,6 +43,10 @@ impl Paths {
         self.config_home.join("ccbridge/config.toml")
     }
 
+    pub fn last_good_config(&self) -> PathBuf {
+        self.state.join("last-good-config.toml")
+    }
+
     pub fn unit_file(&self) -> PathBuf {
         self.config_home.join("systemd/user/ccbridge.service")
     }

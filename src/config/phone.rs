@@ -3,11 +3,13 @@
 use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{Argv, Rooted};
+use super::secret::{Credential, HIDDEN, SecretCommand, hidden};
+use super::{Rooted, Shown};
 use crate::protocol::Payer;
 
-/// Whoever reads these can answer, so they are never shown.
+/// Whoever knows these can answer, so turning the phone off forgets them.
 pub const SECRET_KEYS: [&str; 5] = ["topic", "reply_topic", "token", "reply_token", "password"];
 
 table!(Phone {
@@ -18,7 +20,7 @@ table!(Phone {
     folders: Vec<Rooted> = Vec::new(),
     exclude_folders: Vec<Rooted> = Vec::new(),
     providers: Vec<Provider> = Vec::new(),
-    command: Argv = Argv::default(),
+    command: SecretCommand = SecretCommand::default(),
     command_timeout_ms: u64 = 10_000,
     ntfy: Ntfy = Ntfy::default(),
     claude: Relay = Relay::default(),
@@ -27,10 +29,10 @@ table!(Ntfy {
     server: Server = Server("https://ntfy.sh".into()),
     topic: Topic = Topic::default(),
     reply_topic: Topic = Topic::default(),
-    token: String = String::new(),
-    reply_token: String = String::new(),
-    user: String = String::new(),
-    password: String = String::new(),
+    token: Credential = Credential::default(),
+    reply_token: Credential = Credential::default(),
+    user: Credential = Credential::default(),
+    password: Credential = Credential::default(),
     keepalive_ms: NonZeroU32 = const { NonZeroU32::new(45_000).unwrap() },
 });
 table!(Relay {
@@ -54,6 +56,8 @@ pub enum Provider {
     Bedrock,
     Vertex,
     Foundry,
+    #[serde(rename = "other_provider")]
+    Other,
 }
 
 impl Provider {
@@ -67,6 +71,16 @@ impl Provider {
 #[serde(try_from = "String")]
 pub struct Server(pub String);
 
+/// A pasted address often has the topic as its path.
+impl Shown for Server {
+    fn shown(&self) -> Value {
+        match self.0.match_indices('/').nth(2) {
+            Some((path, _)) => format!("{}/{HIDDEN}", &self.0[..path]).into(),
+            None => self.0.as_str().into(),
+        }
+    }
+}
+
 impl TryFrom<String> for Server {
     type Error = &'static str;
 
@@ -75,7 +89,9 @@ impl TryFrom<String> for Server {
             matches!(url.scheme(), "http" | "https") && url.query().or(url.fragment()).is_none()
         });
         match url.ok_or("a server is an address that starts with https:// or http://")? {
-            url if !url.username().is_empty() => Err("a user and password have keys of their own"),
+            url if !url.username().is_empty() || url.password().is_some() => {
+                Err("a token, a user and a password have keys of their own")
+            }
             url => Ok(Self(url.as_str().trim_end_matches('/').into())),
         }
     }
@@ -84,6 +100,12 @@ impl TryFrom<String> for Server {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Topic(pub String);
+
+impl Shown for Topic {
+    fn shown(&self) -> Value {
+        hidden(&self.0)
+    }
+}
 
 impl TryFrom<String> for Topic {
     type Error = &'static str;

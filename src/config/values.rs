@@ -1,6 +1,6 @@
 //! Values that are checked as they are read.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +46,8 @@ impl TryFrom<PathBuf> for Rooted {
     type Error = &'static str;
 
     fn try_from(path: PathBuf) -> Result<Self, Self::Error> {
+        let under_home = ["$HOME", "${HOME}"].iter().find_map(|home| path.strip_prefix(home).ok());
+        let path = under_home.map_or_else(|| path.clone(), |rest| Path::new("~").join(rest));
         let rooted = path.is_absolute() || path.starts_with("~");
         rooted.then_some(Self(path)).ok_or("a path must start with / or ~/")
     }

@@ -2,6 +2,7 @@
 
 mod calls;
 mod hub;
+mod last_good;
 mod logging;
 mod phone;
 mod reload;
@@ -9,6 +10,7 @@ mod send;
 mod simulate;
 mod snapshot;
 mod sockets;
+mod start_failure;
 mod surfaces;
 mod tokens;
 mod work;
@@ -48,10 +50,27 @@ pub fn run(role: Option<&str>) -> anyhow::Result<()> {
     logging::start();
     crate::process::never_hoard_memory();
     let paths = Paths::from_env()?;
-    let config = config::load(&paths.config_file())?;
-    let _runtime = Runtime::claim(&paths)?;
+    // The first reload says what is wrong with the file, once there are surfaces to say it on.
+    let loaded = config::load(&paths.config_file());
+    let mut start = Start { from_file: loaded.is_ok(), is_ready: false };
+    let config = loaded.unwrap_or_else(|_| config::last_good(&paths));
+    start_and_serve(&paths, &config, &mut start).inspect_err(|error| {
+        if !start.is_ready && config.emit.notify.enabled {
+            start_failure::announce(&paths, error);
+        }
+    })
+}
+
+struct Start {
+    /// The config is the file's, and not the last good one.
+    from_file: bool,
+    is_ready: bool,
+}
+
+fn start_and_serve(paths: &Paths, config: &Config, start: &mut Start) -> anyhow::Result<()> {
+    let _runtime = Runtime::claim(paths)?;
     if !config.emit.phone.claude.enabled {
-        crate::setup::relay::end_all(&paths);
+        crate::setup::relay::end_all(paths);
     }
     // Each waiting hook holds a descriptor, and a unit starts with 1024.
     let files = getrlimit(Resource::Nofile);
@@ -61,7 +80,7 @@ pub fn run(role: Option<&str>) -> anyhow::Result<()> {
         .enable_all()
         .max_blocking_threads(4)
         .build()?;
-    let result = tokio.block_on(serve(&paths, &config));
+    let result = tokio.block_on(serve(paths, config, start));
     // A read that hangs on a dead mount must not hold up the exit.
     tokio.shutdown_background();
     result
@@ -76,23 +95,30 @@ impl Drop for Vital {
     }
 }
 
-async fn serve(paths: &Paths, config: &Config) -> anyhow::Result<()> {
+async fn serve(paths: &Paths, config: &Config, start: &mut Start) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (deaths, mut died) = mpsc::unbounded_channel();
+    let hung = crate::disk::hung_among(config.claude_dirs(paths).into_iter().skip(1));
     let (mut hub, handle) = Hub::new(paths, config, &deaths).context("cannot start a thread")?;
+    for claude_dir in config.claude_dirs(paths).into_iter().filter(|dir| !hung.contains(dir)) {
+        hub.add_claude_dir(claude_dir, true);
+    }
     let hook_socket = sockets::listen(&paths.hook_socket())?;
     if timeout(CATCH_UP, hub.catch_up()).await.is_err() {
         tracing::warn!("Claude Code's files are slow to read; going on without them");
     }
 
-    let surfaces = surfaces::start(&handle, paths);
+    let mut surfaces = surfaces::start(&handle, paths);
+    surfaces.spawn(last_good::keep(handle.clone(), paths.clone(), start.from_file));
     // Once, so that they are up before a hook asks whether anything can answer.
     tokio::task::yield_now().await;
     let (home, intake) = (Arc::<Path>::from(&*paths.home), hub.intake());
     tokio::spawn(sockets::accept(hook_socket, move |stream, pid| {
         hooks::serve(stream, HookId::fresh(), pid, home.clone(), intake.clone())
     }));
+    start.is_ready = true;
+    tokio::spawn(start_failure::forget(paths.clone()));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 

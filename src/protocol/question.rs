@@ -30,21 +30,45 @@ pub enum Choice {
 }
 
 impl Choice {
-    /// As a person types it: a number, numbers joined by commas, or anything else.
+    /// As a person types it: a number, several numbers, or anything else.
     pub fn typed(text: &str) -> Self {
-        let number = |part: &str| {
-            let digits = Some(part.trim())
-                .filter(|p| !p.is_empty() && p.bytes().all(|b| b.is_ascii_digit()))?;
-            Some(digits.parse().unwrap_or(u64::MAX))
-        };
-        let numbers: Option<Vec<u64>> =
-            text.trim().trim_end_matches(',').split(',').map(number).collect();
-        match numbers.as_deref() {
+        match joined_by_commas(text).or_else(|| loosely_listed(text)).as_deref() {
             Some(&[one]) => Self::One(one),
             Some(several) => Self::Several(several.into()),
             None => Self::Text(text.into()),
         }
     }
+}
+
+fn joined_by_commas(text: &str) -> Option<Vec<u64>> {
+    let number = |part: &str| {
+        let digits =
+            Some(part.trim()).filter(|p| !p.is_empty() && p.bytes().all(|b| b.is_ascii_digit()))?;
+        Some(digits.parse().unwrap_or(u64::MAX))
+    };
+    text.trim().trim_end_matches(',').split(',').map(number).collect()
+}
+
+/// As in `1 3`, `#1 and #3`, `[1; 3]` or `1-3`. Only single digits count here, so that a date or a
+/// phone number stays text.
+fn loosely_listed(text: &str) -> Option<Vec<u64>> {
+    let digit = |word: &str| match word.chars().collect::<Vec<_>>()[..] {
+        [c @ '0'..='9'] => Some(c as u64 - '0' as u64),
+        [c @ '０'..='９'] => Some(c as u64 - '０' as u64),
+        _ => None,
+    };
+    let mut numbers = Vec::new();
+    let words = text.split(|c: char| c.is_whitespace() || ",;+&，、；".contains(c));
+    for word in words.filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("and")) {
+        let word = word.trim_start_matches(['#', '(', '[']).trim_end_matches(['.', ')', ']', '。']);
+        match word.split_once(['-', '–']) {
+            Some((first, last)) => {
+                numbers.extend(Some(digit(first)?..=digit(last)?).filter(|all| !all.is_empty())?)
+            }
+            None => numbers.push(digit(word)?),
+        }
+    }
+    Some(numbers).filter(|numbers| !numbers.is_empty())
 }
 
 impl Question {
@@ -97,17 +121,29 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_digits_and_commas_are_numbers() {
+    fn numbers_are_read_as_people_type_them() {
         let text = |text: &str| Choice::Text(text.into());
         for (typed, choice) in [
             ("2", Choice::One(2)),
             (" 1, 3,", Choice::Several(vec![1, 3])),
             ("99999999999999999999999", Choice::One(u64::MAX)),
+            ("2.", Choice::One(2)),
+            ("1-3", Choice::Several(vec![1, 2, 3])),
+            ("3-1", text("3-1")),
+            ("-1", text("-1")),
+            ("555 0100", text("555 0100")),
+            ("2026-01-02", text("2026-01-02")),
+            ("and", text("and")),
             ("1.5", text("1.5")),
             ("2, please", text("2, please")),
             ("", text("")),
         ] {
             assert_eq!(Choice::typed(typed), choice);
+        }
+        for typed in
+            ["1 3", "1\t3\n", "1;3", "1+3", "1 & 3", "1, And 3.", "#1 #3", "[1, 3]", "１、３"]
+        {
+            assert_eq!(Choice::typed(typed), Choice::Several(vec![1, 3]), "{typed}");
         }
     }
 
@@ -116,7 +152,7 @@ mod tests {
         crate::fuzz::text(&["1, 3,", "2"], |typed| match Choice::typed(typed) {
             Choice::Text(text) => assert_eq!(text, typed),
             _ => {
-                assert!(typed.chars().all(|c| c.is_ascii_digit() || c.is_whitespace() || c == ','))
+                assert!(!typed.to_lowercase().replace("and", "").contains(char::is_alphabetic))
             }
         });
     }

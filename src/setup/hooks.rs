@@ -9,14 +9,15 @@ use serde_json::json;
 use super::receipt::Receipt;
 use super::{Report, Run};
 use crate::claude::hook::{EVENTS, PERMISSION_REQUEST};
-use crate::claude::settings::{self, Settings};
+use crate::claude::settings::{self, HookCommand, Settings};
 use crate::config::Paths;
 use crate::store::file;
+use crate::{disk, process};
 
 impl Run<'_> {
     pub(super) fn add_hooks(&mut self, path: &Path, program: &str) -> anyhow::Result<()> {
         self.try_add_hooks(path, program).map_err(|error| {
-            let lines = json!({"hooks": settings::hooks_for(program)});
+            let lines = json!({"hooks": settings::hooks_for(&HookCommand::text_for(program))});
             anyhow!("{error:#}\nThe file was not touched. Mend it and run setup again, or add these hooks by hand:\n{lines:#}")
         })
     }
@@ -26,7 +27,12 @@ impl Run<'_> {
         let mut hooked = self.receipt.hooked.get(path).cloned().unwrap_or_default();
         let edited =
             Settings::parse(before.clone().unwrap_or_default()).and_then(|mut settings| {
-                Ok((settings.add_hooks(program, &mut hooked.blanks)?, settings))
+                // An event that has no hook yet gets the path as the user spells it.
+                let mut commands = EVENTS.iter().filter_map(|event| settings.hook_command(event));
+                let works = |command: &HookCommand| can_stay(command, program);
+                let command =
+                    commands.find(works).map_or(HookCommand::text_for(program), |it| it.text);
+                Ok((settings.add_hooks(&command, works, &mut hooked.blanks)?, settings))
             });
         let (replaced, settings) =
             edited.with_context(|| format!("cannot use {}", path.display()))?;
@@ -75,11 +81,39 @@ impl Run<'_> {
     }
 }
 
+/// Whether `command` runs `program`, or the user has pointed it at a copy of the same version.
+fn can_stay(command: &HookCommand, program: &str) -> bool {
+    let is_same_version = |file: PathBuf| {
+        let version = process::version_of(std::process::Command::new(file));
+        version.as_deref() == Some(env!("CARGO_PKG_VERSION"))
+    };
+    command.is_current
+        && command.file().is_some_and(|file| {
+            file == Path::new(program) || !command.is_as_written() && is_same_version(file)
+        })
+}
+
+/// What keeps a settings file's hooks from being seen to work.
+#[derive(Debug, thiserror::Error)]
+pub enum Unhooked {
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("Claude Code skips {file}, since {why}")]
+    Skipped { file: String, why: settings::Unusable },
+    #[error("{0} has none of ccbridge's hooks")]
+    NoHooks(String),
+    #[error("{file} has no hook for {}", events.join(", "))]
+    Missing { file: String, events: Vec<&'static str> },
+}
+
 /// The settings files that setup hooked, each with what has happened to its hooks, if anything has.
-pub fn hooked_files(paths: &Paths) -> BTreeMap<PathBuf, Option<String>> {
-    let receipt = Receipt::load(paths).unwrap_or_default();
+pub fn hooked_files(paths: &Paths) -> BTreeMap<PathBuf, Option<Unhooked>> {
+    let files: Vec<_> = Receipt::load(paths).unwrap_or_default().hooked.into_keys().collect();
+    // All at once, so that any number of them costs one wait.
+    let hung = disk::hung_among(files.clone());
     // A project that was deleted has lost nothing.
-    let files = receipt.hooked.into_keys().filter(|file| file.parent().is_some_and(Path::exists));
+    let is_there = |file: &PathBuf| hung.contains(file) || file.parent().is_some_and(Path::exists);
+    let files = files.into_iter().filter(is_there);
     files.map(|file| (file.clone(), check_hooks(&file, paths).err())).collect()
 }
 
@@ -94,20 +128,20 @@ pub fn hook_command(paths: &Paths) -> Option<String> {
             .and_then(|text| Settings::parse(text).ok())
             .is_some_and(|settings| !settings.disables_hooks())
     };
-    files.filter(runs_hooks).find_map(|file| Some(check_hooks(&file, paths).ok()?.0))
+    files.filter(runs_hooks).find_map(|file| Some(check_hooks(&file, paths).ok()?.text))
 }
 
-/// The registered command and the program that it runs, or what is wrong with the file.
-pub fn check_hooks(path: &Path, paths: &Paths) -> Result<(String, String), String> {
-    let shown = crate::text::tilde(path, &paths.home);
-    let text = file::read(path).map_err(|error| format!("{error:#}"))?.unwrap_or_default();
-    let settings =
-        Settings::parse(text).map_err(|why| format!("Claude Code skips {shown}, since {why}"))?;
-    match (settings.hook_command(PERMISSION_REQUEST), &settings.unhooked_events()[..]) {
-        (Some((command, program)), []) => Ok((command.into(), program)),
-        (_, missing) if missing.len() == EVENTS.len() => {
-            Err(format!("{shown} has none of ccbridge's hooks"))
-        }
-        (_, missing) => Err(format!("{shown} has no hook for {}", missing.join(", "))),
+/// The command that is registered for a prompt, or what is wrong with the file.
+pub fn check_hooks(path: &Path, paths: &Paths) -> Result<HookCommand, Unhooked> {
+    let file = crate::text::tilde(path, &paths.home);
+    let text = file::read(path).map_err(|error| Unhooked::Unreadable(format!("{error:#}")))?;
+    let settings = match Settings::parse(text.unwrap_or_default()) {
+        Ok(settings) => settings,
+        Err(why) => return Err(Unhooked::Skipped { file, why }),
+    };
+    match (settings.hook_command(PERMISSION_REQUEST), settings.unhooked_events()) {
+        (Some(command), events) if events.is_empty() => Ok(command),
+        (_, events) if events.len() == EVENTS.len() => Err(Unhooked::NoHooks(file)),
+        (_, events) => Err(Unhooked::Missing { file, events }),
     }
 }

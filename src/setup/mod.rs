@@ -2,12 +2,15 @@
 
 pub mod doctor;
 mod hooks;
+pub mod last_good;
 mod link;
+pub mod notice;
 mod receipt;
 pub mod relay;
 mod service;
 mod undo;
 mod unit;
+pub mod worker;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -15,7 +18,7 @@ use std::{env, fs};
 
 use crate::store::file;
 use anyhow::{Context, ensure};
-pub use hooks::{hook_command, hooked_files};
+pub use hooks::{Unhooked, hook_command, hooked_files};
 use receipt::Receipt;
 pub use undo::undo_last_allow;
 
@@ -48,6 +51,7 @@ pub fn install(
     let (hook, daemon) = (program(HOOK_PROGRAM)?, program("ccbridged")?);
     let files = settings_files(paths, project)?;
     let mut run = Run::new(paths)?;
+    run.find_hung(&files);
     run.receipt.folders.extend(missing(&paths.state));
     run.receipt.claude = crate::process::on_path("claude")
         .filter(|path| path.is_absolute())
@@ -61,10 +65,11 @@ pub fn install(
         run.step(|run| run.add_hooks(&file, &hook));
     }
     run.step(Run::add_link);
-    let configured = run.step(Run::write_config);
-    if service && configured {
+    // The daemon starts on a broken config too.
+    run.step(Run::write_config);
+    if service {
         run.step(|run| run.start_service(&daemon));
-    } else if configured && crate::client::daemon_pid(paths).is_none() {
+    } else if crate::client::daemon_pid(paths).is_none() {
         run.reports.push(Report::Advice(format!("Start the daemon with: {}", quoted(&daemon))));
     }
     Ok(run.reports)
@@ -79,6 +84,7 @@ pub fn uninstall(paths: &Paths, project: Option<&Path>) -> anyhow::Result<Vec<Re
             run.receipt.hooked.keys().filter(|file| !files.contains(file)).cloned().collect();
         files.extend(others);
     }
+    run.find_hung(&files);
     for file in files {
         run.step(|run| run.remove_hooks(&file));
     }
@@ -121,8 +127,9 @@ pub fn set_config(paths: &Paths, edits: &[(&str, &str)]) -> anyhow::Result<confi
     let before = file::read(&path)?.unwrap_or_else(|| config::EXAMPLE.into());
     let after = edits.iter().try_fold(before, |text, (key, typed)| config::set(&text, key, typed));
     let after = after.with_context(|| format!("{} was not changed", path.display()))?;
-    // Before a topic or a token is in it. A new file is made that way.
-    if edits.iter().any(|(key, _)| key.starts_with("emit.phone.ntfy."))
+    // Before a secret is in it. A new file is made that way.
+    let edited = config::from_bytes(&path, after.as_bytes())?;
+    if edited.has_secrets()
         && let Ok(meta) = path.metadata()
     {
         let mode = PermissionsExt::from_mode(meta.permissions().mode() & 0o600);
@@ -130,12 +137,12 @@ pub fn set_config(paths: &Paths, edits: &[(&str, &str)]) -> anyhow::Result<confi
             .with_context(|| format!("cannot make {} private", path.display()))?;
     }
     file::write(&path, &after)?;
-    config::load(&path)
+    Ok(edited)
 }
 
 /// A broken config is reported by the step that reads it.
 fn claude_dirs(paths: &Paths) -> Vec<PathBuf> {
-    config::load(&paths.config_file()).unwrap_or_default().claude_dirs(paths)
+    config::usable(paths).claude_dirs(paths)
 }
 
 fn settings_files(paths: &Paths, project: Option<&Path>) -> anyhow::Result<Vec<PathBuf>> {
@@ -164,6 +171,11 @@ impl<'a> Run<'a> {
         result.map_err(|error| self.reports.push(Report::Failed(error))).is_ok()
     }
 
+    /// Waits for all the settings files at once. Those that hang then fail without a wait each.
+    fn find_hung(&self, files: &[PathBuf]) {
+        crate::disk::hung_among(files.iter().chain(self.receipt.hooked.keys()).cloned());
+    }
+
     fn shown(&self, path: &Path) -> String {
         crate::text::tilde(path, &self.paths.home)
     }
@@ -186,8 +198,8 @@ impl<'a> Run<'a> {
 
     fn write_config(&mut self) -> anyhow::Result<()> {
         let path = self.paths.config_file();
+        config::load(&path)?;
         if path.symlink_metadata().is_ok() {
-            config::load(&path)?;
             self.unchanged("Kept the config", &path);
         } else {
             self.write(&path, config::EXAMPLE)?;
@@ -198,6 +210,7 @@ impl<'a> Run<'a> {
     }
 
     fn remove_config(&mut self) -> anyhow::Result<()> {
+        last_good::save(self.paths, &config::Config::default())?;
         let path = self.paths.config_file();
         match (file::read(&path)?, self.receipt.config.take()) {
             (Some(now), Some(written)) if now == written => {

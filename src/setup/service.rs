@@ -162,7 +162,7 @@ impl Run<'_> {
             .with_context(|| format!("cannot run {daemon}"))?;
         let started = Instant::now();
         // The control socket comes a moment after the hooks'.
-        let has_ctrl = crate::config::load(&self.paths.config_file())?.emit.ctrl.enabled;
+        let has_ctrl = crate::config::usable(self.paths).emit.ctrl.enabled;
         while daemon_pid(self.paths) != Some(child.id())
             || has_ctrl && crate::client::Client::connect(self.paths).is_err()
         {

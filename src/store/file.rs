@@ -8,11 +8,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use rustix::fs::{Access, access};
 
-use crate::store;
+use crate::{disk, store};
 
-/// `None` if there is no such file.
+/// `None` if there is no such file. Fails for a file that hangs, or is no plain file.
 pub fn read(path: &Path) -> anyhow::Result<Option<String>> {
-    match fs::read_to_string(path) {
+    let owned = path.to_owned();
+    // A link to /dev/null is how systemd masks a unit.
+    let read = move || match target(&owned) == Path::new("/dev/null") {
+        true => Ok(String::new()),
+        false => disk::read_to_string(owned),
+    };
+    match disk::wait(path, read)? {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         read => read.map(Some).with_context(|| format!("cannot read {}", path.display())),
     }

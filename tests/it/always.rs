@@ -85,19 +85,28 @@ fn it_is_not_offered_where_no_exact_rule_would_hold() {
     .unwrap();
     let (_daemon, mut ctrl) = bridge(&home);
     let claude = Claude::start(&home);
-    let commands = [
-        "rm -f *.tmp",
-        "make | tee log",
-        "make > log",
-        "make &",
-        "cat /etc/hostname",
-        "touch ../out",
-        "touch .git/x",
-    ];
-    for turn in commands.map(bash).into_iter().chain(["link/new", ".vscode/x", "what?"].map(write))
-    {
-        let request = denied(&claude, &mut ctrl, turn);
-        assert_eq!(request.get("always"), None, "{request}");
+    for (turn, reason) in [
+        (bash("rm -f *.tmp"), "as a wildcard"),
+        (bash("make test 2>&1 | tail -30"), "each part of a pipe"),
+        (bash("make > log"), "a redirect to a file"),
+        (bash("make &"), "a lone `&`"),
+        (bash("make $(ls | head -1)"), "cannot tell"),
+        (bash("cat /etc/hostname"), "outside its folder"),
+        (bash("touch ../out"), "outside its folder"),
+        (bash("touch .git/x"), "Claude Code protects"),
+        (write("link/new"), "through a symlink"),
+        (write(".vscode/x"), "Claude Code protects"),
+        (write("sub/.envrc"), "Claude Code protects"),
+        (write(".config/git/ignore"), "Claude Code protects"),
+        (write("what?"), "as a wildcard"),
+    ] {
+        claude.go([turn, say("finished")]);
+        let request = ctrl.request("");
+        assert_has(&home.cli(&["show", id(&request)]).ok(), reason);
+        assert_has(&home.cli(&["always", id(&request)]).fails(2), reason);
+        ctrl.decide(&request, "deny");
+        ctrl.turn("finished");
+        ctrl.gone(&request);
     }
     assert!(!home.has(LOCAL));
 }
@@ -112,7 +121,7 @@ fn a_call_that_asks_again_despite_its_rule_says_so() {
     let _hook = session.bash("make");
     let request = ctrl.request("make");
     assert_eq!((&request["asked_again"], request.get("always")), (&json!(true), None));
-    assert_eq!(screen.card("asked again").actions, ["once", "deny", "default"]);
+    assert_eq!(screen.card("asked again").actions, ["default", "once", "deny"]);
 }
 
 #[test]

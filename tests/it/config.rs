@@ -1,5 +1,7 @@
 //! The config while the daemon runs, several Claude folders, and completions.
 
+mod broken;
+
 use crate::prelude::*;
 
 const FILE: &str = ".config/ccbridge/config.toml";

@@ -46,12 +46,28 @@ fn another_user_is_refused_even_if_the_modes_let_it_in() {
 }
 
 #[test]
-fn a_wrong_config_stops_it_with_the_file_the_line_and_a_fix() {
+fn a_daemon_that_cannot_start_says_why_once() {
     let home = Home::new();
-    home.configure("[approvals]\ntimeout = 5\n");
-    let said = home.run("ccbridged", &[]).fails(1);
-    assert_has(&said, ".config/ccbridge/config.toml:2: unknown key `timeout`");
-    assert_has(&said, "Did you mean `timeout_ms`?");
+    let screen = Screen::start(&home);
+    let runtime = home.root.path().join("run/ccbridge");
+    let told = || screen.all().iter().filter(|card| card.title.contains("cannot start")).count();
+    for round in 1..=2 {
+        fs::write(&runtime, "").unwrap();
+        for _retry in 0..3 {
+            home.run("ccbridged", &[]).fails(1);
+        }
+        assert_has(&screen.card("cannot start").body, "run/ccbridge");
+        fs::remove_file(&runtime).unwrap();
+        let daemon = home.daemon();
+        assert_has(&home.run("ccbridged", &[]).fails(1), "already running");
+        // Notices arrive in order, so this one comes after any that is too many.
+        Output::of(home.cli_command(&["doctor"]).env("PATH", "/nowhere"));
+        let tests = || screen.all().iter().filter(|card| card.title == "ccbridge doctor").count();
+        wait_until("doctor's notice", || tests() == round);
+        assert_eq!(told(), round);
+        assert!(daemon.terminate());
+        fs::remove_dir_all(&runtime).unwrap();
+    }
 }
 
 #[test]

@@ -43,6 +43,7 @@ fn a_healthy_installation_passes_and_the_report_names_nothing_private() {
         "hooks",
         "registry",
         "inotify",
+        "notice",
         "desktop      dunst",
     ] {
         assert_has(&report, &format!("✓ {part}"));
@@ -74,7 +75,7 @@ fn each_fault_comes_with_its_fix() {
     home.write(".claude/projects/p/s.jsonl", &"not JSON\n".repeat(9));
     finds(&home, "their format has changed", "upgrade ccbridge");
     home.configure("[approvals");
-    finds(&home, "config.toml cannot be used", "config validate");
+    finds(&home, "config.toml cannot be used: line 1: unclosed table", "config validate");
     Output::of(
         &mut home.sh("cd ~/bin; printf '#!/bin/sh\\necho ccbridge-hook 0.1.3' >ccbridge-hook"),
     )
@@ -82,6 +83,78 @@ fn each_fault_comes_with_its_fix() {
     finds(&home, "ccbridge-hook is 0.1.3", "install ccbridge again");
     home.write(SETTINGS, "{,}");
     finds(&home, "Claude Code skips", "mend the file");
+    let setup = home.cli(&["setup", "--no-service"]);
+    for said in [doctor(&home).out, setup.out + &setup.err] {
+        assert_eq!(said.matches("key must be a string").count(), 1, "{said}");
+    }
+}
+
+/// The settings, with `command` in place of each that setup wrote.
+fn respell_hooks(home: &Home, command: &str) -> String {
+    let mut settings: Value = home.read(SETTINGS).parse().unwrap();
+    for groups in settings["hooks"].as_object_mut().unwrap().values_mut() {
+        groups[0]["hooks"][0]["command"] = command.into();
+    }
+    home.write(SETTINGS, &format!("{settings:#}"));
+    home.read(SETTINGS)
+}
+
+#[test]
+fn hooks_whose_path_the_user_has_respelt_are_left_as_they_are() {
+    let mut home = Home::new();
+    home.install();
+    let path = home.write("path/empty", "").with_file_name("");
+    for link in ["path/ccbridge-hook", "other-name"] {
+        symlink(home.bin.join("ccbridge-hook"), home.path.join(link)).unwrap();
+    }
+    let setup = || Output::of(home.cli_command(&["setup", "--no-service"]).env("PATH", &path)).ok();
+    let _daemon = home.daemon();
+    for command in [
+        r#"[ ! -x "$HOME/bin/ccbridge-hook" ] || exec "$HOME/bin/ccbridge-hook" v2"#,
+        r#""${HOME}/bin/ccbridge-hook" v2"#,
+        "[ ! -x ~/bin/ccbridge-hook ] || exec ~/bin/ccbridge-hook v2",
+        "exec ccbridge-hook v2",
+        "~/other-name v2",
+    ] {
+        setup();
+        let respelt = respell_hooks(&home, command);
+        assert_has(&setup(), "already in");
+        assert_eq!(home.read(SETTINGS), respelt);
+        // This has the daemon read the settings.
+        home.cli(&["config", "apply"]).ok();
+        assert_has(&doctor(&home).ok(), "All is well");
+
+        let mut one_short: Value = respelt.parse().unwrap();
+        one_short["hooks"].as_object_mut().unwrap().remove("Stop");
+        home.write(SETTINGS, &one_short.to_string());
+        setup();
+        assert_eq!(
+            home.read(SETTINGS).parse::<Value>().unwrap(),
+            respelt.parse::<Value>().unwrap()
+        );
+        home.cli(&["uninstall"]).ok();
+        assert!(!home.has(SETTINGS), "{command}");
+    }
+    // A shell runs none of these.
+    for command in [
+        "'$HOME/bin/ccbridge-hook' v2",
+        r#""~/bin/ccbridge-hook" v2"#,
+        "[ ! -x ccbridge-hook ] || exec ccbridge-hook v2",
+    ] {
+        setup();
+        respell_hooks(&home, command);
+        finds(&home, "runs a ccbridge-hook that is gone", "ccbridge setup");
+        assert_has(&setup(), "Replaced");
+    }
+}
+
+#[test]
+fn all_is_not_well_while_the_daemons_parts_cannot_be_seen() {
+    let home = Home::new();
+    home.configure("emit.ctrl.enabled = false");
+    home.cli(&["setup", "--no-service"]).ok();
+    let _daemon = home.daemon();
+    assert_has(&doctor(&home).ok(), "No problem in what could be checked");
 }
 
 #[test]

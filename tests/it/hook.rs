@@ -21,6 +21,60 @@ fn bad_and_oversized_input_gets_no_opinion() {
     assert_eq!(ctrl.raised, Vec::<Value>::new());
 }
 
+/// Writes the pieces one by one, and leaves the input open.
+fn with_open_input(session: &Session, pieces: &[&str]) -> Hook {
+    let piped = std::process::Stdio::piped;
+    let mut hook = Process::spawn(session.command().stdin(piped()).stdout(piped()).stderr(piped()));
+    for piece in pieces {
+        hook.0.stdin.as_mut().unwrap().write_all(piece.as_bytes()).unwrap();
+    }
+    Hook(hook)
+}
+
+#[test]
+fn input_that_stays_open_is_acted_on_if_it_is_whole_and_given_up_if_not() {
+    let home = Home::new();
+    let (_daemon, mut ctrl) = bridge(&home);
+    let session = Session::new(&home, "s");
+    let command = format!("echo \"}}}}\\\" {}", "\\}".repeat(100_000));
+    let payload = session.payload("PermissionRequest", call("Bash", json!({"command": command})));
+    let stopped =
+        [&[][..], &[&payload[..payload.len() - 1]]].map(|it| with_open_input(&session, it));
+    assert_eq!(stopped.map(Hook::output), ["", ""]);
+    for end in ["", "\n"] {
+        let hook = with_open_input(&session, &[&payload, end]);
+        let request = ctrl.request("echo");
+        ctrl.decide(&request, "once");
+        assert_eq!(hook.decision()["behavior"], "allow");
+        ctrl.gone(&request);
+    }
+    let start = Session::new(&home, "other").payload("SessionStart", json!({}));
+    assert_eq!(with_open_input(&session, &[&start]).output(), "");
+    ctrl.until("the other session", |state| state["total"] == 2);
+}
+
+#[test]
+fn a_session_on_another_provider_is_not_taken_for_one_on_an_api_key() {
+    let home = Home::new();
+    home.configure(
+        "[emit.phone]\nafter_ms = 0\nproviders = ['other_provider']\n\
+         command = 'echo $CCBRIDGE_BODY >> ~/sent'",
+    );
+    let _daemon = home.daemon();
+    for provider in ["MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD"] {
+        let session = Session::new(&home, provider);
+        let command = format!("make {provider}");
+        let _hook = Hook::start(
+            session
+                .command()
+                .env("ANTHROPIC_API_KEY", "dummy")
+                .env(format!("CLAUDE_CODE_USE_{provider}"), "1"),
+            &session.payload("PermissionRequest", call("Bash", json!({"command": command}))),
+        );
+        wait_until(provider, || home.has("sent") && home.read("sent").contains(&command));
+    }
+}
+
 #[test]
 fn a_lone_surrogate_escape_and_control_characters_are_shown() {
     let home = Home::new();

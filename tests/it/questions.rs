@@ -29,6 +29,8 @@ fn each_kind_of_answer_reaches_the_model_as_an_answer() {
     for (questions, typed, heard) in [
         (vec![place()], &["2"][..], r#""Which env?"="Prod""#),
         (vec![extras()], &["1,2"], r#"Logs, "Salt, pepper""#),
+        (vec![extras()], &["1 3"], r#"="Logs, Docs""#),
+        (vec![extras()], &["3", "1"], r#"="Logs, Docs""#),
         (vec![place()], &["my own laptop"], r#""Which env?"="my own laptop""#),
         (vec![place()], &["--text", "2"], r#""Which env?"="2""#),
         (vec![place(), extras()], &["1", "3"], r#""Which env?"="Test", "Which extras?"="Docs""#),
@@ -89,7 +91,7 @@ fn a_notification_offers_the_options_or_says_where_to_answer() {
     let claude = Claude::start(&home);
     claude.go([ask(&[place()]), say("finished")]);
     let card = screen.card("Which env?");
-    assert_eq!(card.actions, ["choice-1", "choice-2", "default"]);
+    assert_eq!(card.actions, ["default", "choice-1", "choice-2"]);
     screen.click(&card, "choice-2");
     ctrl.turn("finished");
     assert_has(result(&claude)["content"].as_str().unwrap(), r#"="Prod""#);

@@ -1,16 +1,17 @@
 //! Edits the text of a settings file: ccbridge's hooks, and allow rules.
 
+mod command;
 mod splice;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::Path;
 
+pub use command::HookCommand;
 use serde_json::{Value, json};
 
-use super::hook::{ARGUMENT, EVENTS, PERMISSION_REQUEST};
+use super::hook::{EVENTS, PERMISSION_REQUEST};
 
 pub const HOOK_PROGRAM: &str = "ccbridge-hook";
 const BOM: &str = "\u{feff}";
@@ -23,7 +24,7 @@ pub type Blanks = BTreeMap<String, String>;
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
     #[error("it is not valid JSON: {0}")]
-    Syntax(#[from] serde_json::Error),
+    Syntax(serde_json::Error),
     #[error("{0} is not {1}")]
     Shape(String, &'static str),
     #[error("it could not be edited at `{0}`")]
@@ -36,15 +37,12 @@ pub struct Settings {
     value: Value,
 }
 
-/// The `hooks` setting that registers `program`.
-pub fn hooks_for(program: &str) -> Value {
-    EVENTS.iter().map(|&event| (event, json!([group(program, event)]))).collect()
+/// The `hooks` setting that registers `command`.
+pub fn hooks_for(command: &str) -> Value {
+    EVENTS.iter().map(|&event| (event, json!([group(command, event)]))).collect()
 }
 
-fn group(program: &str, event: &str) -> Value {
-    let program = format!("'{}'", program.replace('\'', r"'\''"));
-    // The test keeps a removed binary silent; `exec` leaves Claude Code as the hook's parent.
-    let command = format!("[ ! -x {program} ] || exec {program} {ARGUMENT}");
+fn group(command: &str, event: &str) -> Value {
     let mut handler = json!({"type": "command", "command": command});
     if event == PERMISSION_REQUEST {
         // The default would end the hook after ten minutes.
@@ -53,16 +51,8 @@ fn group(program: &str, event: &str) -> Value {
     json!({"hooks": [handler]})
 }
 
-/// Whether this version or 0.1.3 wrote the handler. A script that merely runs the hook is the user's.
-fn is_ours(handler: &Value) -> bool {
-    let words = handler["command"].as_str().and_then(shlex::split).unwrap_or_default();
-    let words: Vec<&str> = words.iter().map(String::as_str).collect();
-    match words[..] {
-        [program] | [program, ARGUMENT] | ["[", "!", "-x", _, "]", "||", "exec", program, ..] => {
-            Path::new(program).ends_with(HOOK_PROGRAM)
-        }
-        _ => false,
-    }
+fn command_of(handler: &Value) -> Option<HookCommand> {
+    HookCommand::parse(handler["command"].as_str()?)
 }
 
 impl Settings {
@@ -73,7 +63,8 @@ impl Settings {
         if text.trim().is_empty() {
             text = "{}\n".into();
         }
-        let settings = Self { bom, value: serde_json::from_str(&text)?, text };
+        let settings =
+            Self { bom, value: serde_json::from_str(&text).map_err(Unusable::Syntax)?, text };
         settings.expect("", Value::is_object, "a JSON object")?;
         Ok(settings)
     }
@@ -91,18 +82,11 @@ impl Settings {
         EVENTS.into_iter().filter(|event| self.hook_command(event).is_none()).collect()
     }
 
-    /// The command that is registered for `event`, and the program that it runs.
-    pub fn hook_command(&self, event: &str) -> Option<(&str, String)> {
-        self.ours(event).into_iter().find_map(|(group, handler)| {
-            let command =
-                self.value["hooks"][event][group]["hooks"][handler]["command"].as_str()?;
-            let mut words = shlex::split(command)?;
-            words
-                .pop()
-                .filter(|last| last == ARGUMENT)
-                .and(words.pop())
-                .map(|program| (command, program))
-        })
+    /// The command that is registered for `event`.
+    pub fn hook_command(&self, event: &str) -> Option<HookCommand> {
+        let groups = &self.value["hooks"][event];
+        let handlers = self.ours(event).into_iter().map(|(g, h)| &groups[g]["hooks"][h]);
+        handlers.filter_map(command_of).find(|command| command.is_current)
     }
 
     /// Only an administrator's settings can say this.
@@ -120,19 +104,28 @@ impl Settings {
         self.remove(&format!("/permissions/allow/{index}")).map(|()| true)
     }
 
-    /// Registers `program` for each event, in place of any other entry of ours. Returns how many
-    /// of those went.
-    pub fn add_hooks(&mut self, program: &str, blanks: &mut Blanks) -> Result<usize, Unusable> {
+    /// Registers `command` for each event, in place of any other entry of ours but one whose
+    /// command `works`. Returns how many of those went.
+    pub fn add_hooks(
+        &mut self,
+        command: &str,
+        works: impl Fn(&HookCommand) -> bool,
+        blanks: &mut Blanks,
+    ) -> Result<usize, Unusable> {
         self.expect("/hooks", Value::is_object, "an object")?;
         for event in EVENTS {
             self.expect(&format!("/hooks/{event}"), Value::is_array, "a list")?;
         }
-        let wanted = |event: &str| EVENTS.contains(&event).then(|| group(program, event));
-        let replaced = self.remove_ours(wanted, blanks)?;
+        let stays = |event: &str, handler: &Value| {
+            let own = command_of(handler).filter(|own| own.text == command || works(own));
+            EVENTS.contains(&event)
+                && own.is_some_and(|own| *handler == group(&own.text, event)["hooks"][0])
+        };
+        let replaced = self.remove_ours(stays, blanks)?;
         for event in EVENTS {
-            let (list, group) = (format!("/hooks/{event}"), group(program, event));
+            let (list, group) = (format!("/hooks/{event}"), group(command, event));
             match (self.value.get("hooks"), self.value.pointer(&list)) {
-                (None, _) => self.append("", Some("hooks"), &hooks_for(program), blanks)?,
+                (None, _) => self.append("", Some("hooks"), &hooks_for(command), blanks)?,
                 (_, None) => self.append("/hooks", Some(event), &json!([group]), blanks)?,
                 _ if self.ours(event).is_empty() => self.append(&list, None, &group, blanks)?,
                 _ => {}
@@ -143,13 +136,13 @@ impl Settings {
 
     /// Returns how many entries went.
     pub fn remove_hooks(&mut self, blanks: &Blanks) -> Result<usize, Unusable> {
-        self.remove_ours(|_| None, blanks)
+        self.remove_ours(|_, _| false, blanks)
     }
 
-    /// Removes our handlers, except for one in each event that is as `wanted`.
+    /// Removes our handlers, except for one in each event that `stays`.
     fn remove_ours(
         &mut self,
-        wanted: impl Fn(&str) -> Option<Value>,
+        stays: impl Fn(&str, &Value) -> bool,
         blanks: &Blanks,
     ) -> Result<usize, Unusable> {
         let events = self.value["hooks"].as_object().into_iter().flatten();
@@ -157,11 +150,9 @@ impl Settings {
         let mut removed = 0;
         for event in events {
             let mut ours = self.ours(&event);
-            let current = wanted(&event).and_then(|wanted| {
-                ours.iter().position(|&(group, handler)| {
-                    let group = &self.value["hooks"][&event][group];
-                    group.get("matcher").is_none() && group["hooks"][handler] == wanted["hooks"][0]
-                })
+            let current = ours.iter().position(|&(group, handler)| {
+                let group = &self.value["hooks"][&event][group];
+                group.get("matcher").is_none() && stays(&event, &group["hooks"][handler])
             });
             if let Some(current) = current {
                 ours.remove(current);
@@ -189,7 +180,7 @@ impl Settings {
             .flat_map(|(g, group)| {
                 indexed(&group["hooks"]).map(move |(h, handler)| (g, h, handler))
             })
-            .filter_map(|(g, h, handler)| is_ours(handler).then_some((g, h)))
+            .filter_map(|(g, h, handler)| command_of(handler).map(|_| (g, h)))
             .collect()
     }
 
@@ -227,7 +218,7 @@ impl Settings {
 
     fn reread(&mut self, done: Option<()>, pointer: &str) -> Result<(), Unusable> {
         done.ok_or_else(|| Unusable::Edit(pointer.into()))?;
-        self.value = serde_json::from_str(&self.text)?;
+        self.value = serde_json::from_str(&self.text).map_err(Unusable::Syntax)?;
         Ok(())
     }
 

@@ -3,11 +3,13 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-const PROGRAM: &str = "/home/o'neil x/bin/ccbridge-hook";
+fn command() -> String {
+    HookCommand::text_for("/home/o'neil x/bin/ccbridge-hook")
+}
 
 fn installed(text: &str, blanks: &mut Blanks) -> String {
     let mut settings = Settings::parse(text.into()).unwrap();
-    settings.add_hooks(PROGRAM, blanks).unwrap();
+    settings.add_hooks(&command(), |_| false, blanks).unwrap();
     settings.to_string()
 }
 
@@ -59,9 +61,9 @@ fn the_entries_of_0_1_3_are_replaced_and_others_kept() {
     }});
     let after: Value =
         serde_json::from_str(&installed(&before.to_string(), &mut Blanks::new())).unwrap();
-    let mut expected = hooks_for(PROGRAM);
+    let mut expected = hooks_for(&command());
     expected["PostToolUse"] = json!([{"matcher": "Bash", "hooks": [mine]}]);
-    expected["Stop"] = json!([{"hooks": [mine]}, group(PROGRAM, "Stop")]);
+    expected["Stop"] = json!([{"hooks": [mine]}, group(&command(), "Stop")]);
     assert_eq!(after["hooks"], expected);
 }
 
@@ -75,7 +77,7 @@ fn a_file_that_claude_code_would_skip_is_refused() {
         ("{\"hooks\": {\"Stop\": {}}}", "`hooks.Stop` is not a list"),
     ] {
         let added = Settings::parse(text.into())
-            .and_then(|mut settings| settings.add_hooks(PROGRAM, &mut Blanks::new()));
+            .and_then(|mut settings| settings.add_hooks(&command(), |_| false, &mut Blanks::new()));
         assert!(added.unwrap_err().to_string().contains(cause), "{text}");
     }
 }

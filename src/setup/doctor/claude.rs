@@ -5,16 +5,17 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use super::system::VERSION;
-use super::{Check, SETUP, version_of};
+use super::{Check, READABLE, SETUP, version_of};
 use crate::claude::registry::{self, Entry};
 use crate::claude::settings::Settings;
 use crate::claude::{hook, inbox, transcript};
 use crate::config::Paths;
-use crate::process;
 use crate::setup::hooks::check_hooks;
-use crate::setup::{claude_dirs, hooked_files};
+use crate::setup::receipt::Receipt;
+use crate::setup::{Unhooked, claude_dirs, hooked_files};
 use crate::store::file;
 use crate::text::{self, count};
+use crate::{disk, process};
 
 /// The oldest CLI whose prompts were seen to take a hook's answer.
 const OLDEST: &str = "2.1.233";
@@ -23,6 +24,13 @@ const CHANGED: &str = "approvals still work; upgrade ccbridge, or report it with
 
 fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// This folder in each of Claude Code's, but for those that hang. The check of the hooks names them.
+fn responsive(paths: &Paths, folder: impl Fn(&Path) -> PathBuf) -> impl Iterator<Item = PathBuf> {
+    let folders: Vec<_> = claude_dirs(paths).iter().map(|dir| folder(dir)).collect();
+    let hung = disk::hung_among(folders.clone());
+    folders.into_iter().filter(move |folder| !hung.contains(folder))
 }
 
 pub fn cli() -> Check {
@@ -61,6 +69,7 @@ pub fn hooks(paths: &Paths) -> Vec<Check> {
         users.sort();
         users.dedup();
     }
+    disk::hung_among(users.clone());
     let named = users.iter().map(|file| (file, text::tilde(file, &paths.home), SETUP.to_owned()));
     let unnamed = projects.iter().map(|file| {
         (
@@ -71,6 +80,9 @@ pub fn hooks(paths: &Paths) -> Vec<Check> {
     });
     let mut checks: Vec<_> =
         named.chain(unnamed).map(|(file, name, fix)| hooked(file, &name, fix, paths)).collect();
+    if let Err(error) = Receipt::load(paths) {
+        checks.push(Check::failing("hooks", format!("{error:#}"), format!("then run: {SETUP}")));
+    }
 
     let managed = [Path::new(MANAGED).join("managed-settings.json")]
         .into_iter()
@@ -119,14 +131,16 @@ pub fn hooks(paths: &Paths) -> Vec<Check> {
 }
 
 fn hooked(file: &Path, name: &str, fix: String, paths: &Paths) -> Check {
-    let anonymous = |problem: String| {
-        problem
-            .replace(&text::tilde(file, &paths.home), name)
-            .replace(&*file.to_string_lossy(), name)
+    let anonymous = |problem: Unhooked| {
+        let problem = problem.to_string().replace(&*file.to_string_lossy(), name);
+        problem.replace(&text::tilde(file, &paths.home), name)
     };
-    match check_hooks(file, paths).map(|(_, program)| version_of(program.as_ref())) {
-        Err(problem) if problem.starts_with("Claude Code skips") => {
+    match check_hooks(file, paths).map(|command| version_of(&command.file()?)) {
+        Err(problem @ Unhooked::Skipped { .. }) => {
             Check::failing("hooks", anonymous(problem), format!("mend the file, then run: {fix}"))
+        }
+        Err(problem @ Unhooked::Unreadable(_)) => {
+            Check::failing("hooks", anonymous(problem), READABLE)
         }
         Err(problem) => Check::failing("hooks", anonymous(problem), fix),
         Ok(None) => {
@@ -140,13 +154,14 @@ fn hooked(file: &Path, name: &str, fix: String, paths: &Paths) -> Check {
 }
 
 pub fn registry(paths: &Paths) -> Check {
-    let files = claude_dirs(paths).into_iter().flat_map(|dir| entries(registry::folder(&dir)));
+    let files = responsive(paths, registry::folder).flat_map(entries);
     let live = files.filter(|file| {
         registry::pid_of(file).is_some_and(|pid| {
             process::is_running(pid, None) && process::tree::mark_of(pid).is_none()
         })
     });
-    let read: Vec<_> = live.filter_map(|file| Some(Entry::parse(&fs::read(file).ok()?))).collect();
+    let read: Vec<_> =
+        live.filter_map(|file| Some(Entry::parse(&disk::read(file).ok()?))).collect();
     let problem = read.iter().find_map(|entry| match entry {
         Ok(entry) if entry.status.is_some() && entry.activity().is_none() => {
             Some("a session has an unknown status".into())
@@ -167,10 +182,7 @@ pub fn registry(paths: &Paths) -> Check {
 
 pub fn transcripts(paths: &Paths) -> Check {
     const SAMPLE: usize = 500;
-    let files = claude_dirs(paths)
-        .into_iter()
-        .flat_map(|dir| entries(dir.join("projects")))
-        .flat_map(entries);
+    let files = responsive(paths, |dir| dir.join("projects")).flat_map(entries).flat_map(entries);
     let mut files: Vec<_> =
         files.filter(|file| file.extension() == Some("jsonl".as_ref())).collect();
     files.sort_by_cached_key(|file| {
@@ -179,7 +191,7 @@ pub fn transcripts(paths: &Paths) -> Check {
     let lines = files
         .iter()
         .take(3)
-        .filter_map(|file| fs::File::open(file).ok())
+        .filter_map(|file| disk::open(file).ok())
         .flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok).take(SAMPLE));
     let items: Vec<_> = lines
         .map(|line| transcript::parse(&line, &paths.home).ok().map(|line| line.items.len()))

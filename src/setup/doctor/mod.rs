@@ -6,7 +6,10 @@ mod buddy;
 mod claude;
 mod system;
 
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
@@ -15,6 +18,9 @@ use crate::config::{self, Paths};
 use crate::protocol::{Command, Condition, Health, Status};
 
 const SETUP: &str = "ccbridge setup";
+const READABLE: &str = "make it a plain file that you can read, on a mount that responds";
+/// Longer than a program is given to print its version.
+const LIMIT: Duration = Duration::from_secs(15);
 
 #[derive(Serialize)]
 pub struct Check {
@@ -39,49 +45,95 @@ impl Check {
     }
 }
 
-pub fn examine(paths: &Paths) -> Vec<Check> {
+pub struct Findings {
+    pub checks: Vec<Check>,
+    /// The daemon has told of its parts.
+    pub is_complete: bool,
+}
+
+type Examination = fn(&Paths) -> Vec<Check>;
+
+const EXAMINATIONS: [(&str, Examination); 10] = [
+    ("programs", |_| vec![system::programs()]),
+    ("config", |paths| vec![config(paths)]),
+    ("unit", |paths| vec![system::unit(paths)]),
+    ("claude", |_| vec![claude::cli()]),
+    ("hooks", claude::hooks),
+    ("registry", |paths| vec![claude::registry(paths)]),
+    ("transcripts", |paths| vec![claude::transcripts(paths)]),
+    ("inotify", |_| vec![system::inotify()]),
+    ("notice", |paths| vec![system::test_notice(paths)]),
+    ("buddy", buddy::checks),
+];
+
+pub fn examine(paths: &Paths) -> Findings {
+    // Each on a thread of its own, since any path or program may hang.
+    let running = EXAMINATIONS.map(|(name, examine)| {
+        let (paths, (sender, found)) = (paths.clone(), mpsc::channel());
+        std::thread::spawn(move || sender.send(examine(&paths)));
+        (name, found)
+    });
+    let deadline = Instant::now() + LIMIT;
     let status = client::ask::<Status>(paths, &Command::Status);
-    let mut checks = vec![
-        system::programs(),
-        config(paths),
-        system::unit(paths),
-        system::daemon(paths, &status),
-    ];
-    checks.push(claude::cli());
-    checks.extend(claude::hooks(paths));
-    checks.extend([claude::registry(paths), claude::transcripts(paths), system::inotify()]);
-    checks.extend(buddy::checks(paths));
-    for (name, health) in status.map(|status| status.health).unwrap_or_default() {
-        let earlier = checks.iter().position(|check| check.name == name);
-        let check = part(&name, health);
-        match (name.as_str(), earlier) {
-            // Their details quote the files, which were checked above.
-            ("settings" | "config", _) if check.health.state == Condition::Failing => {}
-            (_, Some(_)) if check.health.state == Condition::Ok => {}
-            (_, Some(earlier)) if checks[earlier].health.state != Condition::Failing => {
-                checks[earlier] = check
-            }
-            (_, Some(_)) => {}
-            (_, None) => checks.push(check),
-        }
+    let mut checks = Vec::new();
+    for (name, found) in running {
+        let found = found.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        checks.extend(found.unwrap_or_else(|_| {
+            vec![Check::failing(name, "its check did not finish", "look for a mount that hangs")]
+        }));
+        checks.extend((name == "unit").then(|| system::daemon(paths, &status)));
     }
+    let is_complete = status.is_ok();
+    add_parts(&mut checks, status.map(|status| status.health).unwrap_or_default());
     for check in &mut checks {
         check.health.detail = scrub(&check.health.detail, &paths.home);
         check.fix = check.fix.as_deref().map(|fix| scrub(fix, &paths.home));
     }
-    checks
+    Findings { checks, is_complete }
+}
+
+/// Adds the daemon's word on its parts. Each that fails is a problem, unless it is listed already.
+fn add_parts(checks: &mut Vec<Check>, parts: BTreeMap<String, Health>) {
+    let fails = |check: &Check| check.health.state == Condition::Failing;
+    for (name, mut health) in parts {
+        let read_here = match name.as_str() {
+            "config" => Some("config"),
+            "settings" => Some("hooks"),
+            _ => None,
+        };
+        if checks.iter().any(|check| Some(check.name.as_str()) == read_here && fails(check)) {
+            continue;
+        }
+        // Their details name projects.
+        if matches!(name.as_str(), "settings" | "paths") && health.state == Condition::Failing {
+            health.detail = "the daemon cannot use some files or folders".into();
+        }
+        let check = part(&name, health);
+        match checks.iter_mut().find(|earlier| earlier.name == name) {
+            Some(_) if check.health.state == Condition::Ok => {}
+            Some(earlier) if !fails(earlier) => *earlier = check,
+            Some(_) if !fails(&check) => {}
+            _ => checks.push(check),
+        }
+    }
 }
 
 fn config(paths: &Paths) -> Check {
     let file = paths.config_file();
-    match config::load(&file) {
-        Ok(_) if file.exists() => Check::ok("config", file.display().to_string()),
-        Ok(_) => Check::ok("config", "there is no file, so the defaults apply"),
-        Err(_) => Check::failing(
-            "config",
-            format!("{} cannot be used", file.display()),
-            "`ccbridge config validate` names the line",
-        ),
+    let bytes = match config::read(&file) {
+        Ok(Some(bytes)) => bytes,
+        Ok(None) => return Check::ok("config", "there is no file, so the defaults apply"),
+        Err(error) => return Check::failing("config", format!("{error:#}"), READABLE),
+    };
+    match config::from_bytes(&file, &bytes) {
+        Ok(_) => Check::ok("config", file.display().to_string()),
+        Err(error) => {
+            let (name, mistake) = (file.display().to_string(), error.to_string());
+            let cause =
+                mistake.lines().next().unwrap_or_default().replace(&format!("{name}:"), "line ");
+            let fix = "mend that line; `ccbridge config validate` suggests how";
+            Check::failing("config", format!("{name} cannot be used: {cause}"), fix)
+        }
     }
 }
 
@@ -96,6 +148,10 @@ fn part(name: &str, health: Health) -> Check {
         ("http", _) => "ccbridge config set emit.http.addr 127.0.0.1:PORT",
         ("ble", _) => "check emit.ble with: ccbridge config validate",
         ("hooks", _) => SETUP,
+        ("config", _) => "ccbridge config apply",
+        ("settings" | "paths", _) => "`ccbridge status` names them",
+        ("claude-dirs", _) => "bring its mount back, or take it out of claude.dirs",
+        ("config-copy", _) => "free some disk space, and make the state folder writable",
         ("ntfy", _) => {
             "check the network and [emit.phone.ntfy]; `ccbridge phone ntfy` sets it up again"
         }
@@ -114,7 +170,9 @@ fn part(name: &str, health: Health) -> Check {
         ("history" | "tokens" | "tasks", _) if health.detail.contains("a newer ccbridge") => {
             "upgrade ccbridge"
         }
-        ("history" | "tokens" | "tasks", _) => "free some disk space, then restart the daemon",
+        ("history" | "tokens" | "tasks", _) => {
+            "free some disk space; the daemon then goes on by itself"
+        }
         _ => "restart the daemon; if that does not help, report it with this output",
     };
     Check { name: name.into(), health, fix: Some(fix.into()).filter(|_| !fix.is_empty()) }
@@ -144,6 +202,16 @@ fn version_of(program: &Path) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_failing_part_is_a_problem() {
+        for name in ["config", "settings", "hooks", "registry", "paths", "ntfy", "a later one"] {
+            let mut checks = ["config", "hooks", "registry"].map(|name| Check::ok(name, "")).into();
+            add_parts(&mut checks, [(name.into(), Health::failing("why"))].into());
+            let mut failing = checks.iter().filter(|it| it.health.state == Condition::Failing);
+            assert!(failing.any(|check| check.name == name && check.fix.is_some()), "{name}");
+        }
+    }
 
     #[test]
     fn nothing_personal_is_left() {

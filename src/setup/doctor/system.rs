@@ -8,6 +8,7 @@ use crate::claude::settings::HOOK_PROGRAM;
 use crate::client::daemon_pid;
 use crate::config::{self, Paths};
 use crate::protocol::Status;
+use crate::setup::notice::{self, NotShown};
 use crate::setup::program;
 use crate::setup::service::{UNIT, has_user_manager, runs, systemctl};
 
@@ -59,8 +60,7 @@ pub fn unit(paths: &Paths) -> Check {
 }
 
 pub fn daemon(paths: &Paths, status: &anyhow::Result<Status>) -> Check {
-    let ctrl_is_off =
-        config::load(&paths.config_file()).is_ok_and(|config| !config.emit.ctrl.enabled);
+    let ctrl_is_off = !config::usable(paths).emit.ctrl.enabled;
     match (status, daemon_pid(paths)) {
         (Ok(status), _) if status.version != VERSION => {
             let version =
@@ -75,9 +75,10 @@ pub fn daemon(paths: &Paths, status: &anyhow::Result<Status>) -> Check {
         (Ok(status), _) => {
             Check::ok("daemon", format!("up {}", crate::text::age(status.started_at)))
         }
-        (Err(_), Some(_)) if ctrl_is_off => {
-            Check::off("daemon", "running, with its control socket turned off")
-        }
+        (Err(_), Some(_)) if ctrl_is_off => Check::off(
+            "daemon",
+            "running, with its control socket off, so its parts were not checked",
+        ),
         (Err(_), Some(pid)) => Check::failing(
             "daemon",
             "it does not answer",
@@ -86,6 +87,22 @@ pub fn daemon(paths: &Paths, status: &anyhow::Result<Status>) -> Check {
         (Err(_), None) => {
             Check::failing("daemon", "not running, so its surfaces were not checked", SETUP)
         }
+    }
+}
+
+/// Sent from here, so that it tells a fault of the desktop from one of the daemon.
+pub fn test_notice(paths: &Paths) -> Check {
+    if !config::usable(paths).emit.notify.enabled {
+        return Check::off("notice", "not turned on");
+    }
+    match notice::test() {
+        Ok(()) => Check::ok("notice", "the notification server took a test notice"),
+        Err(why @ NotShown::NoServer(_)) => Check::off("notice", why.to_string()),
+        Err(why) => Check::failing(
+            "notice",
+            format!("{:#}", anyhow::Error::from(why)),
+            "restart your notification server",
+        ),
     }
 }
 

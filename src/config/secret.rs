@@ -1,0 +1,102 @@
+//! Values that may be secret, and how a config is shown without them.
+//!
+//! A key is secret by its type. The type of every key must say how it is shown, so a new one
+//! cannot be printed by oversight.
+
+use std::fmt;
+use std::num::NonZeroU32;
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::phone::Provider;
+use super::{Argv, BarFormat, Device, Fallback, Percent, Rooted, Urgency};
+
+pub const HIDDEN: &str = "hidden";
+
+/// The type of a key, or a table of them.
+pub trait Shown {
+    /// The value as a person or a client may see it. It is still a valid value for its key.
+    fn shown(&self) -> Value;
+}
+
+macro_rules! not_secret {
+    ($($kind:ty),*) => {
+        $(impl Shown for $kind {
+            fn shown(&self) -> Value {
+                json!(self)
+            }
+        })*
+    };
+}
+
+not_secret!(bool, u64, NonZeroU32, String, Percent, Fallback, Urgency, BarFormat, Argv);
+not_secret!(Option<Rooted>, Vec<Rooted>, Vec<Provider>, Vec<Device>);
+
+/// Makes `Debug` print no more than [`Shown`] does.
+macro_rules! debug_as_shown {
+    ($kind:ty) => {
+        impl std::fmt::Debug for $kind {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                write!(f, "{}", $crate::config::Shown::shown(self))
+            }
+        }
+    };
+}
+
+/// Says only whether the text is set.
+pub fn hidden(text: &str) -> Value {
+    if text.is_empty() { "" } else { HIDDEN }.into()
+}
+
+/// A token, a user's name or a password.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Credential(String);
+
+impl Shown for Credential {
+    fn shown(&self) -> Value {
+        hidden(&self.0)
+    }
+}
+debug_as_shown!(Credential);
+
+impl Deref for Credential {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Credential {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A command that calls some service, so any of its words may be a token or a private address.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Argv")]
+pub struct SecretCommand(pub Vec<String>);
+
+impl From<Argv> for SecretCommand {
+    fn from(command: Argv) -> Self {
+        Self(command.0)
+    }
+}
+
+impl Shown for SecretCommand {
+    fn shown(&self) -> Value {
+        self.0.shown()
+    }
+}
+debug_as_shown!(SecretCommand);
+
+/// The words of a command.
+impl Shown for Vec<String> {
+    fn shown(&self) -> Value {
+        if self.is_empty() { json!([]) } else { json!([HIDDEN]) }
+    }
+}

@@ -1,0 +1,47 @@
+//! Keeps the copy of the config in step with the one that the daemon runs on.
+
+use futures_util::future::OptionFuture;
+use tokio::time::sleep;
+
+use crate::backoff::Backoff;
+use crate::config::Paths;
+use crate::disk;
+use crate::protocol::Health;
+use crate::setup::last_good;
+use crate::surfaces::{Call, Handle};
+
+const NAME: &str = "config-copy";
+
+/// `from_file` is false for a daemon that has started on the copy, and so has nothing to add to it.
+pub async fn keep(mut handle: Handle, paths: Paths, from_file: bool) {
+    let mut failures = 0;
+    if from_file {
+        handle.config.mark_changed()
+    } else {
+        handle.config.mark_unchanged()
+    }
+    loop {
+        let retry = (failures > 0).then(|| sleep(Backoff::after(failures)));
+        tokio::select! {
+            // A change just before the end is still saved.
+            biased;
+            Ok(()) = handle.config.changed() => {}
+            _ = handle.stopping.changed() => return,
+            Some(()) = OptionFuture::from(retry) => {}
+        }
+        let (paths, config) = (paths.clone(), handle.config.borrow_and_update().clone());
+        let saved =
+            disk::try_run(paths.last_good_config(), move || last_good::save(&paths, &config));
+        match saved.await.map_err(anyhow::Error::from).flatten() {
+            Ok(()) if failures == 0 => {}
+            Ok(()) => {
+                failures = 0;
+                handle.tell(Call::Health(NAME, Health::ok("saved")));
+            }
+            Err(error) => {
+                failures += 1;
+                handle.tell(Call::Health(NAME, Health::failing(format!("{error:#}"))));
+            }
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! A copy of the config that the daemon last ran on, to start on while the file is broken.
+//!
+//! It has the values in effect, and not the edits that were waiting for a person. So breaking the
+//! file applies nothing.
+
+use crate::config::{self, Config, Paths};
+use crate::store::file;
+
+const HEADING: &str = "# The config that ccbridged last ran on. It starts on this while config.toml \
+                       is broken.\n# Edits here are overwritten.\n\n";
+
+/// Only its owner can read the copy. The defaults need none.
+pub fn save(paths: &Paths, config: &Config) -> anyhow::Result<()> {
+    let path = paths.last_good_config();
+    if config::load(&path).is_ok_and(|kept| kept == *config) {
+        return Ok(());
+    }
+    if *config == Config::default() {
+        return file::remove(&path);
+    }
+    // An older copy could grant what the user has since taken back.
+    file::write(&path, &format!("{HEADING}{}", toml::to_string(config)?))
+        .inspect_err(|_| drop(file::remove(&path)))
+}
+
+/// For an edit that no daemon is there to take. The old copy could bring back what it took away.
+pub fn update(paths: &Paths, config: &Config) -> anyhow::Result<()> {
+    match config::read(&paths.last_good_config()) {
+        Ok(Some(_)) => save(paths, config),
+        _ => Ok(()),
+    }
+}
