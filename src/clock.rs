@@ -2,13 +2,15 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use jiff::{Timestamp, ZonedDateTime};
 use rustix::time::{
-    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
-    timerfd_settime,
+    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime,
+    timerfd_create, timerfd_settime,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::process;
 
@@ -18,6 +20,40 @@ pub const ZONE_FILE: &str = "/etc/localtime";
 /// In epoch seconds.
 pub fn now() -> i64 {
     Timestamp::now().as_second()
+}
+
+/// Where the wall clock stood against the time since boot, which nobody can set and which runs on
+/// through suspend. Two of them tell how far the wall clock was set in between.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Anchor {
+    pub boot: u64,
+    pub offset_ms: i64,
+}
+
+impl Anchor {
+    /// A smaller difference can come from reading the two clocks one after the other.
+    const SMALLEST_JUMP_MS: i64 = 3000;
+
+    pub fn read() -> Self {
+        static BOOT: LazyLock<u64> = LazyLock::new(|| {
+            let id = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+            xxhash_rust::xxh3::xxh3_64(&id)
+        });
+        let uptime = clock_gettime(ClockId::Boottime);
+        let uptime_ms = uptime.tv_sec * 1000 + uptime.tv_nsec / 1_000_000;
+        Self { boot: *BOOT, offset_ms: Timestamp::now().as_millisecond() - uptime_ms }
+    }
+
+    /// Moves on to `now`, and returns by how many seconds the clock was set ahead meanwhile.
+    /// Over a reboot that cannot be known, and counts as 0.
+    pub fn take_jump(&mut self, now: Self) -> i64 {
+        let (same_boot, jump_ms) = (self.boot == now.boot, now.offset_ms - self.offset_ms);
+        if same_boot && jump_ms.abs() < Self::SMALLEST_JUMP_MS {
+            return 0;
+        }
+        *self = now;
+        if same_boot { (jump_ms + 500).div_euclid(1000) } else { 0 }
+    }
 }
 
 /// The local day that `now` is in, in epoch milliseconds. It need not be 24 hours, or start at 00:00.

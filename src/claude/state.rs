@@ -28,7 +28,7 @@ struct CachedUsage {
 
 impl State {
     pub fn read(file: &Path) -> Option<Self> {
-        serde_json::from_str(&super::json::mend(&std::fs::read(file).ok()?)).ok()
+        serde_json::from_str(&super::json::mend(&crate::disk::read(file).ok()?)).ok()
     }
 
     /// Trust covers what is under a folder, but not another repository there.

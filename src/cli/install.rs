@@ -1,12 +1,17 @@
 //! `setup`, `uninstall` and `undo-last-allow`, which both binaries have.
 
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::{Context, anyhow};
 use clap::Subcommand;
 
 use super::out::{self, DIM, GOOD, WARN, paint};
+use crate::client::{Client, order};
 use crate::config::Paths;
+use crate::process::tree;
+use crate::protocol::{Order, Task, TaskDetail, TaskList, TaskStatus};
 use crate::setup::{self, Report};
 use crate::text;
 
@@ -28,6 +33,9 @@ pub enum Command {
         /// Only unhook this project
         #[arg(long, value_name = "DIR")]
         project: Option<PathBuf>,
+        /// Cancel the tasks that run or wait, without asking first
+        #[arg(long, short)]
+        yes: bool,
     },
 }
 
@@ -47,8 +55,79 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
             let ready = "Use claude as always; sessions that are open need no restart.\nSee it work now with: ccbridge selftest";
             print(setup::install(paths, project.as_deref(), !no_service)?, Some(ready))
         }
-        Command::Uninstall { project } => print(setup::uninstall(paths, project.as_deref())?, None),
+        Command::Uninstall { project, yes } => {
+            let mut reports =
+                if project.is_none() { cancel_tasks(paths, yes)? } else { Vec::new() };
+            reports.extend(setup::uninstall(paths, project.as_deref())?);
+            print(reports, None)
+        }
     }
+}
+
+/// A task outlives the daemon, and without the daemon nothing could cancel it.
+fn cancel_tasks(paths: &Paths, yes: bool) -> anyhow::Result<Vec<Report>> {
+    let Ok(snapshot) = Client::connect(paths).and_then(|client| client.snapshot()) else {
+        return stop_runners(paths, yes);
+    };
+    // Queued ones first, or one would start in the place of a cancelled one.
+    let mut under_way = Vec::new();
+    for status in [
+        TaskStatus::Queued,
+        TaskStatus::WaitingUsageReset,
+        TaskStatus::NeedsInput,
+        TaskStatus::Running,
+    ] {
+        if snapshot.tasks.get(&status).is_some_and(|&count| count > 0) {
+            let asked = Order::TaskList { limit: Some(u32::MAX), status: Some(status) };
+            under_way.extend(
+                order::<TaskList>(paths, &asked)?.tasks.into_iter().filter(Task::is_under_way),
+            );
+        }
+    }
+    if under_way.is_empty() {
+        // The daemon knows of none while it cannot open its database.
+        return stop_runners(paths, yes);
+    }
+    out::print(super::task::table(under_way.iter(), &paths.home))?;
+    let count = confirm_cancel(under_way.len(), yes)?;
+    for task in under_way {
+        order::<TaskDetail>(paths, &Order::TaskCancel { task_id: task.task_id.to_string() })?;
+    }
+    Ok(vec![Report::Changed(format!("Cancelled {count}."))])
+}
+
+/// Without the daemon, a task that runs is found by its runner's socket, which is named by its mark.
+fn stop_runners(paths: &Paths, yes: bool) -> anyhow::Result<Vec<Report>> {
+    let live_mark = |entry: std::fs::DirEntry| {
+        let mark = entry.file_name().to_str()?.strip_suffix(".sock")?.to_owned();
+        (mark.starts_with("task-") && UnixStream::connect(entry.path()).is_ok()).then_some(mark)
+    };
+    let entries = std::fs::read_dir(&paths.runtime).into_iter().flatten().flatten();
+    let marks: Vec<_> = entries.filter_map(live_mark).collect();
+    if marks.is_empty() {
+        return Ok(Vec::new());
+    }
+    let count = confirm_cancel(marks.len(), yes)?;
+    let left: Vec<_> = marks
+        .iter()
+        .flat_map(|mark| tree::end(mark))
+        .map(|member| member.pid.to_string())
+        .collect();
+    Ok(vec![match left.is_empty() {
+        true => Report::Changed(format!("Stopped {count}.")),
+        false => Report::Failed(anyhow!(
+            "a task's processes could not be ended: pid {}",
+            left.join(", ")
+        )),
+    }])
+}
+
+/// Returns the number of tasks in words.
+fn confirm_cancel(tasks: usize, yes: bool) -> anyhow::Result<String> {
+    let count = text::count(tasks, "task");
+    out::confirm(&format!("Cancel {count}, and uninstall?"), yes)
+        .with_context(|| format!("uninstalling would cancel {count}"))?;
+    Ok(count)
 }
 
 fn print(reports: Vec<Report>, if_all_well: Option<&str>) -> anyhow::Result<ExitCode> {

@@ -72,11 +72,11 @@ pub fn run(paths: &Paths, Options { command, json }: Options) -> anyhow::Result<
         Some(Command::Revoke) => out::print([
             "Usage is off. Tasks on this subscription wait until it is authorized again.".into(),
         ])?,
-        Some(Command::Remind) if usage.blocking().next().is_some() => {
+        Some(Command::Remind) if usage.is_blocked() => {
             out::print(["You will be told when there is capacity again.".into()])?
         }
         Some(Command::Remind) => out::print([
-            "No window is at its ceiling now. You will be told once one has been, and has reset."
+            "No limit is at its ceiling now. You will be told once one has been, and has reset."
                 .into(),
         ])?,
         Some(Command::Authorize { .. }) => {
@@ -93,7 +93,8 @@ pub fn run(paths: &Paths, Options { command, json }: Options) -> anyhow::Result<
 
 fn show(usage: &Usage) -> Vec<String> {
     let now = clock::now();
-    let row = |(name, window): (String, Window)| {
+    let row = |(limit, window): (&str, Window)| {
+        let is_tightest = usage.is_tightest(limit) && usage.limits().count() > 1;
         let bar = text::bar(window.used_pct / 100.0, BAR);
         let style = if usage.status != UsageStatus::Ok {
             DIM
@@ -111,21 +112,20 @@ fn show(usage: &Usage) -> Vec<String> {
         let ceiling = window
             .ceiling_pct
             .filter(|_| window.is_blocking())
-            .map(|pct| paint(WARN, format!("ceiling {}", text::percent(pct))));
+            .map(|pct| paint(WARN, format!("ceiling {}", text::percent(pct))))
+            .or(is_tightest.then(|| paint(DIM, "tightest")));
         let bar = paint(style, &bar) + &paint(DIM, "·".repeat(BAR - bar.chars().count()));
         vec![
-            name,
+            text::opening(limit, 20),
             text::percent(window.used_pct),
             bar,
             resets.unwrap_or_default(),
             ceiling.unwrap_or_default(),
         ]
     };
-    let windows =
-        usage.windows().into_iter().filter_map(|(name, window)| Some((name.to_owned(), window?)));
-    let models = usage.models.iter().map(|(name, window)| (text::opening(name, 20), *window));
     let mut lines = match usage.fetched_at {
-        Some(_) => out::table_with_numbers(&[], windows.chain(models).map(row), 1..2),
+        Some(_) if usage.limits().next().is_none() => vec!["This plan has no limit.".into()],
+        Some(_) => out::table_with_numbers(&[], usage.limits().map(row), 1..2),
         None => Vec::new(),
     };
     let next = usage

@@ -64,10 +64,10 @@ pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
 fn text(snapshot: &Snapshot, format: &config::BarFormat) -> (&'static str, String) {
     let (state, summary) = view::summary(snapshot);
     let Snapshot { total, running, waiting, .. } = *snapshot;
-    let used = |window: Option<Window>| {
-        window
-            .filter(|_| snapshot.usage.status == UsageStatus::Ok)
-            .map_or("?".into(), |window| text::percent(window.used_pct.floor()))
+    let used = |window: Option<Window>| match window {
+        _ if snapshot.usage.status != UsageStatus::Ok => "?".into(),
+        Some(window) => text::percent(window.used_pct.floor()),
+        None => "-".into(),
     };
     let text = format.fill(|field| match field {
         config::BarField::Summary => summary.clone(),

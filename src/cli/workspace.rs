@@ -36,25 +36,26 @@ pub enum Command {
 }
 
 pub fn run(paths: &Paths, command: Command) -> anyhow::Result<()> {
-    let shown = |dir: &PathBuf| {
-        text::line(&text::tilde(dir.canonicalize().as_ref().unwrap_or(dir), &paths.home))
-    };
-    let (asked, format, done) = match command {
+    let (asked, format) = match &command {
         Command::Trust { dir, format, .. } => {
-            let done = format!(
-                "Trusted {}. Any agent of yours can now have a task run commands there, unprompted.",
-                shown(&dir)
-            );
-            (Order::WorkspaceTrust { path: absolute(dir)? }, format, Some(done))
+            (Order::WorkspaceTrust { path: absolute(dir)? }, *format)
         }
-        Command::Revoke { dir, format } => (
-            Order::WorkspaceRevoke { path: absolute(&dir)? },
-            format,
-            Some(format!("{} is no longer trusted.", shown(&dir))),
-        ),
-        Command::List(format) => (Order::WorkspaceList, format, None),
+        Command::Revoke { dir, format } => {
+            (Order::WorkspaceRevoke { path: absolute(dir)? }, *format)
+        }
+        Command::List(format) => (Order::WorkspaceList, *format),
     };
     let list: Workspaces = order(paths, &asked)?;
+    let shown = |dir: PathBuf| text::line(&text::tilde(dir, &paths.home));
+    let done = match asked {
+        Order::WorkspaceTrust { path } => Some(format!(
+            "Trusted {}. Any agent of yours can now have a task run commands there, unprompted.",
+            shown(path.canonicalize().unwrap_or(path))
+        )),
+        // As it was named, since a folder may be revoked because it hangs.
+        Order::WorkspaceRevoke { path } => Some(format!("{} is no longer trusted.", shown(path))),
+        _ => None,
+    };
     match done.or(list.workspaces.is_empty().then(|| "No folder is trusted.".into())) {
         _ if format.json => out::json(&list),
         Some(done) => out::print([done]),

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::presets::Presets;
+use super::presets::{self, Presets};
 use super::{Does, Server, arguments, caller, tool};
 use crate::protocol::{Effort, Order, Reason, Submission, TaskDetail, TaskMode, TaskStatus};
 
@@ -41,10 +41,9 @@ struct Start {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Progress {
     job_id: String,
-    /// Wait this long for the status to change.
+    /// Wait this many seconds for the status to change: at most 50, and more counts as 50.
     #[serde(default)]
-    #[schemars(range(max = 50))]
-    wait_seconds: u32,
+    wait_seconds: u64,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -152,13 +151,15 @@ impl Server {
     ) -> anyhow::Result<Submission> {
         let (model, instructions, effort) = match (&preset, model, instructions) {
             (Some(id), None, None) if effort.is_none() => {
+                let presets =
+                    self.presets.clone().map_or_else(|| presets::load(&self.paths), Ok)?;
                 let known = || {
                     format!(
                         "there is no preset '{id}'; there are: {:?}",
-                        self.presets.keys().collect::<Vec<_>>()
+                        presets.keys().collect::<Vec<_>>()
                     )
                 };
-                let preset = self.presets.get(id).with_context(known)?.clone();
+                let preset = presets.get(id).with_context(known)?.clone();
                 (preset.model, preset.instructions, preset.effort)
             }
             (Some(_), ..) => {

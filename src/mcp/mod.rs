@@ -25,7 +25,7 @@ use crate::config::Paths;
 use crate::protocol::{Caller, Code, Order, Refusal, TaskDetail, word};
 
 /// Codex gives a tool 60 s.
-const MAX_WAIT_SECONDS: u32 = 50;
+const MAX_WAIT_SECONDS: u64 = 50;
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 
 /// Lets an agent delegate tasks to Claude Code through ccbridged. An MCP client runs it.
@@ -48,7 +48,8 @@ enum Set {
 struct Server {
     paths: Paths,
     set: Set,
-    presets: presets::Presets,
+    /// `None` if their file could not be read at the start. Each use then tries again.
+    presets: Option<presets::Presets>,
 }
 
 /// What a tool does to the world.
@@ -73,7 +74,13 @@ pub fn main() -> ExitCode {
 
 fn serve(set: Set) -> anyhow::Result<()> {
     let paths = Paths::from_env()?;
-    let presets = if set == Set::Jobs { presets::load(&paths)? } else { presets::Presets::new() };
+    let presets = match (set == Set::Jobs).then(|| presets::load(&paths)).transpose() {
+        Err(error) if presets::is_unavailable(&error) => {
+            eprintln!("ccbridge-mcp: {}", crate::text::line(&format!("{error:#}")));
+            None
+        }
+        loaded => loaded?,
+    };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(async {
         Ok(Server { paths, set, presets }
@@ -132,22 +139,15 @@ impl Server {
         &self,
         task_id: String,
         full: bool,
-        seconds: u32,
+        seconds: u64,
         context: &RequestContext<RoleServer>,
     ) -> anyhow::Result<TaskDetail> {
-        anyhow::ensure!(
-            seconds <= MAX_WAIT_SECONDS,
-            Refusal::new(
-                Code::Invalid,
-                format!("a wait may be {MAX_WAIT_SECONDS} seconds at most")
-            )
-        );
+        // Some clients hide a schema's bounds from their model, so a longer wait is no error.
+        let seconds = seconds.min(MAX_WAIT_SECONDS);
         let (started, mut detail) =
             (Instant::now(), self.order::<TaskDetail>(Order::get(&task_id, full)).await?);
-        let (first, end) = (
-            (detail.task.status, detail.task.reason),
-            started + Duration::from_secs(seconds.into()),
-        );
+        let (first, end) =
+            ((detail.task.status, detail.task.reason), started + Duration::from_secs(seconds));
         while detail.task.is_under_way()
             && first == (detail.task.status, detail.task.reason)
             && Instant::now() < end
@@ -162,7 +162,7 @@ impl Server {
                     .unwrap_or_else(|| word(detail.task.status));
                 let progress =
                     ProgressNotificationParam::new(token, started.elapsed().as_secs_f64())
-                        .with_total(seconds.into());
+                        .with_total(seconds as f64);
                 let _ = context.peer.notify_progress(progress.with_message(doing)).await;
             }
             let wait_ms = (end - Instant::now()).min(PROGRESS_EVERY).as_millis() as u32 + 1;
@@ -179,7 +179,11 @@ impl Server {
     }
 
     fn tools(&self) -> Vec<Tool> {
-        if self.set == Set::Jobs { jobs::tools(&self.presets) } else { tasks::tools() }
+        if self.set == Set::Jobs {
+            jobs::tools(self.presets.as_ref().unwrap_or(&presets::Presets::new()))
+        } else {
+            tasks::tools()
+        }
     }
 }
 
@@ -214,12 +218,13 @@ impl ServerHandler for Server {
                 return Err(ErrorData::invalid_params(format!("there is no tool '{name}'"), None));
             }
             Err(error) => {
-                let code = error
-                    .downcast_ref::<Refusal>()
-                    .map_or("failed".into(), |refusal| word(refusal.code));
-                CallToolResult::structured_error(
-                    json!({"error": code, "message": format!("{error:#}")}),
-                )
+                let refusal = error.downcast_ref::<Refusal>();
+                let code = refusal.map_or("failed".into(), |refusal| word(refusal.code));
+                let mut failure = json!({"error": code, "message": format!("{error:#}")});
+                if let Some(refusal) = refusal.filter(|refusal| !refusal.candidates.is_empty()) {
+                    failure["candidates"] = json!(refusal.candidates);
+                }
+                CallToolResult::structured_error(failure)
             }
         };
         Ok(result.into())

@@ -1,6 +1,7 @@
 //! Named sets of model, instructions and effort, from a JSON file.
 
 use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
@@ -8,6 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::config::{self, Paths};
+use crate::disk;
 use crate::protocol::{Effort, MAX_PROMPT};
 
 const MAX_PRESETS: usize = 32;
@@ -24,13 +26,22 @@ pub struct Preset {
     pub effort: Option<Effort>,
 }
 
+/// Whether loading failed because the file hangs or is no plain file. The server then runs without it.
+pub fn is_unavailable(error: &anyhow::Error) -> bool {
+    let kind = error.downcast_ref().map(io::Error::kind);
+    matches!(kind, Some(ErrorKind::TimedOut | ErrorKind::InvalidInput))
+}
+
 pub fn load(paths: &Paths) -> anyhow::Result<Presets> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
     let file = match variable("CLAUDE_CODE_BRIDGE_PRESETS") {
         Some(file) => Some(PathBuf::from(file)),
         None => config::load(&paths.config_file())?.tasks.presets.map(|file| file.resolve(paths)),
     };
-    let read = |file: &PathBuf| parse(&std::fs::read_to_string(file)?);
+    let read = |file: &PathBuf| {
+        let path = file.clone();
+        parse(&disk::wait(file, move || disk::read_to_string(path))??)
+    };
     let all = file.map(|file| {
         read(&file).with_context(|| format!("cannot use the presets in {}", file.display()))
     });

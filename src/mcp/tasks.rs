@@ -52,10 +52,9 @@ struct Get {
     /// Also give the final text, whether its report is intact, and the logs.
     #[serde(default)]
     full: bool,
-    /// Wait this long for the status to change.
+    /// Wait this many seconds for the status to change: at most 50, and more counts as 50.
     #[serde(default)]
-    #[schemars(range(max = 50))]
-    wait_seconds: u32,
+    wait_seconds: u64,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -126,7 +125,7 @@ pub fn tools() -> Vec<Tool> {
             "get_cc_usage",
             Does::Read,
             usage,
-            "The cached five-hour and weekly usage of the subscription. Trust the figures only while status is OK.",
+            "The cached usage of the limits that the subscription has: five_hour, weekly, spending, and single models'. `tightest` is the one nearest its ceiling. Trust the figures only while status is OK.",
         ),
         tool::<Nothing>(
             "refresh_cc_usage",

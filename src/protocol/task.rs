@@ -126,6 +126,7 @@ pub enum Reason {
     UsageOff,
     UsageUnknown,
     ClockSkew,
+    PathHangs,
     UsageCeiling,
     RateLimited,
     ResumeNeeded,
@@ -247,6 +248,13 @@ pub struct Attempt {
     pub log: PathBuf,
     pub report: Option<PathBuf>,
     pub report_sha256: Option<String>,
+}
+
+impl Attempt {
+    /// Whether this line of a log is a call or a call's error. Only those are revealed already.
+    pub fn is_step_line(line: &str) -> bool {
+        ["→ ", "  → ", "  ✗ "].iter().any(|start| line.starts_with(start))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,9 +1,13 @@
 //! Whether the plan's quota lets a task run. Plain functions of the time, in epoch seconds.
 
 use super::record::Record;
+use crate::claude::headless::limits::names_a_family;
 use crate::config;
-use crate::protocol::{Payer, Reason, TaskStatus, Usage, UsageStatus};
+use crate::protocol::{Payer, Reason, TaskStatus, Usage, UsageStatus, Window};
 use crate::text;
+
+/// A 429 and a reading may round one reset this many seconds apart.
+const SAME_RESET: i64 = 60;
 
 pub enum Gate {
     Open,
@@ -24,16 +28,33 @@ pub fn is_gated(record: &Record, usage: &Usage) -> bool {
         && (usage.authorized || !record.job)
 }
 
-/// Usage does not fall before its reset, so even a stale reading proves that there is no room.
-pub fn is_at_ceiling(usage: &Usage, now: i64) -> bool {
-    match usage.status {
-        UsageStatus::Ok => usage.blocking().next().is_some(),
-        UsageStatus::ClockSkew => false,
-        _ => usage.blocked_until() > Some(now),
-    }
+/// The limits that count for a task. If its model is not known, that is all of them.
+fn limits_of(record: &Record, usage: &Usage) -> Usage {
+    let asked = record.task.model.as_deref().filter(|model| names_a_family(model));
+    let model = record.resolved_model.as_deref().or(asked);
+    model.map_or_else(|| usage.clone(), |model| usage.of_model(model))
+}
+
+/// A stale reading that is at a ceiling counts until its reset, or until a newer one says otherwise.
+pub fn is_at_ceiling(record: &Record, usage: &Usage, now: i64) -> bool {
+    let usage = &limits_of(record, usage);
+    is_gated(record, usage)
+        && match usage.status {
+            UsageStatus::Ok => usage.is_blocked(),
+            UsageStatus::ClockSkew => false,
+            _ => usage.blocked_until() > Some(now),
+        }
+}
+
+/// Whether a reading shows the limit behind the task's 429. Readings then decide when it goes on,
+/// so that it follows a reset that comes early.
+pub fn explains_rate_limit(record: &Record, usage: &Usage, now: i64) -> bool {
+    let reset = limits_of(record, usage).blocked_until().map(|reset| reset + SAME_RESET);
+    is_at_ceiling(record, usage, now) && reset >= record.limited_until
 }
 
 pub fn judge(record: &Record, usage: &Usage, config: &config::Usage, now: i64) -> Gate {
+    let usage = &limits_of(record, usage);
     let (gated, id) = (is_gated(record, usage), record.task.task_id);
     let unknown = |reason, why: &str| {
         Gate::Unknown(
@@ -51,8 +72,9 @@ pub fn judge(record: &Record, usage: &Usage, config: &config::Usage, now: i64) -
         _ if gated && !config.enabled => unknown(Reason::UsageOff, "usage.enabled is false"),
         _ if gated && !usage.authorized => unknown(Reason::UsageOff, why),
         UsageStatus::ClockSkew if gated => unknown(Reason::ClockSkew, why),
-        _ if until.is_some() || gated && is_at_ceiling(usage, now) => {
-            closed(usage, gated, config, until)
+        _ if until.is_some() || is_at_ceiling(record, usage, now) => {
+            let blocking: Vec<_> = usage.blocking().filter(|_| gated).collect();
+            closed(&blocking, config, until)
         }
         _ if gated && (usage.status != UsageStatus::Ok || limited > usage.fetched_at) => {
             unknown(Reason::UsageUnknown, why)
@@ -71,21 +93,14 @@ pub fn judge(record: &Record, usage: &Usage, config: &config::Usage, now: i64) -
     }
 }
 
-fn closed(usage: &Usage, gated: bool, config: &config::Usage, until: Option<i64>) -> Gate {
-    let automatic =
-        [config.five_hour.auto_resume_after_reset, config.weekly.auto_resume_after_reset];
-    let windows = usage.windows().into_iter().zip(automatic);
-    let blocking: Vec<_> = windows
-        .filter_map(|((name, window), auto)| {
-            Some((name, window.filter(|w| gated && w.is_blocking())?, auto))
-        })
-        .collect();
+fn closed(blocking: &[(&str, Window)], config: &config::Usage, until: Option<i64>) -> Gate {
     let causes: Vec<_> = blocking
         .iter()
-        .map(|(name, window, _)| {
+        .map(|(limit, window)| {
             let ceiling = text::percent(window.ceiling_pct.unwrap_or_default());
             format!(
-                "the {name} window is at {} (ceiling {ceiling})",
+                "the {} is at {} (ceiling {ceiling})",
+                Usage::noun(limit),
                 text::percent(window.used_pct)
             )
         })
@@ -94,7 +109,10 @@ fn closed(usage: &Usage, gated: bool, config: &config::Usage, until: Option<i64>
         true => (Reason::RateLimited, "it hit a rate limit".into()),
         false => (Reason::UsageCeiling, causes.join(" and ")),
     };
-    let manual = blocking.iter().any(|(.., auto)| !auto);
+    let manual = blocking.iter().any(|&(limit, _)| match limit {
+        Usage::FIVE_HOUR => !config.five_hour.auto_resume_after_reset,
+        _ => !config.weekly.auto_resume_after_reset,
+    });
     let next = match until {
         Some(until) if manual => format!("can be resumed {}", text::moment(until)),
         Some(until) => format!("goes on {}", text::moment(until)),
@@ -106,7 +124,6 @@ fn closed(usage: &Usage, gated: bool, config: &config::Usage, until: Option<i64>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::Window;
 
     const T: i64 = 1_800_000_000;
 
@@ -185,6 +202,27 @@ mod tests {
             Some((Reason::RateLimited, Some(39)))
         );
         assert!(check(&usage(90.0, 0.0), 0, |record, _| record.job = true).is_some());
+    }
+
+    #[test]
+    fn a_models_limit_holds_its_own_tasks_and_those_of_an_unknown_model() {
+        let mut usage = usage(1.0, 1.0);
+        let full = Window { used_pct: 97.0, resets_at: Some(T + 70), ceiling_pct: Some(95.0) };
+        usage.models.insert("opus".into(), full);
+        for (asked, resolved, held) in [
+            (Some("opus"), None, true),
+            (Some("sonnet"), None, false),
+            (Some("best"), None, true),
+            (None, None, true),
+            (None, Some("claude-sonnet-5-6"), false),
+            (Some("sonnet"), Some("claude-opus-5-6"), true),
+        ] {
+            let gate = check(&usage, 0, |record, _| {
+                record.task.model = asked.map(Into::into);
+                record.resolved_model = resolved.map(Into::into);
+            });
+            assert_eq!(gate, held.then_some((Reason::UsageCeiling, Some(100))), "{asked:?}");
+        }
     }
 
     #[test]

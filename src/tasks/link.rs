@@ -1,6 +1,6 @@
 //! The daemon's end of a runner: starts or adopts it, and finds out how it ended.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
@@ -10,8 +10,10 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::attempt::Folder;
+use super::preflight::Failure;
 use super::runner::ROLE;
 use super::wire::{Exit, FromRunner, Spec, ToRunner};
+use crate::claude::headless;
 use crate::clock;
 use crate::lines::Line;
 use crate::process::{detach, tree};
@@ -25,31 +27,65 @@ pub struct Link {
     pub mark: String,
     pub folder: Folder,
     pub socket: PathBuf,
-    /// `None` adopts a runner that an earlier daemon started.
-    pub spec: Option<Box<Spec>>,
+    pub begin: Begin,
+    /// Whether the attempt's session can be resumed. It may block.
+    pub has_saved: Box<dyn FnOnce() -> bool + Send>,
     /// Closing it lets go of a runner that has not been told to go.
     pub orders: mpsc::UnboundedReceiver<ToRunner>,
 }
 
+/// Reads the task's paths, so it may block.
+pub type Prepare = Box<dyn FnOnce() -> Result<Spec, Failure> + Send>;
+
+pub enum Begin {
+    /// With a runner that an earlier daemon started.
+    Adopt,
+    Start(Prepare),
+    /// With no runner: it only finds out whether the task's paths respond.
+    Check(Prepare),
+}
+
 pub enum Heard {
     Said(FromRunner),
+    PathsRespond,
+    PathHangs(String),
     /// With no exit if it never sent the prompt.
-    Gone(Option<Exit>),
+    Gone {
+        exit: Option<Exit>,
+        saved: bool,
+    },
+}
+
+/// Returns the line to a new runner, or why there is none.
+async fn start(prepare: Prepare, runs: bool, mark: &str, runtime: &Path) -> Result<Line, Heard> {
+    let cannot_start = |why| Heard::Said(FromRunner::CannotStart(why));
+    let spec = match headless::prepare(prepare).await.map_err(Failure::from).flatten() {
+        Ok(spec) if runs => spec,
+        Ok(_) => return Err(Heard::PathsRespond),
+        Err(Failure::Hung(why)) => return Err(Heard::PathHangs(why)),
+        Err(Failure::Refused(refusal)) => return Err(cannot_start(refusal.message)),
+    };
+    let stream = detach::spawn(ROLE, mark, runtime).await;
+    let line = Line::new(
+        stream.map_err(|error| cannot_start(format!("cannot start its runner: {error}")))?,
+    );
+    line.send(&spec);
+    Ok(line)
 }
 
 impl Link {
     pub async fn attend(mut self, runtime: PathBuf, tell: impl Fn(Heard)) {
-        let (mut line, mut going) = (None, self.spec.is_none());
-        if let Some(spec) = self.spec.take() {
-            match detach::spawn(ROLE, &self.mark, &runtime).await {
-                Ok(stream) => line.insert(Line::new(stream)).send(&spec),
-                Err(error) => {
-                    return tell(Heard::Said(FromRunner::CannotStart(format!(
-                        "cannot start its runner: {error}"
-                    ))));
+        let (mut going, runs) =
+            (matches!(self.begin, Begin::Adopt), matches!(self.begin, Begin::Start(_)));
+        let mut line = match self.begin {
+            Begin::Adopt => None,
+            Begin::Start(prepare) | Begin::Check(prepare) => {
+                match start(prepare, runs, &self.mark, &runtime).await {
+                    Ok(line) => Some(line),
+                    Err(why) => return tell(why),
                 }
             }
-        }
+        };
         let (mut give_up_at, mut stop, mut pause) = (None, None, Duration::from_millis(5));
         while line.is_some() || going && self.folder.has_runner() {
             tokio::select! {
@@ -78,21 +114,25 @@ impl Link {
                 }
             }
         }
-        let exit = spawn_blocking(move || going.then(|| self.evidence()).flatten()).await;
-        tell(Heard::Gone(exit.ok().flatten()));
+        let Self { folder, socket, mark, has_saved, .. } = self;
+        let exit =
+            spawn_blocking(move || going.then(|| evidence(&folder, &socket, &mark)).flatten());
+        let exit = exit.await.ok().flatten();
+        let saved = exit.is_some() && headless::prepare(has_saved).await.unwrap_or(true);
+        tell(Heard::Gone { exit, saved });
     }
+}
 
-    fn evidence(&self) -> Option<Exit> {
-        let _ = std::fs::remove_file(&self.socket);
-        self.folder.read_exit().or_else(|| {
-            self.folder.log().exists().then(|| Exit {
-                reason: Some(Reason::Killed),
-                message: Some("its runner was killed, or the machine stopped".into()),
-                acted: true,
-                survivors: tree::end(&self.mark),
-                ended_at: clock::now(),
-                ..Exit::default()
-            })
+fn evidence(folder: &Folder, socket: &Path, mark: &str) -> Option<Exit> {
+    let _ = std::fs::remove_file(socket);
+    folder.read_exit().or_else(|| {
+        folder.log().exists().then(|| Exit {
+            reason: Some(Reason::Killed),
+            message: Some("its runner was killed, or the machine stopped".into()),
+            acted: true,
+            survivors: tree::end(mark),
+            ended_at: clock::now(),
+            ..Exit::default()
         })
-    }
+    })
 }

@@ -1,38 +1,44 @@
 //! Durable tasks. Each change is on disk, with its events, before anything follows from it.
 
 mod attempt;
+mod find;
 mod gate;
 pub mod link;
+mod occupancy;
 mod orders;
+pub mod preflight;
 mod record;
 pub mod runner;
 mod schedule;
 mod start;
+mod submit;
 mod table;
 pub mod wire;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use attempt::Folder;
 use clap::ValueEnum;
-use link::{Heard, Link};
+use link::{Begin, Heard, Link};
+pub use orders::Requeue;
+use preflight::Versions;
 use record::{Record, Texts};
 use rusqlite::Connection;
+pub use submit::Draft;
 use table::Table;
 use tokio::sync::mpsc;
 use wire::{Exit, FromRunner, Prompt, Settled, ToRunner};
 
-use crate::claude::headless::Places;
 use crate::claude::headless::limits::Reading;
 use crate::claude::headless::stream::Account;
+use crate::claude::headless::{Places, Surroundings};
 use crate::config::Config;
 use crate::protocol::{
-    Blocked, Code, Env, EventType, Refusal, Task, TaskEvent, TaskId, TaskStatus,
+    Blocked, Code, Env, EventType, Reason, Refusal, Task, TaskEvent, TaskId, TaskStatus,
 };
-use crate::tail::Stamp;
-use crate::text;
 
 const MAX_IN_HEARTBEAT: usize = 50;
 
@@ -42,33 +48,70 @@ pub enum Effect {
     /// For the inbox, with the way back to the runner.
     Prompt(Arc<Task>, Prompt, mpsc::UnboundedSender<ToRunner>),
     Settled(TaskId, String, Settled),
-    Reading(PathBuf, Reading),
+    Reading {
+        login: PathBuf,
+        from: Surroundings,
+        reading: Reading,
+    },
     /// Review again once this process has ended.
     WatchProcess(u32),
 }
 
 /// A task that the daemon has something left to do for.
+#[derive(Default)]
 struct Entry {
     record: Record,
     /// `None` once a restart has lost them.
     secrets: Option<Env>,
     run: Option<Run>,
-    /// After a start that came to nothing, with how many there have been.
-    pause: (i64, u32),
+    /// How many starts in a row came to nothing, and when to try the next.
+    false_starts: u32,
+    paused_until: Option<Instant>,
+    paths: PathState,
+}
+
+/// Whether a task's paths can be used. Only a task whose paths are not in doubt is given a slot.
+#[derive(Clone, Default, PartialEq)]
+enum PathState {
+    #[default]
+    Fine,
+    /// Another task's path hangs, and this one may be on the same mount.
+    Suspect,
+    Hung {
+        why: String,
+        tries: u32,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Work,
+    /// To find out who pays, and with which model.
+    Payer,
+    /// To find out whether its paths respond.
+    Paths,
 }
 
 /// What is known of a runner. None of it is stored.
 struct Run {
     mark: String,
-    /// The session that it would run, or `None` if it only finds out who pays.
+    purpose: Purpose,
+    /// The session that it would run, if it is for work.
     session_id: Option<String>,
     orders: mpsc::UnboundedSender<ToRunner>,
     news: Option<News>,
     activity: Option<String>,
     model: Option<String>,
-    prompts: Vec<(String, Blocked)>,
+    prompts: Vec<Pending>,
     stuck: Option<String>,
-    told_to_stop: Option<crate::protocol::Reason>,
+    told_to_stop: Option<Reason>,
+}
+
+/// A prompt that waits for its answer.
+struct Pending {
+    id: String,
+    blocked: Blocked,
+    summary: String,
 }
 
 /// It is kept until what follows from it is on disk.
@@ -77,7 +120,9 @@ enum News {
     Account(Account),
     CannotStart(String),
     NoSlot,
-    Gone(Option<Exit>),
+    PathsRespond,
+    PathHangs(String),
+    Gone { exit: Option<Exit>, saved: bool },
 }
 
 pub struct Tasks {
@@ -89,7 +134,7 @@ pub struct Tasks {
     pub places: Places,
     open: BTreeMap<TaskId, Entry>,
     counts: BTreeMap<TaskStatus, u32>,
-    versions: HashMap<PathBuf, (Stamp, Option<String>)>,
+    versions: Versions,
     effects: Vec<Effect>,
 }
 
@@ -121,13 +166,17 @@ impl Tasks {
             let (secrets, lost) =
                 record.surroundings.recover_secrets(&tasks.places, record.task.payer);
             let run = record.running.clone().map(|(mark, session)| {
-                tasks.attend(&record, record.task.attempt, mark, Some(session), None)
+                tasks.attend(&record, record.task.attempt, mark, Some(session), Begin::Adopt)
             });
             tasks
                 .effects
                 .extend(record.survivors.iter().map(|survivor| Effect::WatchProcess(survivor.pid)));
-            let entry =
-                Entry { record, secrets: lost.is_empty().then_some(secrets), run, pause: (0, 0) };
+            let entry = Entry {
+                record,
+                secrets: lost.is_empty().then_some(secrets),
+                run,
+                ..Entry::default()
+            };
             tasks.open.insert(entry.record.task.task_id, entry);
         }
         Ok(tasks)
@@ -135,6 +184,11 @@ impl Tasks {
 
     pub fn db(&self) -> &Connection {
         &self.table.0
+    }
+
+    /// Fails while the database takes no changes.
+    pub fn check_writable(&self) -> Result<(), Refusal> {
+        Ok(self.table.check_writable()?)
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
@@ -172,28 +226,32 @@ impl Tasks {
                 (run.activity, run.model) = (activity, model)
             }
             Heard::Said(FromRunner::Reading(reading)) => {
-                self.effects.push(Effect::Reading(record.task.login.clone(), reading))
+                let (login, from) = (record.task.login.clone(), record.surroundings.clone());
+                self.effects.push(Effect::Reading { login, from, reading: *reading })
             }
             Heard::Said(FromRunner::Stuck(why)) => run.stuck = Some(why),
             Heard::Said(FromRunner::Prompt(prompt))
-                if run.prompts.iter().any(|(known, _)| *known == prompt.id) => {}
+                if run.prompts.iter().any(|known| known.id == prompt.id) => {}
             Heard::Said(FromRunner::Prompt(prompt)) => {
-                run.prompts.push((prompt.id.clone(), prompt.blocked()));
+                let (blocked, summary) = (prompt.blocked(), prompt.summary());
+                run.prompts.push(Pending { id: prompt.id.clone(), blocked, summary });
                 let task = Task { session_id: run.session_id.clone(), ..record.task.clone() };
                 self.effects.push(Effect::Prompt(Arc::new(task), *prompt, run.orders.clone()));
             }
             Heard::Said(FromRunner::Settled { prompt, how }) => {
-                run.prompts.retain(|(known, _)| *known != prompt);
+                run.prompts.retain(|known| known.id != prompt);
                 self.effects.push(Effect::Settled(id, prompt, how));
             }
-            Heard::Gone(exit) => {
+            Heard::PathsRespond => run.news = Some(News::PathsRespond),
+            Heard::PathHangs(why) => run.news = Some(News::PathHangs(why)),
+            Heard::Gone { exit, saved } => {
                 self.effects.extend(
                     run.prompts
                         .drain(..)
-                        .map(|(prompt, _)| Effect::Settled(id, prompt, Settled::Withdrawn)),
+                        .map(|prompt| Effect::Settled(id, prompt.id, Settled::Withdrawn)),
                 );
                 if !matches!(run.news, Some(News::CannotStart(_) | News::NoSlot)) {
-                    run.news = Some(News::Gone(exit));
+                    run.news = Some(News::Gone { exit, saved });
                 }
             }
         }
@@ -253,8 +311,17 @@ impl Tasks {
         attempt: u32,
         mark: String,
         session_id: Option<String>,
-        spec: Option<Box<wire::Spec>>,
+        begin: Begin,
     ) -> Run {
+        let purpose = match begin {
+            Begin::Check(_) => Purpose::Paths,
+            _ if session_id.is_some() => Purpose::Work,
+            _ => Purpose::Payer,
+        };
+        let (ran, session) = (record.clone(), session_id.clone());
+        // If it cannot be told, a resume looks again. Nothing is ever started afresh on a guess.
+        let has_saved =
+            Box::new(move || session.is_some_and(|id| ran.has_saved(&id).unwrap_or(true)));
         let (task, (orders, receiver)) = (record.task.task_id, mpsc::unbounded_channel());
         let (folder, socket) = (self.attempt_folder(task, attempt), self.socket(&mark));
         self.effects.push(Effect::Attend(Link {
@@ -262,11 +329,23 @@ impl Tasks {
             mark: mark.clone(),
             folder,
             socket,
-            spec,
+            begin,
+            has_saved,
             orders: receiver,
         }));
         let (news, activity, model, prompts, stuck, told_to_stop) = Default::default();
-        Run { mark, session_id, orders, news, activity, model, prompts, stuck, told_to_stop }
+        Run {
+            mark,
+            purpose,
+            session_id,
+            orders,
+            news,
+            activity,
+            model,
+            prompts,
+            stuck,
+            told_to_stop,
+        }
     }
 
     fn record(&self, id: TaskId) -> Result<Record, Refusal> {
@@ -278,12 +357,15 @@ impl Tasks {
 
     /// Does nothing if it has not changed.
     fn save(&mut self, record: Record, texts: Option<&Texts>, now: i64) -> Result<(), Refusal> {
-        let before = self.record(record.task.task_id)?;
-        if before == record && texts.is_none() {
-            Ok(())
-        } else {
-            self.store(Some(&before.task), record, None, texts, now)
+        let id = record.task.task_id;
+        if texts.is_none() && self.open.get(&id).is_some_and(|entry| entry.record == record) {
+            return Ok(());
         }
+        let before = self.record(id)?;
+        if before == record && texts.is_none() {
+            return Ok(());
+        }
+        self.store(Some(&before.task), record, None, texts, now)
     }
 
     fn store(
@@ -325,11 +407,7 @@ impl Tasks {
         self.effects.extend(events.into_iter().map(Effect::Event));
         match (task.task_id, record.is_open()) {
             (id, false) => _ = self.open.remove(&id),
-            (id, true) => {
-                let fresh =
-                    || Entry { record: Record::default(), secrets: None, run: None, pause: (0, 0) };
-                self.open.entry(id).or_insert_with(fresh).record = record;
-            }
+            (id, true) => self.open.entry(id).or_default().record = record,
         }
         Ok(())
     }
@@ -357,6 +435,9 @@ fn event(kind: EventType, at: i64) -> TaskEvent {
 fn unknown_task(id: &str) -> Refusal {
     Refusal::new(
         Code::UnknownTask,
-        format!("there is no task '{}'; list them with: ccbridge task list", text::opening(id, 60)),
+        format!(
+            "there is no task '{}'; list them with: ccbridge task list",
+            &id[..id.floor_char_boundary(60)]
+        ),
     )
 }

@@ -2,27 +2,43 @@
 
 use std::path::Path;
 
-use serde_json::json;
-
+use super::preflight::{Failure, Preflight};
 use super::record::{Record, Texts};
-use super::start::resolve;
-use super::{Tasks, no_counts, unknown_task};
-use crate::claude::headless::Surroundings;
+use super::{PathState, Tasks, no_counts};
+use crate::clock::Anchor;
 use crate::protocol::{
-    Caller, Claim, Code, EventList, Full, MAX_PROMPT, Reason, Refusal, Submission, Task,
-    TaskDetail, TaskId, TaskList, TaskStatus as Status, Workspaces, word,
+    Caller, Claim, Code, Env, EventList, Full, MAX_PROMPT, Reason, Refusal, Task, TaskDetail,
+    TaskId, TaskList, TaskStatus as Status, Workspaces, word,
 };
 use crate::text;
 
-const MAX_OPEN: usize = 1000;
-const MAX_NAME: usize = 200;
-const GOAL: usize = 200;
+const NO_SESSION: &str = "has no saved session; look at what it did, then submit it again";
 
-fn invalid(message: impl Into<String>) -> Refusal {
+/// A task on its way back into the queue. It is checked apart, since that may block.
+pub struct Requeue {
+    record: Record,
+    texts: Option<Texts>,
+    secrets: Env,
+}
+
+impl Requeue {
+    pub fn check(self, preflight: &Preflight) -> Result<Self, Refusal> {
+        let Record { task, .. } = &self.record;
+        if let Some(session) = task.session_id.as_ref().filter(|_| self.texts.is_some())
+            && !self.record.has_saved(session).map_err(Failure::from)?
+        {
+            return Err(Refusal::new(Code::WrongState, format!("{} {NO_SESSION}", task.task_id)));
+        }
+        preflight.launch(&self.record, &self.secrets)?;
+        Ok(self)
+    }
+}
+
+pub(super) fn invalid(message: impl Into<String>) -> Refusal {
     Refusal::new(Code::Invalid, message)
 }
 
-fn check_length(what: &str, text: Option<&str>, limit: usize) -> Result<(), Refusal> {
+pub(super) fn check_length(what: &str, text: Option<&str>, limit: usize) -> Result<(), Refusal> {
     match text.map(|text| (text.chars().count(), text.trim().is_empty())) {
         Some((_, true)) => Err(invalid(format!("the {what} is empty"))),
         Some((length, _)) if length > limit => {
@@ -33,7 +49,7 @@ fn check_length(what: &str, text: Option<&str>, limit: usize) -> Result<(), Refu
     }
 }
 
-fn check_deadline(deadline: Option<i64>, now: i64) -> Result<(), Refusal> {
+pub(super) fn check_deadline(deadline: Option<i64>, now: i64) -> Result<(), Refusal> {
     match deadline {
         Some(deadline) if deadline <= now => Err(invalid("the deadline has passed")),
         Some(deadline) if deadline - now > 366 * 86_400 => {
@@ -44,97 +60,13 @@ fn check_deadline(deadline: Option<i64>, now: i64) -> Result<(), Refusal> {
 }
 
 impl Tasks {
-    pub fn find(&self, typed: &str) -> Result<TaskId, Refusal> {
-        let id = typed.trim().parse().map_err(|_| unknown_task(typed))?;
-        self.record(id).map(|_| id)
-    }
-
-    pub fn submit(&mut self, mut given: Submission, now_ms: i64) -> Result<TaskId, Refusal> {
-        let now = now_ms / 1000;
-        given.instructions.take_if(|text| text.trim().is_empty());
-        check_length("prompt", Some(&given.prompt), MAX_PROMPT)?;
-        check_length("text of the instructions", given.instructions.as_deref(), MAX_PROMPT)?;
-        check_length("model's name", given.model.as_deref(), MAX_NAME)?;
-        check_length("preset's name", given.preset.as_deref(), MAX_NAME)?;
-        check_length("idempotency key", given.idempotency_key.as_deref(), MAX_NAME)?;
-        if given
-            .model
-            .as_ref()
-            .is_some_and(|model| model.contains(|c: char| c.is_control() || c.is_whitespace()))
-        {
-            return Err(invalid("a model's name is one word"));
-        }
-        if given.budget_usd.is_some_and(|budget| budget <= 0.0) {
-            return Err(invalid("the budget must be above 0"));
-        }
-        let workdir = resolve(&given.workdir)?;
-        let asked =
-            json!([workdir, given.prompt, given.mode, given.model, given.instructions]).to_string();
-        let fingerprint = format!("{:x}", xxhash_rust::xxh3::xxh3_64(asked.as_bytes()));
-        let key = given.idempotency_key.as_deref();
-        match key.map(|key| self.table.record_with_key(key)).transpose()?.flatten() {
-            Some(known) if known.fingerprint == fingerprint => return Ok(known.task.task_id),
-            Some(known) => {
-                return Err(invalid(format!(
-                    "that idempotency key belongs to {}, which is another task",
-                    known.task.task_id
-                )));
-            }
-            None => check_deadline(given.deadline, now)?,
-        }
-        if self.open.len() >= MAX_OPEN {
-            return Err(invalid(format!(
-                "{MAX_OPEN} tasks have yet to end, which is the limit; cancel some"
-            )));
-        }
-        let (surroundings, secrets) = Surroundings::of(&given.caller, &self.places);
-        let goal =
-            given.goal.as_deref().filter(|goal| !goal.trim().is_empty()).unwrap_or(&given.prompt);
-        let task = Task {
-            task_id: TaskId(self.table.last_id()?.next(now_ms)),
-            status: if given.hold { Status::Created } else { Status::Queued },
-            goal: goal.trim().lines().next().unwrap_or_default().chars().take(GOAL).collect(),
-            workdir,
-            mode: given.mode,
-            synthetic: given.synthetic,
-            model: given.model,
-            effort: given.effort,
-            preset: given.preset,
-            login: surroundings.login(&self.places),
-            created_at: now,
-            deadline: given.deadline,
-            ..Task::default()
-        };
-        let (id, max_turns) = (task.task_id, given.max_turns.map(Into::into));
-        let record = Record {
-            task,
-            surroundings,
-            max_turns,
-            budget_usd: given.budget_usd,
-            job: given.job,
-            fingerprint,
-            ..Record::default()
-        };
-        self.launch(&record, &secrets)?;
-        self.store(
-            None,
-            record,
-            key,
-            Some(&Texts { prompt: given.prompt, instructions: given.instructions, result: None }),
-            now,
-        )?;
-        self.open.entry(id).and_modify(|entry| entry.secrets = Some(secrets));
-        Ok(id)
-    }
-
     /// Starts a task that was only created, or one that waits for usage.
     pub fn release(
-        &mut self,
+        &self,
         id: TaskId,
         ignore_usage: bool,
         caller: &Caller,
-        now: i64,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Requeue, Refusal> {
         let mut record = self.record(id)?;
         match record.task.status {
             Status::Created | Status::Queued | Status::WaitingUsageReset => {}
@@ -149,17 +81,17 @@ impl Tasks {
             }
         }
         record.ignore_usage |= ignore_usage;
-        self.requeue(record, None, caller, now)
+        self.with_secrets(record, None, caller)
     }
 
     pub fn resume(
-        &mut self,
+        &self,
         id: TaskId,
         prompt: Option<String>,
         deadline: Option<i64>,
         caller: &Caller,
         now: i64,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Requeue, Refusal> {
         let (mut record, mut texts) = (self.record(id)?, self.table.texts(id)?);
         let (task, refuse) =
             (&record.task, |why: &str| Err(Refusal::new(Code::WrongState, format!("{id} {why}"))));
@@ -181,13 +113,7 @@ impl Tasks {
             Status::Completed if prompt.is_none() => {
                 return refuse("is complete; give a prompt to follow it up");
             }
-            _ if task
-                .session_id
-                .as_ref()
-                .map_or(record.prompted, |session| !record.has_saved(session)) =>
-            {
-                return refuse("has no saved session; look at what it did, then submit it again");
-            }
+            _ if task.session_id.is_none() && record.prompted => return refuse(NO_SESSION),
             _ => {}
         }
         match prompt {
@@ -202,19 +128,19 @@ impl Tasks {
             .task
             .deadline
             .filter(|&deadline| deadline > now && !record.task.status.has_ended()));
+        record.deadline_on = record.task.deadline.map(|_| Anchor::read());
         check_length("prompt", Some(&texts.prompt), MAX_PROMPT)?;
         // A person's --ignore-usage was for the work as it then stood.
         (record.task.blocked, record.bare_limits, record.ignore_usage) = (None, 0, false);
-        self.requeue(record, Some(&texts), caller, now)
+        self.with_secrets(record, Some(texts), caller)
     }
 
-    fn requeue(
-        &mut self,
+    fn with_secrets(
+        &self,
         mut record: Record,
-        texts: Option<&Texts>,
+        texts: Option<Texts>,
         caller: &Caller,
-        now: i64,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Requeue, Refusal> {
         let id = record.task.task_id;
         let secrets = match self.open.get(&id).and_then(|entry| entry.secrets.clone()) {
             Some(secrets) => secrets,
@@ -240,7 +166,16 @@ impl Tasks {
                 secrets
             }
         };
-        self.launch(&record, &secrets)?;
+        Ok(Requeue { record, texts, secrets })
+    }
+
+    /// Returns `false`, and does nothing, if the task has changed while it was checked.
+    pub fn requeue(&mut self, checked: Requeue, now: i64) -> Result<bool, Refusal> {
+        let Requeue { mut record, texts, secrets } = checked;
+        let id = record.task.task_id;
+        if self.record(id)?.task.revision != record.task.revision {
+            return Ok(false);
+        }
         // The gate says so again if it still has to wait.
         if record.task.status != Status::WaitingUsageReset
             || record.ignore_usage
@@ -249,9 +184,12 @@ impl Tasks {
             record.set(Status::Queued, None, None);
             record.manual_resume = false;
         }
-        self.save(record, texts, now)?;
-        self.open.entry(id).and_modify(|entry| entry.secrets = Some(secrets));
-        Ok(())
+        self.save(record, texts.as_ref(), now)?;
+        if let Some(entry) = self.open.get_mut(&id) {
+            (entry.secrets, entry.paths, entry.paused_until) =
+                (Some(secrets), PathState::Fine, None);
+        }
+        Ok(true)
     }
 
     pub fn cancel(&mut self, id: TaskId, now: i64) -> Result<(), Refusal> {
@@ -333,16 +271,16 @@ impl Tasks {
         Ok(Workspaces { workspaces: self.table.workspaces()? })
     }
 
+    /// `folder` is a real path.
     pub fn trust(&self, folder: &Path) -> Result<Workspaces, Refusal> {
-        self.table.set_trust(&resolve(folder)?, true)?;
+        self.table.set_trust(folder, true)?;
         self.workspaces()
     }
 
-    pub fn distrust(&self, folder: &Path) -> Result<Workspaces, Refusal> {
-        // It may be gone, or have become a link, since it was trusted.
-        let resolved = resolve(folder).unwrap_or_else(|_| folder.into());
+    /// By the path as given and by its real one, since it may have become a link since it was trusted.
+    pub fn distrust(&self, folder: &Path, resolved: &Path) -> Result<Workspaces, Refusal> {
         let removed =
-            self.table.set_trust(folder, false)? | self.table.set_trust(&resolved, false)?;
+            self.table.set_trust(folder, false)? | self.table.set_trust(resolved, false)?;
         let left = self.workspaces()?;
         match left.workspaces.iter().find(|trusted| resolved.starts_with(trusted)) {
             Some(above) => Err(invalid(format!(

@@ -1,11 +1,15 @@
 //! What is stored of a task, and how each thing that befalls it changes that.
 
+use std::io;
+
 use serde::{Deserialize, Serialize};
 
 use super::wire::Exit;
 use crate::claude::headless::Surroundings;
 use crate::claude::headless::stream::Account;
 use crate::claude::transcript;
+use crate::clock::Anchor;
+use crate::disk;
 use crate::process::tree::Member;
 use crate::protocol::{
     Attempt, Counts, EventType, Payer, Reason, Task, TaskMode, TaskStatus as Status,
@@ -23,6 +27,12 @@ pub struct Record {
     pub max_turns: Option<u32>,
     pub budget_usd: Option<f64>,
     pub job: bool,
+    /// An agent named a Claude Code folder that the user has not, so the trust there is no person's.
+    pub unknown_login: bool,
+    /// The id of the model that the CLI last said it would ask.
+    pub resolved_model: Option<String>,
+    /// The clock on which the deadline is given.
+    pub deadline_on: Option<Anchor>,
     /// Of what was submitted, to notice an idempotency key that is used for something else.
     pub fingerprint: String,
     pub ignore_usage: bool,
@@ -59,9 +69,24 @@ impl Record {
         self.task.mode != TaskMode::ReadOnly && !self.task.synthetic
     }
 
-    pub fn has_saved(&self, session: &str) -> bool {
-        let Task { login, workdir, .. } = &self.task;
-        transcript::is_resumable(&transcript::locate(login, &workdir.to_string_lossy(), session))
+    /// It may block for a second, and fails if the Claude Code folder hangs.
+    pub fn has_saved(&self, session: &str) -> io::Result<bool> {
+        let (login, session) = (self.task.login.clone(), session.to_owned());
+        let workdir = self.task.workdir.to_string_lossy().into_owned();
+        let projects = transcript::root(&login);
+        let file = disk::wait(projects, move || transcript::locate(&login, &workdir, &session))?;
+        disk::wait(file.clone(), move || file.is_file() && transcript::is_resumable(&file))
+    }
+
+    /// Keeps the time that it has left when the clock is set.
+    pub fn follow_clock(&mut self, clock: Anchor, now: i64) {
+        if let Some(deadline) = &mut self.task.deadline {
+            *deadline += self.deadline_on.get_or_insert(clock).take_jump(clock);
+        }
+        // Any other reset is on the service's clock.
+        if self.bare_limits > 0 {
+            self.limited_until = self.limited_until.map(|until| until.min(now + LIMIT_PAUSE));
+        }
     }
 
     pub fn set(&mut self, status: Status, reason: Option<Reason>, message: Option<String>) {
@@ -70,7 +95,7 @@ impl Record {
     }
 
     pub fn on_account(&mut self, account: Account) {
-        self.task.payer = Some(account.payer);
+        (self.task.payer, self.resolved_model) = (Some(account.payer), account.model);
         self.task.warning = account.overriding_key.map(|key| {
             let whose =
                 if self.surroundings.is_shared(&key) { ", which the daemon has too," } else { "" };

@@ -2,58 +2,96 @@
 //! refused is simply taken again.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::Instant;
 
 use super::gate::{self, Gate};
+use super::occupancy::Occupancy;
 use super::record::{Record, Texts};
 use super::wire::{Exit, ToRunner};
-use super::{Effect, News, Tasks};
+use super::{Effect, News, PathState, Purpose, Tasks};
+use crate::backoff::Backoff;
+use crate::claude::headless::Surroundings;
+use crate::clock::Anchor;
 use crate::process::tree::Member;
-use crate::protocol::{Attempt, Code, Env, Reason, Refusal, TaskId, TaskStatus as Status, Usage};
+use crate::protocol::{
+    Attempt, Code, Env, Reason, Refusal, TaskId, TaskMode, TaskStatus as Status, Usage,
+};
 
-/// Each is a whole CLI.
-const MAX_CHECKS: usize = 2;
 /// Of runners in a row that went before they sent the prompt.
-const MAX_FALSE_STARTS: u32 = 10;
+const MAX_FALSE_STARTS: u32 = 6;
+
+/// What the tasks on one login need of its usage.
+#[derive(Default)]
+pub struct Need<'a> {
+    /// One runs, or is about to.
+    pub active: bool,
+    /// When the first of those that wait for a reset goes on.
+    pub resume_at: Option<i64>,
+    /// Those of the newest task that has any.
+    pub secrets: Option<(&'a Surroundings, &'a Env)>,
+}
 
 impl Tasks {
-    /// Returns the epoch second at which to look again.
+    /// Returns the epoch second at which to look again. Its cost is in step with the queue.
     pub fn review(
         &mut self,
         usage_of: impl Fn(&Path) -> Usage,
+        clock: Anchor,
         now: i64,
     ) -> Result<Option<i64>, Refusal> {
         let mut usages = BTreeMap::new();
-        // Those with a runner first, since their news frees slots for the rest.
-        let mut ids: Vec<_> = self.open.keys().copied().collect();
-        ids.sort_by_key(|id| self.open[id].run.is_none());
+        for login in self.open.values().map(|entry| &entry.record.task.login) {
+            if !usages.contains_key(login.as_os_str()) {
+                usages.insert(login.as_os_str().to_owned(), usage_of(login));
+            }
+        }
+        let usage = |tasks: &Self, id| &usages[tasks.open[&id].record.task.login.as_os_str()];
+        let ids = |tasks: &Self| tasks.open.keys().copied().collect::<Vec<_>>();
+        // Runners first: their news frees slots, and an order to stop must not wait for the disk.
         let mut result = Ok(());
-        for id in ids {
-            let login = &self.open[&id].record.task.login;
-            let usage = usages.entry(login.clone()).or_insert_with(|| usage_of(login));
-            result = result.and(self.take_news(id, usage, now));
+        for id in ids(self) {
+            result = result.and(self.take_news(id, usage(self, id), now));
         }
-        for id in self.open.keys().copied().collect::<Vec<_>>() {
-            let usage = &usages[&self.open[&id].record.task.login];
-            result = result.and(if self.open[&id].run.is_some() {
-                self.follow(id, usage, now)
-            } else {
-                self.advance(id, usage, now)
-            });
+        for id in ids(self) {
+            result = result.and(self.follow(id, usage(self, id), clock, now));
         }
-        let times = self.open.values().flat_map(|entry| {
-            [entry.record.task.resume_at, entry.record.task.deadline, Some(entry.pause.0)]
-        });
+        let slots = self.config.tasks.max_parallel.get() as usize;
+        let mut occupancy = Occupancy::of(self.open.values(), slots);
+        for id in ids(self) {
+            if self.open[&id].run.is_none() {
+                // Only the database can fail here, and each further try could wait for its lock.
+                self.advance(id, usage(self, id), &mut occupancy, clock, now)?;
+            }
+            self.open.get(&id).into_iter().for_each(|entry| occupancy.pass(entry));
+        }
+        let times = self
+            .open
+            .values()
+            .flat_map(|entry| [entry.record.task.resume_at, entry.record.task.deadline]);
         result.map(|()| times.flatten().filter(|&at| at > now).min())
     }
 
-    /// The logins whose usage some task waits for or runs on, each with that task's secrets.
-    pub fn gated_logins(&self) -> BTreeMap<PathBuf, Option<&Env>> {
+    /// When the first pause that lasts beyond `since` ends.
+    pub fn next_retry(&self, since: Instant) -> Option<Instant> {
+        self.open.values().filter_map(|entry| entry.paused_until).filter(|&at| at > since).min()
+    }
+
+    /// The logins whose usage some task waits for or runs on.
+    pub fn gated_logins(&self) -> BTreeMap<&Path, Need<'_>> {
         let authorized = Usage { authorized: true, ..Usage::default() };
-        let gated = self.open.values().filter(|entry| {
-            entry.record.task.is_under_way() && gate::is_gated(&entry.record, &authorized)
-        });
-        gated.map(|entry| (entry.record.task.login.clone(), entry.secrets.as_ref())).collect()
+        let mut needs = BTreeMap::<_, Need>::new();
+        for entry in self.open.values() {
+            let Record { task, surroundings, .. } = &entry.record;
+            if task.is_under_way() && gate::is_gated(&entry.record, &authorized) {
+                let need = needs.entry(task.login.as_path()).or_default();
+                need.active |= task.resume_at.is_none();
+                need.resume_at = need.resume_at.into_iter().chain(task.resume_at).min();
+                need.secrets =
+                    entry.secrets.as_ref().map(|secrets| (surroundings, secrets)).or(need.secrets);
+            }
+        }
+        needs
     }
 
     /// It is about to be known who pays for the task, and whether it starts.
@@ -61,7 +99,8 @@ impl Tasks {
         self.open.get(&id).is_some_and(|entry| {
             let unchecked = entry.record.task.payer.is_none()
                 && entry.record.task.status <= Status::Queued
-                && entry.secrets.is_some();
+                && entry.secrets.is_some()
+                && !matches!(entry.paths, PathState::Hung { .. });
             entry.record.running.is_none() && (entry.run.is_some() || unchecked)
         })
     }
@@ -72,7 +111,8 @@ impl Tasks {
         else {
             return Ok(());
         };
-        let (mut record, mut pause, mut texts) = (entry.record.clone(), (0, 0), None);
+        let (mut record, mut texts, mut paths) = (entry.record.clone(), None, entry.paths.clone());
+        let (mut false_starts, mut pause) = (0, None);
         match news {
             News::Account(account) => {
                 record.on_account(account);
@@ -86,14 +126,33 @@ impl Tasks {
             News::CannotStart(why) => {
                 record.set(Status::Failed, Some(Reason::CannotStart), Some(why))
             }
-            News::NoSlot => pause = (now + 1, entry.pause.1),
-            News::Gone(Some(exit)) => texts = Some(self.finish(&mut record, &exit)?),
-            News::Gone(None) => {
-                pause = (now + i64::from(entry.pause.1), entry.pause.1 + 1);
+            News::NoSlot => (false_starts, pause) = (entry.false_starts, Some(Backoff::after(1))),
+            News::PathsRespond => (false_starts, paths) = (entry.false_starts, PathState::Fine),
+            News::PathHangs(why) => {
+                let tries = if let PathState::Hung { tries, .. } = paths {
+                    tries.saturating_add(1)
+                } else {
+                    1
+                };
+                (paths, pause) = (PathState::Hung { why, tries }, Some(Backoff::after(tries)));
+                // Checked all at once, they cost one wait. Each in its turn would cost one each.
+                if run.purpose != Purpose::Paths {
+                    let idle = self.open.values_mut().filter(|other| other.run.is_none());
+                    for other in idle.filter(|other| other.paths == PathState::Fine) {
+                        other.paths = PathState::Suspect;
+                    }
+                }
+            }
+            News::Gone { exit: Some(exit), saved } => {
+                texts = Some(self.finish(&mut record, &exit, saved)?)
+            }
+            News::Gone { exit: None, .. } => {
+                false_starts = entry.false_starts + 1;
+                pause = Some(Backoff::after(false_starts));
                 if record.running.is_some() {
                     record.take_back_attempt();
                 }
-                if pause.1 > MAX_FALSE_STARTS && !record.task.status.has_ended() {
+                if false_starts > MAX_FALSE_STARTS && !record.task.status.has_ended() {
                     record.set(
                         Status::Failed,
                         Some(Reason::CannotStart),
@@ -105,7 +164,10 @@ impl Tasks {
         self.effects
             .extend(record.survivors.iter().map(|survivor| Effect::WatchProcess(survivor.pid)));
         self.save(record, texts.as_ref(), now)?;
-        self.open.entry(id).and_modify(|entry| (entry.run, entry.pause) = (None, pause));
+        if let Some(entry) = self.open.get_mut(&id) {
+            (entry.run, entry.paths, entry.false_starts) = (None, paths, false_starts);
+            entry.paused_until = pause.map(|pause| Instant::now() + pause);
+        }
         Ok(())
     }
 
@@ -130,12 +192,8 @@ impl Tasks {
         Ok(())
     }
 
-    fn finish(&self, record: &mut Record, exit: &Exit) -> Result<Texts, Refusal> {
-        let saved = record
-            .running
-            .clone()
-            .map(|(_, session)| session)
-            .filter(|session| record.has_saved(session));
+    fn finish(&self, record: &mut Record, exit: &Exit, saved: bool) -> Result<Texts, Refusal> {
+        let saved = record.running.clone().map(|(_, session)| session).filter(|_| saved);
         record.on_exit(exit, saved);
         let folder = self.attempt_folder(record.task.task_id, record.task.attempt);
         let hash = folder
@@ -148,18 +206,21 @@ impl Tasks {
     }
 
     /// A task that has a runner.
-    fn follow(&mut self, id: TaskId, usage: &Usage, now: i64) -> Result<(), Refusal> {
-        let Some((mut record, run)) = self
-            .open
-            .get_mut(&id)
-            .and_then(|entry| Some((entry.record.clone(), entry.run.as_mut()?)))
+    fn follow(
+        &mut self,
+        id: TaskId,
+        usage: &Usage,
+        clock: Anchor,
+        now: i64,
+    ) -> Result<(), Refusal> {
+        let running = self.open.get_mut(&id).filter(|entry| entry.record.running.is_some());
+        let Some((mut record, run)) =
+            running.and_then(|entry| Some((entry.record.clone(), entry.run.as_mut()?)))
         else {
             return Ok(());
         };
-        if record.running.is_none() {
-            return Ok(());
-        }
-        let at_ceiling = gate::is_gated(&record, usage) && gate::is_at_ceiling(usage, now);
+        record.follow_clock(clock, now);
+        let at_ceiling = gate::is_at_ceiling(&record, usage, now);
         let stop = record
             .cancelling
             .then_some(Reason::Cancelled)
@@ -173,10 +234,10 @@ impl Tasks {
         if run.model.is_none() && run.prompts.is_empty() {
             return Ok(());
         }
-        record.task.blocked = run.prompts.first().map(|(_, blocked)| blocked.clone());
-        match record.task.blocked.as_ref().map(|blocked| {
-            format!("it waits for a person's answer to: {} {}", blocked.tool, blocked.action)
-        }) {
+        let prompt = run.prompts.first();
+        record.task.blocked = prompt.map(|prompt| prompt.blocked.clone());
+        match prompt.map(|prompt| format!("it waits for a person's answer to: {}", prompt.summary))
+        {
             Some(message) => {
                 record.set(Status::NeedsInput, Some(Reason::PromptPending), Some(message))
             }
@@ -186,15 +247,24 @@ impl Tasks {
     }
 
     /// A task that has none.
-    fn advance(&mut self, id: TaskId, usage: &Usage, now: i64) -> Result<(), Refusal> {
+    fn advance(
+        &mut self,
+        id: TaskId,
+        usage: &Usage,
+        occupancy: &mut Occupancy,
+        clock: Anchor,
+        now: i64,
+    ) -> Result<(), Refusal> {
         let entry = &self.open[&id];
-        let (mut record, paused) = (entry.record.clone(), entry.pause.0 > now);
+        let (mut record, paths) = (entry.record.clone(), entry.paths.clone());
+        let paused = entry.paused_until.is_some_and(|until| until > Instant::now());
+        record.follow_clock(clock, now);
         record.survivors.retain(Member::is_running);
         record.task.cleanup_required = !record.survivors.is_empty();
         let mut start = None;
         match record.task.status {
             Status::Created if record.task.payer.is_none() && entry.secrets.is_some() => {
-                start = Some(false)
+                start = Some(if paths == PathState::Fine { Purpose::Payer } else { Purpose::Paths })
             }
             Status::Queued | Status::WaitingUsageReset
                 if record.task.deadline.is_some_and(|deadline| deadline <= now) =>
@@ -225,16 +295,29 @@ impl Tasks {
                         record.set(Status::WaitingUsageReset, Some(reason), Some(message));
                         // Or revoking usage would let it go.
                         record.job &= !usage.authorized;
+                        if gate::explains_rate_limit(&record, usage, now) {
+                            record.limited_until = None;
+                        }
                         (record.task.resume_at, record.manual_resume) =
                             (until, record.manual_resume || manual);
                     }
                     Gate::Open => {
-                        let (obstacle, known) =
-                            (self.obstacle(&record), record.task.payer.is_some());
+                        let obstacle = match &paths {
+                            PathState::Hung { why, .. } => Some((
+                                Reason::PathHangs,
+                                format!("{why}; it starts once that has passed"),
+                            )),
+                            _ => occupancy.obstacle(&record),
+                        };
+                        let known = record.task.payer.is_some();
                         // In `ask` mode a start runs the user's hooks, so who pays is found out apart.
-                        let direct = obstacle.is_none()
-                            && (known || record.task.mode != crate::protocol::TaskMode::Ask);
-                        start = (direct || !known).then_some(direct);
+                        let direct =
+                            obstacle.is_none() && (known || record.task.mode != TaskMode::Ask);
+                        start = match paths {
+                            PathState::Fine if direct => Some(Purpose::Work),
+                            PathState::Fine => (!known).then_some(Purpose::Payer),
+                            _ => Some(Purpose::Paths),
+                        };
                         let (reason, message) = obstacle.unzip();
                         record.set(Status::Queued, reason, message);
                     }
@@ -243,58 +326,12 @@ impl Tasks {
             _ => {}
         }
         self.save(record, None, now)?;
-        let checks = self
-            .open
-            .values()
-            .flat_map(|entry| &entry.run)
-            .filter(|run| run.session_id.is_none())
-            .count();
-        match start.filter(|&works| !paused && (works || checks < MAX_CHECKS)) {
-            Some(works) => self.start(id, works, now),
-            None => Ok(()),
-        }
-    }
-
-    fn obstacle(&self, record: &Record) -> Option<(Reason, String)> {
-        let (id, folder) = (record.task.task_id, &record.task.workdir);
-        let overlaps = |other: &Record| {
-            other.task.workdir.starts_with(folder) || folder.starts_with(&other.task.workdir)
-        };
-        let mut all = self.open.values().map(|entry| &entry.record);
-        if let Some(other) =
-            all.find(|other| overlaps(other) && other.survivors.iter().any(Member::is_running))
+        if let Some(purpose) =
+            start.filter(|&purpose| !paused && occupancy.has_room(purpose, &paths))
         {
-            let pids: Vec<_> =
-                other.survivors.iter().map(|survivor| survivor.pid.to_string()).collect();
-            let message = format!(
-                "{} left processes in this folder that could not be ended: pid {}",
-                other.task.task_id,
-                pids.join(", ")
-            );
-            return Some((Reason::CleanupRequired, message));
+            self.start(id, purpose)?;
+            occupancy.add_run(&self.open[&id]);
         }
-        let working = || {
-            self.open
-                .values()
-                .filter(|entry| entry.run.as_ref().is_some_and(|run| run.session_id.is_some()))
-                .map(|entry| &entry.record)
-        };
-        if let Some(other) =
-            working().find(|other| record.writes() && other.writes() && overlaps(other))
-        {
-            return Some((
-                Reason::FolderBusy,
-                format!("{} is writing in this folder", other.task.task_id),
-            ));
-        }
-        // One whose payer is being checked keeps its place.
-        let is_ahead = |(other, entry): &(&TaskId, &super::Entry)| {
-            **other < id
-                && entry.record.task.status == Status::Queued
-                && entry.run.as_ref().is_some_and(|run| run.session_id.is_none())
-        };
-        let taken = working().count() + self.open.iter().filter(is_ahead).count();
-        (taken >= self.config.tasks.max_parallel.get() as usize)
-            .then(|| (Reason::NoSlot, "it waits for another task to end".into()))
+        Ok(())
     }
 }

@@ -100,6 +100,15 @@ impl Table {
         transaction.commit()
     }
 
+    /// Writes more than any one task does, since a full disk may still have room for a page.
+    pub fn check_writable(&self) -> Result<()> {
+        let transaction = self.0.unchecked_transaction()?;
+        self.0.execute_batch(
+            "CREATE TABLE write_check AS SELECT zeroblob(250000); DROP TABLE write_check",
+        )?;
+        transaction.commit()
+    }
+
     pub fn add_event(&self, event: &mut TaskEvent, woken: bool) -> Result<()> {
         let values = params![event.task_id.map(|id| id.0.0), woken, json!(event).to_string()];
         self.0.execute("INSERT INTO events (task, woken, event) VALUES (?, ?, ?)", values)?;

@@ -69,7 +69,7 @@ pub enum FromRunner {
         prompt: String,
         how: Settled,
     },
-    Reading(Reading),
+    Reading(Box<Reading>),
     /// The exit record cannot be written, for this reason. The runner keeps trying.
     Stuck(String),
 }
@@ -115,6 +115,22 @@ pub struct Exit {
 }
 
 impl Prompt {
+    /// For a task's message, which is revealed where it is shown. A cut keeps both ends.
+    pub fn summary(&self) -> String {
+        const END: usize = 90;
+        let Call { tool_name, tool_input, .. } = &self.call;
+        let text = match crate::claude::tool::gist(tool_name, tool_input) {
+            "" => tool_input.to_string(),
+            gist => gist.into(),
+        };
+        if text.len() <= 3 * END {
+            return format!("{tool_name} {text}");
+        }
+        let (from, to) = (text.floor_char_boundary(END), text.ceil_char_boundary(text.len() - END));
+        let cut = crate::text::size(to - from);
+        format!("{tool_name} ({cut} cut) {} … {}", &text[..from], &text[to..])
+    }
+
     pub fn blocked(&self) -> Blocked {
         let Call { tool_name, tool_input, .. } = &self.call;
         Blocked {

@@ -1,12 +1,16 @@
 //! What is known of one login's usage, and when to ask again. Plain functions of the time, which is
 //! in epoch seconds.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::FRESH_FOR;
 use super::probe::{LOGIN_REFUSED, Outcome, Problem};
+use crate::backoff::Backoff;
 use crate::claude::headless::Surroundings;
 use crate::claude::headless::limits::Reading;
+use crate::clock::Anchor;
 use crate::config;
 use crate::protocol::{Usage, UsageStatus, Window};
 use crate::text;
@@ -14,6 +18,8 @@ use crate::text;
 pub const OFF: &str = "usage is off until a person runs `ccbridge usage authorize`";
 const SPACING: i64 = 300;
 const LONGEST_BACK_OFF: i64 = 3600;
+/// While all that waits is at a ceiling. The service sometimes resets a limit early.
+const RECHECK: i64 = 3600;
 const LENGTHS: [i64; 2] = [5 * 3600, 7 * 86_400];
 /// The service rounds resets up, and is late to roll a window over.
 const RESET_AHEAD: i64 = 3600;
@@ -32,12 +38,20 @@ pub struct Login {
     pub remind: bool,
     /// For each window, whether its ceiling has been announced.
     pub announced: [bool; 2],
+    /// The other limits whose ceilings have been announced.
+    pub announced_others: BTreeSet<String>,
+    /// The clocks on which `asked_at` and the reading were dated, once they have been noted.
+    pub asked_on: Option<Anchor>,
+    pub fetched_on: Option<Anchor>,
 }
 
 /// Who has a use for a reading.
 #[derive(Clone, Copy, Default)]
 pub struct Demand {
+    /// A task runs, or is about to.
     pub tasks: bool,
+    /// When the first of the tasks that wait for a reset goes on.
+    pub resume_at: Option<i64>,
     pub sessions: bool,
 }
 
@@ -50,14 +64,19 @@ impl Login {
             ..window
         };
         let fetched_at = reading.map(|reading| reading.fetched_at);
+        let Reading { five_hour, weekly, spending, models, products, .. } =
+            reading.cloned().unwrap_or_default();
+        let weekly_ceiling = |window| under(window, config.weekly.max_utilization_pct);
+        let models = models.into_iter().map(|(name, window)| (name, weekly_ceiling(window)));
+        let has_window = five_hour.or(weekly).is_some();
         Usage {
             status,
             message,
             authorized: self.authorized,
-            five_hour: reading
-                .map(|reading| under(reading.five_hour, config.five_hour.max_utilization_pct)),
-            weekly: reading.map(|reading| under(reading.weekly, config.weekly.max_utilization_pct)),
-            models: reading.map(|reading| reading.models.clone()).unwrap_or_default(),
+            five_hour: five_hour.map(|window| under(window, config.five_hour.max_utilization_pct)),
+            weekly: weekly.map(weekly_ceiling),
+            spending: if has_window { spending } else { spending.map(weekly_ceiling) },
+            models: products.into_iter().chain(models).collect(),
             fetched_at,
             last_valid_at: fetched_at.filter(|_| status != UsageStatus::Ok),
             next_request_at: self
@@ -68,6 +87,31 @@ impl Login {
                 && !config.allow_cli_refresh_probe,
             ..Usage::default()
         }
+        .with_tightest()
+    }
+
+    /// Keeps the age of the last request and of the reading when the clock is set back. Setting it
+    /// ahead only makes them look older, which costs one early request.
+    pub fn follow_clock(&mut self, clock: Anchor, now: i64) {
+        let follow = |at: &mut i64, anchor: &mut Option<Anchor>| {
+            let mut moved = anchor.unwrap_or(clock);
+            let jump = moved.take_jump(clock);
+            if jump <= 0 {
+                (*at, *anchor) = (*at + jump, Some(moved));
+            }
+        };
+        if let Some(at) = &mut self.asked_at {
+            follow(at, &mut self.asked_on);
+            // It was set back over a reboot.
+            *at = now.min(*at);
+        }
+        if let Some(reading) = &mut self.reading {
+            follow(&mut reading.fetched_at, &mut self.fetched_on);
+        }
+    }
+
+    pub fn on_asked(&mut self, now: i64) {
+        (self.asked_at, self.asked_on) = (Some(now), None);
     }
 
     fn judge(&self, config: &config::Usage, now: i64) -> (UsageStatus, Option<String>) {
@@ -105,6 +149,10 @@ impl Login {
     pub fn may_ask_at(&self, by_person: bool) -> i64 {
         let pause = match by_person {
             true => SPACING * i64::from(self.was_sent()),
+            // Nothing was sent, so the service's spacing does not apply.
+            false if matches!(self.problem, Some(Problem::CannotRun(_))) => {
+                Backoff::after(self.failures).as_secs().max(1) as i64
+            }
             false => (SPACING << self.failures.saturating_sub(1).min(8)).min(LONGEST_BACK_OFF),
         };
         // The second was rounded down.
@@ -115,22 +163,27 @@ impl Login {
     pub fn poll_at(&self, demand: Demand, config: &config::Usage, now: i64) -> Option<i64> {
         let usage = self.view(config, now);
         let skewed = usage.status == UsageStatus::ClockSkew;
-        let wake =
-            usage.blocked_until().filter(|_| !skewed).map(|reset| reset + config.grace_seconds());
-        let reminded = self.remind && usage.blocking().next().is_some();
-        if !(self.authorized && config.enabled && (demand.tasks || demand.sessions || reminded)) {
+        let reminded = self.remind && usage.is_blocked();
+        let wanted = demand.tasks || demand.resume_at.is_some() || demand.sessions || reminded;
+        if !(self.authorized && config.enabled && wanted) {
             return None;
         }
         let mendable = matches!(self.problem, Some(Problem::NeedsModelCall(_)))
             && config.allow_cli_refresh_probe;
-        let due = self
-            .may_ask_at(mendable)
-            .max(self.reading.as_ref().filter(|_| !skewed).map_or(0, expiry));
-        // Usage cannot fall before its reset, and a request just before would hold up the one after.
-        Some(match wake {
-            Some(wake) if demand.sessions && due.max(now) + SPACING < wake => due,
-            wake => due.max(wake.unwrap_or(0)),
-        })
+        let reading = self.reading.as_ref().filter(|_| !skewed);
+        // A stream keeps the windows fresh, and not the limits of models.
+        let whole = reading.filter(|reading| !reading.streamed || reading.models.is_empty());
+        let due = self.may_ask_at(mendable).max(whole.map_or(0, expiry));
+        let Some(reading) = reading else { return Some(due) };
+        let after_grace = |reset: i64| reset + config.grace_seconds();
+        let first_reset = usage.blocking().filter_map(|(_, window)| window.resets_at).min();
+        let reminder_at = first_reset.filter(|_| reminded).map(after_grace);
+        let awaited = demand.resume_at.into_iter().chain(reminder_at).min();
+        let wake = usage.shared().blocked_until().map(after_grace);
+        let Some(wake) = wake.or(awaited.filter(|_| !demand.tasks)) else { return Some(due) };
+        let sooner = if demand.sessions { due } else { due.max(reading.fetched_at + RECHECK) };
+        // A request just before the reset would hold up the one after it.
+        Some(if sooner.max(now) + SPACING < wake { sooner } else { due.max(wake) })
     }
 
     /// When the view changes by itself.
@@ -139,7 +192,7 @@ impl Login {
     }
 
     pub fn on_outcome(&mut self, outcome: Outcome, now: i64) {
-        self.asked_at = Some(now);
+        self.on_asked(now);
         self.problem = match outcome {
             Ok(reading) => {
                 let old = now - reading.fetched_at >= FRESH_FOR;
@@ -156,58 +209,69 @@ impl Login {
     }
 
     pub fn on_reading(&mut self, mut reading: Reading, now: i64) {
-        let Some(old) = self.reading.take() else { return self.reading = Some(reading) };
-        if reading.fetched_at < old.fetched_at && old.fetched_at <= now {
-            return self.reading = Some(old);
+        if let Some(old) = self.reading.take() {
+            if reading.fetched_at < old.fetched_at && old.fetched_at <= now {
+                return self.reading = Some(old);
+            }
+            for (announced, window) in self.announced.iter_mut().zip([old.five_hour, old.weekly]) {
+                let reset = window.and_then(|window| window.resets_at);
+                *announced &= reset.is_none_or(|reset| reset > reading.fetched_at - RESET_BEHIND);
+            }
+            if reading.streamed {
+                reading.complete_from(old);
+            }
         }
-        for (announced, window) in self.announced.iter_mut().zip([old.five_hour, old.weekly]) {
-            *announced &=
-                window.resets_at.is_none_or(|reset| reset > reading.fetched_at - RESET_BEHIND);
-        }
-        if reading.models.is_empty() {
-            // A stream tells only of the two windows.
-            reading.models =
-                old.models.into_iter().filter(|_| now - old.fetched_at < FRESH_FOR).collect();
-        }
-        self.reading = Some(reading);
+        (self.reading, self.fetched_on) = (Some(reading), None);
     }
 
-    /// A notice for each window that has newly reached its ceiling.
+    /// A notice for each limit that has newly reached its ceiling.
     pub fn crossings(&mut self, usage: &Usage) -> Vec<String> {
-        let windows = self
-            .announced
-            .iter_mut()
-            .zip(usage.windows())
-            .filter(|_| usage.status == UsageStatus::Ok);
-        let crossed = windows.filter_map(|(announced, (name, window))| {
-            let window = window?;
-            let fresh = !std::mem::replace(announced, window.is_blocking()) && window.is_blocking();
-            let until = window
-                .resets_at
-                .map(|at| format!(", and resets {}", text::moment(at)))
-                .unwrap_or_default();
-            fresh.then(|| {
-                format!(
-                    "The {name} window is at {}{until}. Tasks wait.",
-                    text::percent(window.used_pct)
-                )
-            })
-        });
-        crossed.collect()
+        if usage.status != UsageStatus::Ok {
+            return Vec::new();
+        }
+        let windows = std::mem::take(&mut self.announced);
+        let others = std::mem::take(&mut self.announced_others);
+        let mut notices = Vec::new();
+        for (limit, window) in usage.blocking() {
+            let announced = match limit {
+                Usage::FIVE_HOUR | Usage::WEEKLY => {
+                    let index = usize::from(limit == Usage::WEEKLY);
+                    self.announced[index] = true;
+                    windows[index]
+                }
+                _ => {
+                    self.announced_others.insert(limit.into());
+                    others.contains(limit)
+                }
+            };
+            if !announced {
+                let until = window.resets_at.map(|at| format!(", and resets {}", text::moment(at)));
+                let who = if usage.models.contains_key(limit) { "Its tasks" } else { "Tasks" };
+                notices.push(format!(
+                    "The {} is at {}{}. {who} wait.",
+                    Usage::noun(limit),
+                    text::percent(window.used_pct),
+                    until.unwrap_or_default()
+                ));
+            }
+        }
+        notices
     }
 }
 
 /// A reading cannot prove a reset that came after it.
 fn expiry(reading: &Reading) -> i64 {
-    let resets = [reading.five_hour.resets_at, reading.weekly.resets_at].into_iter().flatten();
-    resets
+    let shared = [&reading.five_hour, &reading.weekly, &reading.spending].into_iter().flatten();
+    shared
+        .chain(reading.models.values())
+        .filter_map(|window| window.resets_at)
         .filter(|&reset| reset > reading.fetched_at)
         .fold(reading.fetched_at + FRESH_FOR, i64::min)
 }
 
 fn is_skewed(reading: &Reading, now: i64) -> bool {
-    let impossible = |(window, length): (Window, i64)| {
-        window.resets_at.is_some_and(|reset| {
+    let impossible = |(window, length): (Option<Window>, i64)| {
+        window.and_then(|window| window.resets_at).is_some_and(|reset| {
             !(-RESET_BEHIND..=length + RESET_AHEAD).contains(&(reset - reading.fetched_at))
         })
     };

@@ -5,27 +5,32 @@ pub mod probe;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 pub use login::Demand;
 use login::Login;
-use probe::{Outcome, Probe, Problem};
+use probe::{Outcome, Prepare, Probe, Problem};
 use rusqlite::Connection;
 
 use crate::claude::headless::limits::Reading;
 use crate::claude::headless::{Launch, Places, Profile, Surroundings};
-use crate::config;
-use crate::protocol::{Caller, Code, Env, Refusal, Usage, UsageStatus};
+use crate::clock::Anchor;
+use crate::protocol::{Code, Env, Refusal, Usage, UsageStatus};
+use crate::{config, disk};
 
 /// In seconds.
 const FRESH_FOR: i64 = 300;
 
 pub enum Effect {
-    Probe(PathBuf, Box<Probe>),
+    Probe(PathBuf, Prepare),
     Notice(&'static str, String),
-    /// The login has room again. `true` if a reminder asked to be told.
-    Available(PathBuf, bool),
+    /// The login has room again. `reminded` if a reminder asked to be told.
+    Available {
+        login: PathBuf,
+        reminded: bool,
+        message: String,
+    },
 }
 
 #[derive(Default)]
@@ -35,7 +40,12 @@ struct Entry {
     saved: Login,
     secrets: Option<Env>,
     probing: bool,
-    was_blocked: bool,
+    /// The limits that have reached their ceilings since there last was room again.
+    blocked: BTreeSet<String>,
+}
+
+fn blocking_names(usage: &Usage) -> BTreeSet<String> {
+    usage.blocking().map(|(limit, _)| limit.into()).collect()
 }
 
 pub struct Meter {
@@ -60,10 +70,10 @@ impl Meter {
         {
             let (folder, state) = row?;
             let login: Login = serde_json::from_str(&state)?;
-            let was_blocked = login.view(&config, now).blocking().next().is_some();
+            let blocked = blocking_names(&login.view(&config, now));
             logins.insert(
                 folder.into(),
-                Entry { saved: login.clone(), login, was_blocked, ..Entry::default() },
+                Entry { saved: login.clone(), login, blocked, ..Entry::default() },
             );
         }
         Ok(Self { config, folder, logins, effects: Vec::new() })
@@ -92,34 +102,45 @@ impl Meter {
             .unwrap_or_default()
     }
 
+    pub fn authorized_logins(&self) -> Vec<PathBuf> {
+        let authorized = self.logins.iter().filter(|(_, entry)| entry.login.authorized);
+        authorized.map(|(folder, _)| folder.clone()).collect()
+    }
+
+    /// Comes before anything that looks at the time.
+    pub fn follow_clock(&mut self, clock: Anchor, now: i64) {
+        self.logins.values_mut().for_each(|entry| entry.login.follow_clock(clock, now));
+    }
+
     /// Asks now if it may. `authorize` also turns the login on, and keeps the caller's surroundings.
     pub fn refresh(
         &mut self,
         db: &Connection,
-        caller: &Caller,
+        folder: &Path,
+        (surroundings, secrets): (Surroundings, Env),
         authorize: bool,
         places: &Places,
         now: i64,
-    ) -> Result<PathBuf, Refusal> {
-        let (surroundings, secrets) = Surroundings::of(caller, places);
-        let folder = surroundings.login(places);
+    ) -> Result<(), Refusal> {
         if !self.config.enabled {
             return Err(Refusal::new(Code::NotAuthorized, "usage.enabled is false in the config"));
         }
         if authorize {
-            self.change(db, &folder, |login| {
-                (login.authorized, login.surroundings) = (true, surroundings)
+            self.change(db, folder, |login| {
+                (login.authorized, login.surroundings) = (true, surroundings.clone())
             })?;
         }
-        let entry = self.authorized(&folder)?;
-        // An MCP client may have stripped them.
-        if authorize || !secrets.is_empty() {
+        let entry = self.authorized(folder)?;
+        // An MCP client may have stripped them. Only a person sends the probes to another server.
+        if authorize
+            || !secrets.is_empty() && surroundings.is_routed_like(&entry.login.surroundings)
+        {
             entry.secrets = Some(secrets);
         }
         if entry.login.may_ask_at(authorize || !entry.login.was_sent()) <= now {
-            self.probe(db, &folder, places, now)?;
+            self.probe(db, folder, places, now)?;
         }
-        Ok(folder)
+        Ok(())
     }
 
     pub fn revoke(&mut self, db: &Connection, folder: &Path) -> Result<(), Refusal> {
@@ -127,6 +148,7 @@ impl Meter {
         self.change(db, folder, |login| {
             *login = Login {
                 asked_at: login.asked_at,
+                asked_on: login.asked_on,
                 problem: login.problem.take(),
                 ..Login::default()
             }
@@ -139,11 +161,12 @@ impl Meter {
     }
 
     /// A task's secrets serve its login's probes when no person has given any since the restart.
-    pub fn lend(&mut self, folder: &Path, secrets: &Env) {
+    pub fn lend(&mut self, folder: &Path, from: &Surroundings, secrets: &Env) {
         if let Some(entry) = self
             .logins
             .get_mut(folder)
             .filter(|entry| entry.secrets.as_ref().is_none_or(Env::is_empty))
+            .filter(|entry| from.is_routed_like(&entry.login.surroundings))
         {
             entry.secrets = Some(secrets.clone());
         }
@@ -158,8 +181,11 @@ impl Meter {
         }
     }
 
-    pub fn on_reading(&mut self, folder: &Path, reading: Reading, now: i64) {
-        if let Ok(entry) = self.authorized(folder) {
+    /// From a task. A server of the submitter's choice could report any limits.
+    pub fn on_reading(&mut self, folder: &Path, from: &Surroundings, reading: Reading, now: i64) {
+        if let Ok(entry) = self.authorized(folder)
+            && from.is_routed_like(&entry.login.surroundings)
+        {
             entry.login.on_reading(reading, now);
         }
     }
@@ -175,25 +201,31 @@ impl Meter {
         let mut wakes = Vec::new();
         for folder in self.logins.keys().cloned().collect::<Vec<_>>() {
             let usage = self.view(&folder, now);
-            let Some(Entry { login, was_blocked, probing, .. }) = self.logins.get_mut(&folder)
-            else {
+            let Some(Entry { login, blocked, probing, .. }) = self.logins.get_mut(&folder) else {
                 continue;
             };
-            // After the clock was set back, the wait starts from now.
-            login.asked_at = login.asked_at.map(|at| at.min(now));
             self.effects.extend(
                 login
                     .crossings(&usage)
                     .into_iter()
                     .map(|body| Effect::Notice("Claude usage is at its ceiling", body)),
             );
-            let blocked = usage.blocking().next().is_some();
-            if usage.status == UsageStatus::Ok
-                && std::mem::replace(was_blocked, blocked)
-                && !blocked
-            {
-                self.effects
-                    .push(Effect::Available(folder.clone(), std::mem::take(&mut login.remind)));
+            if usage.status == UsageStatus::Ok {
+                let still = blocking_names(&usage);
+                blocked.extend(still.clone());
+                if *blocked != still && !usage.shared().is_blocked() {
+                    let message = match Vec::from_iter(still.clone()).join(" and ") {
+                        none if none.is_empty() => "Usage is below its ceilings.".into(),
+                        models => format!("Usage is below its ceilings, except for {models}."),
+                    };
+                    let reminded = std::mem::take(&mut login.remind);
+                    self.effects.push(Effect::Available {
+                        login: folder.clone(),
+                        reminded,
+                        message,
+                    });
+                    *blocked = still;
+                }
             }
             let poll_at = login.poll_at(demand(&folder), &self.config, now).filter(|_| !*probing);
             wakes
@@ -223,50 +255,48 @@ impl Meter {
             return Ok(());
         }
         self.change(db, folder, |login| {
-            login.asked_at = Some(now);
+            login.on_asked(now);
             login.problem.take_if(|problem| !matches!(problem, Problem::Failed(_)));
         })?;
-        match self.prepare(folder, places) {
-            Ok(probe) => {
-                self.authorized(folder)?.probing = true;
-                self.effects.push(Effect::Probe(folder.into(), Box::new(probe)));
-            }
-            Err(why) => self.on_outcome(folder, Err(Problem::CannotRun(why)), now),
-        }
+        let prepare = self.preparation(folder, places);
+        self.authorized(folder)?.probing = true;
+        self.effects.push(Effect::Probe(folder.into(), prepare));
         Ok(())
     }
 
-    fn prepare(&self, folder: &Path, places: &Places) -> Result<Probe, String> {
+    fn preparation(&self, folder: &Path, places: &Places) -> Prepare {
         let Entry { login: Login { surroundings, .. }, secrets, .. } = &self.logins[folder];
         let secrets =
             secrets.clone().unwrap_or_else(|| surroundings.recover_secrets(places, None).0);
-        let (program, env) =
-            (surroundings.program(places)?, surroundings.environment(&secrets, places));
-        let mut launch = Launch::new(Profile::NoTools, program, env, &self.folder, folder)
-            .map_err(|error| format!("{error:#}"))?;
-        launch.leave_no_trace();
-        launch.option("model", Some("haiku"));
-        // Any of these would hide the subscription. The gateway that they were for must not get its token.
-        let hides = |name: &str| {
-            matches!(name, "ANTHROPIC_API_KEY" | "ANTHROPIC_AUTH_TOKEN")
-                || name.starts_with("CLAUDE_CODE_USE_")
-        };
-        // A restart may have lost the key, and not the gateway.
-        if launch.env.keys().chain(&surroundings.needed(None)).any(|name| hides(name))
-            || launch.settings["apiKeyHelper"].is_string()
-        {
-            launch.env.retain(|name, _| !hides(name) && !name.starts_with("ANTHROPIC_"));
-        }
-        launch.settings["apiKeyHelper"] = "".into();
-        let lock = self.folder.join(format!(
-            "probe-{:x}.lock",
-            xxhash_rust::xxh3::xxh3_64(folder.as_os_str().as_encoded_bytes())
-        ));
-        Ok(Probe {
-            launch,
-            state_file: surroundings.state_file(places),
-            lock,
-            may_call_model: self.config.allow_cli_refresh_probe,
+        let (surroundings, places) = (surroundings.clone(), places.clone());
+        let (login, cwd) = (folder.to_owned(), self.folder.clone());
+        let may_call_model = self.config.allow_cli_refresh_probe;
+        Box::new(move || {
+            surroundings.check_paths(&places)?;
+            let program = surroundings.find_program(&places)?;
+            let env = surroundings.environment(&secrets, &places);
+            let lock = cwd.join(format!(
+                "probe-{:x}.lock",
+                xxhash_rust::xxh3::xxh3_64(login.as_os_str().as_encoded_bytes())
+            ));
+            let mut launch = disk::wait(login.join("settings.json"), move || {
+                Launch::new(Profile::NoTools, program, env, &cwd, &login)
+            })??;
+            launch.leave_no_trace();
+            launch.option("model", Some("haiku"));
+            // Any of these would hide the subscription. The gateway that they were for must not get its token.
+            let hides = |name: &str| {
+                matches!(name, "ANTHROPIC_API_KEY" | "ANTHROPIC_AUTH_TOKEN")
+                    || name.starts_with("CLAUDE_CODE_USE_")
+            };
+            // A restart may have lost the key, and not the gateway.
+            if launch.env.keys().chain(&surroundings.needed(None)).any(|name| hides(name))
+                || launch.settings["apiKeyHelper"].is_string()
+            {
+                launch.env.retain(|name, _| !hides(name) && !name.starts_with("ANTHROPIC_"));
+            }
+            launch.settings["apiKeyHelper"] = "".into();
+            Ok(Probe { launch, state_file: surroundings.state_file(&places), lock, may_call_model })
         })
     }
 

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::claude::headless::limits::Reading;
 use crate::claude::headless::stream::{self, Account, GET_USAGE, INITIALIZE, Line};
-use crate::claude::headless::{Cli, Launch, Said};
+use crate::claude::headless::{self, Cli, Launch, Said};
 use crate::claude::hook::is_truthy;
 use crate::claude::state::State;
 use crate::process::detach;
@@ -45,7 +45,13 @@ pub enum Problem {
 
 pub type Outcome = Result<Reading, Problem>;
 
-pub async fn ask(probe: Probe, runtime: &Path) -> Outcome {
+/// Reads the login's files, so it may block.
+pub type Prepare = Box<dyn FnOnce() -> anyhow::Result<Probe> + Send>;
+
+pub async fn ask(prepare: Prepare, runtime: &Path) -> Outcome {
+    let prepared = headless::prepare(prepare).await;
+    let probe = prepared.map_err(anyhow::Error::from).flatten();
+    let probe = probe.map_err(|error| Problem::CannotRun(format!("{error:#}")))?;
     let stream = detach::spawn(ROLE, &detach::fresh_mark(ROLE), runtime).await;
     let mut line = lines::Line::new(
         stream.map_err(|error| Problem::CannotRun(format!("cannot start a probe: {error}")))?,
@@ -76,16 +82,15 @@ async fn run(probe: &Probe) -> Outcome {
     let outcome = converse(&mut cli, probe, began).await;
     cli.input = None;
     while cli.next().await.is_some() {}
-    let (reading, streamed) = outcome?;
+    let reading = outcome?;
     // After a failed fetch the CLI gives its cached reading, and only the cache tells its age.
     let cached = State::read(&probe.state_file)
         .and_then(|state| state.usage_fetched_at())
-        .filter(|_| !streamed);
+        .filter(|_| !reading.streamed);
     Ok(Reading { fetched_at: cached.unwrap_or(reading.fetched_at), ..reading })
 }
 
-/// Also says whether the reading is from a model call.
-async fn converse(cli: &mut Cli, probe: &Probe, began: i64) -> Result<(Reading, bool), Problem> {
+async fn converse(cli: &mut Cli, probe: &Probe, began: i64) -> Outcome {
     let mut complaint = String::new();
     cli.send(&stream::request(INITIALIZE, json!({})));
     while let Some(said) = cli.next().await {
@@ -109,7 +114,8 @@ async fn converse(cli: &mut Cli, probe: &Probe, began: i64) -> Result<(Reading, 
                     }
                     Ok(_) if quiet => Problem::NeedsModelCall("Claude Code fetches no usage while CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC is set".into()),
                     Ok(reply) => match Reading::reported(&reply, began) {
-                        Some(reading) if !(probe.may_call_model && is_old(probe, began)) => return Ok((reading, false)),
+                        Some(reading) if !(probe.may_call_model && is_old(probe, began)) => return Ok(reading),
+                        None if reply["rate_limits"].is_object() => Problem::Failed("Claude Code reports no limit of this plan that can be read".into()),
                         _ => Problem::Failed("Claude Code could not fetch usage".into()),
                     },
                 };
@@ -120,14 +126,16 @@ async fn converse(cli: &mut Cli, probe: &Probe, began: i64) -> Result<(Reading, 
             }
             Said::Line(Line::RateLimit(info)) => {
                 if let Some(reading) = Reading::streamed(&info, clock::now()) {
-                    return Ok((reading, true));
+                    return Ok(reading);
                 }
             }
             Said::Line(Line::Finished(finish)) if finish.api_status == Some(401) => {
                 return Err(Problem::Failed(LOGIN_REFUSED.into()));
             }
             Said::Line(Line::Finished(_)) => {
-                return Err(Problem::Failed("a model call told nothing of both windows".into()));
+                return Err(Problem::Failed(
+                    "a model call told nothing of the plan's limits".into(),
+                ));
             }
             Said::Error(line) => complaint = line,
             Said::Line(_) => {}

@@ -3,11 +3,12 @@ use serde_json::json;
 use super::login::{Demand, Login};
 use super::probe::Problem;
 use crate::claude::headless::limits::Reading;
+use crate::clock::Anchor;
 use crate::config;
 use crate::protocol::UsageStatus as Status;
 
 const T: i64 = 1_800_000_000;
-const TASKS: Demand = Demand { tasks: true, sessions: false };
+const TASKS: Demand = Demand { tasks: true, resume_at: None, sessions: false };
 
 /// The five-hour window, fetched at `at`.
 fn reading(share: f64, resets_in: i64, at: i64) -> Reading {
@@ -71,19 +72,22 @@ fn failures_back_off_to_an_hour() {
 }
 
 #[test]
-fn it_polls_only_on_demand_and_not_while_a_reset_is_awaited() {
+fn it_polls_only_on_demand_and_hourly_while_a_reset_is_awaited() {
     assert_eq!(poll_after(&read(0.4, 9000), Demand::default()), None);
     assert_eq!(poll_after(&read(0.4, 9000), TASKS), Some(301));
-    assert_eq!(poll_after(&read(0.9, 9000), TASKS), Some(9030));
+    assert_eq!(poll_after(&read(0.9, 9000), TASKS), Some(3600));
+    assert_eq!(poll_after(&read(0.9, 3700), TASKS), Some(3730));
+    let waits = Demand { resume_at: Some(T + 90_000), ..Demand::default() };
+    assert_eq!(poll_after(&read(0.4, 9000), waits), Some(3600));
     assert_eq!(poll_after(&read(0.9, 10), TASKS), Some(301));
-    let busy = Demand { tasks: true, sessions: true };
+    let busy = Demand { sessions: true, ..TASKS };
     assert_eq!(
         [9000, 400].map(|resets_in| poll_after(&read(0.9, resets_in), busy)),
         [Some(301), Some(430)]
     );
     assert_eq!(
         poll_after(&Login { remind: true, ..read(0.9, 9000) }, Demand::default()),
-        Some(9030)
+        Some(3600)
     );
     let off = config::Usage { enabled: false, ..config::Usage::default() };
     assert_eq!(read(0.4, 9000).poll_at(TASKS, &off, T), None);
@@ -100,4 +104,34 @@ fn a_ceiling_is_announced_once_for_each_window() {
         [notices(0.899, 1), notices(0.9, 2), notices(0.97, 3), notices(0.95, 17_000)],
         [0, 1, 0, 1]
     );
+}
+
+#[test]
+fn a_stream_keeps_the_limits_that_it_does_not_tell_of() {
+    let limits = json!({"seven_day": {"utilization": 10}, "seven_day_opus": {"utilization": 97}});
+    let reported = |limits| Reading::reported(&json!({"rate_limits": limits}), T).unwrap();
+    let mut login = Login { authorized: true, ..Login::default() };
+    login.on_outcome(Ok(reported(limits)), T);
+    login.on_reading(reading(0.4, 9000, T + 200), T + 200);
+    let tightest =
+        |login: &Login| login.view(&config::Usage::default(), T + 200).tightest.unwrap().name;
+    assert_eq!((tightest(&login), poll_after(&login, TASKS)), ("opus".into(), Some(301)));
+    let after_reset =
+        Reading { fetched_at: T + 201, ..reported(json!({"seven_day": {"utilization": 1}})) };
+    login.on_outcome(Ok(after_reset), T + 201);
+    assert_eq!(tightest(&login), "weekly");
+}
+
+#[test]
+fn a_clock_that_is_set_back_neither_freshens_a_reading_nor_delays_a_request() {
+    let clock = |seconds: i64| Anchor { boot: 1, offset_ms: seconds * 1000 };
+    let mut login = read(0.4, 9000);
+    login.follow_clock(clock(0), T);
+    login.follow_clock(clock(8_640_000), T + 8_640_000);
+    assert_eq!(status(&login, 8_640_000), Status::Stale);
+    login.follow_clock(clock(0), T + 10);
+    assert_eq!(status(&login, 10), Status::Ok);
+    login.follow_clock(clock(-250), T + 30);
+    assert_eq!([49, 50].map(|after| status(&login, after)), [Status::Ok, Status::Stale]);
+    assert_eq!(poll_after(&login, TASKS), Some(51));
 }

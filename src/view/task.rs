@@ -58,13 +58,29 @@ pub fn facts(task: &Task, home: &Path) -> Vec<Row> {
     known.into_iter().filter_map(|(name, value)| Some(Row::fact(name, value?))).collect()
 }
 
-/// `5h 41% · week 12%`, if there is a reading.
+/// `5h 41% · week 12%`, and any other limit that is the tightest. `None` without a reading.
 pub fn usage(usage: &Usage) -> Option<(Tone, String)> {
-    let used = |window: Window| text::percent(window.used_pct.floor());
+    usage.fetched_at?;
     let (tone, note) = match usage.status {
-        UsageStatus::Ok if usage.blocking().next().is_some() => (Tone::Warn, String::new()),
+        UsageStatus::Ok if usage.is_blocked() => (Tone::Warn, String::new()),
         UsageStatus::Ok => (Tone::Dim, String::new()),
         status => (Tone::Dim, format!(" ({})", word(status).to_lowercase().replace('_', " "))),
     };
-    Some((tone, format!("5h {} · week {}{note}", used(usage.five_hour?), used(usage.weekly?))))
+    let shown = usage.limits().filter(|&(limit, _)| {
+        matches!(limit, Usage::FIVE_HOUR | Usage::WEEKLY) || usage.is_tightest(limit)
+    });
+    let parts: Vec<_> = shown.map(limit).collect();
+    let words = if parts.is_empty() { "no limit".into() } else { parts.join(" · ") };
+    Some((tone, words + &note))
+}
+
+/// `opus 97%`. A bar prints it unescaped, so a model's name keeps only its plain characters.
+pub fn limit((limit, window): (&str, Window)) -> String {
+    let plain = |c: &char| c.is_ascii_alphanumeric() || " .-".contains(*c);
+    let name = match limit {
+        Usage::FIVE_HOUR => "5h".into(),
+        Usage::WEEKLY => "week".into(),
+        other => other.chars().filter(plain).take(20).collect::<String>(),
+    };
+    format!("{name} {}", text::percent(window.used_pct.floor()))
 }

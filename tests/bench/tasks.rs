@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::support::api::{bash, say, tool};
+use crate::support::ctrl::Ctrl;
 use crate::support::home::Home;
 use crate::support::hook::Session;
 use crate::support::manager::Manager;
@@ -77,7 +78,39 @@ pub fn tasks() -> Vec<Figure> {
         (0..301).map(|_| (list(&desk), list(&few))).collect(),
     ));
     assert!(desk.home.json(&["ls"])["tasks"]["COMPLETED"].as_u64() > Some(9990));
+    figures.push(long_queue());
     figures
+}
+
+/// Every command is followed by a review of the queue and a heartbeat, so this times those too.
+fn long_queue() -> Figure {
+    let [short, long] = [99, 999].map(|queued| {
+        let mut desk = Desk::new();
+        let running = desk.submit_trusted("write", [bash("sleep 600")]);
+        desk.process("sleep");
+        desk.until(&desk.queue(&[]), "no_slot");
+        desk.daemon = None;
+        let db = desk.database();
+        let last: i64 = db.query_row("SELECT max(id) FROM tasks", [], |row| row.get(0)).unwrap();
+        let copy = "INSERT INTO tasks SELECT ?1, status, open, NULL, json_set(record, '$.task.task_id', ?2), texts
+                    FROM tasks WHERE id = ?3";
+        for digits in (1..queued).map(|n| format!("{n:08}")) {
+            let id = i64::from_str_radix(&digits, 32).unwrap();
+            db.execute(copy, (id, format!("task-{digits}"), last)).unwrap();
+        }
+        desk.restart();
+        desk.until(&running, "RUNNING");
+        assert_eq!(desk.home.json(&["ls"])["tasks"]["QUEUED"], queued);
+        desk
+    });
+    let [mut short_ctrl, mut long_ctrl] = [&short, &long].map(|desk| Ctrl::connect(&desk.home));
+    let list = |ctrl: &mut Ctrl| {
+        let started = start_clock();
+        assert_eq!(ctrl.send(json!({"cmd": "task_list"}))["ok"], true);
+        started.elapsed()
+    };
+    let pairs = (0..101).map(|_| (list(&mut long_ctrl), list(&mut short_ctrl))).collect();
+    ratio("task_list with 999 queued, × with 99", 12.0, pairs)
 }
 
 fn initialize(home: &Home) -> Duration {

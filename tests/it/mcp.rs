@@ -5,6 +5,7 @@ use std::process::Stdio;
 
 use crate::prelude::*;
 use crate::support::claude;
+use crate::support::faults::{HungMount, fifo};
 
 struct Mcp(Lines);
 
@@ -82,12 +83,8 @@ fn an_agent_submits_waits_and_handles_the_event() {
     let waited = mcp.raw("get_cc_task", json!({"task_id": id, "wait_seconds": 1}));
     assert_eq!(waited["structuredContent"]["status"], "RUNNING");
     assert_has(waited["notes"][0].as_str().unwrap(), "Bash: until");
-    assert_has(
-        &mcp.error("get_cc_task", json!({"task_id": id, "wait_seconds": 51})),
-        "50 seconds at most",
-    );
     desk.home.write("proj/go", "");
-    let task = mcp.call("get_cc_task", json!({"task_id": id, "wait_seconds": 25, "full": true}));
+    let task = mcp.call("get_cc_task", json!({"task_id": id, "wait_seconds": 600, "full": true}));
     assert_eq!(
         (&task["status"], &task["result"], &task["report_validated"]),
         (&json!("COMPLETED"), &json!("the result"), &json!(true))
@@ -192,4 +189,19 @@ fn claude_code_delegates_to_itself() {
             .iter()
             .any(|(_, request)| request["messages"].to_string().contains(id.as_str().unwrap()))
     );
+}
+
+#[test]
+fn presets_that_hang_or_are_no_plain_file_cost_only_the_jobs_that_name_one() {
+    let mut desk = Desk::new();
+    let mount = HungMount::at(desk.home.path.join("mount"));
+    for file in [fifo(desk.home.path.join("pipe")), mount.path.join("presets.json")] {
+        desk.home.set_env("CLAUDE_CODE_BRIDGE_PRESETS", &file);
+        let (mut mcp, cwd) = (Mcp::start(&desk.home, &["--tools", "jobs"]), &desk.home.project);
+        let refused = mcp.error("start", json!({"task": "x", "cwd": cwd, "preset": "review"}));
+        assert_has(&refused, file.to_str().unwrap());
+        let start = json!({"task": "x", "cwd": cwd, "model": "opus", "instructions": "i", "synthetic": true});
+        let job = mcp.call("start", start);
+        mcp.job(&job, "completed");
+    }
 }

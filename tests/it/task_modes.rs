@@ -247,3 +247,67 @@ fn a_task_cannot_do_what_needs_a_person() {
     let said = desk.home.read("proj/said");
     assert!(said.matches("only a person").count() == 3 && said.contains("the errand"), "{said}");
 }
+
+#[test]
+fn a_model_that_asks_to_be_woken_later_is_told_that_it_cannot_be() {
+    let desk = Desk::new();
+    desk.home.write(".claude/settings.json", r#"{"env": {"CLAUDE_CODE_DISABLE_CRON": "0"}}"#);
+    let wakeup =
+        json!({"delaySeconds": 60, "reason": "the build", "prompt": "look", "noop": false});
+    let cron = json!({"cron": "* * * * *", "prompt": "look"});
+    for mode in ["ask", "write"] {
+        let turns = [tool("ScheduleWakeup", wakeup.clone()), tool("CronCreate", cron.clone())];
+        desk.until(&desk.submit_trusted(mode, turns), "COMPLETED");
+        for name in ["ScheduleWakeup", "CronCreate"] {
+            assert_has(&desk.api.heard(), &format!("No such tool available: {name}"));
+        }
+    }
+}
+
+#[test]
+fn work_in_the_background_that_is_cut_off_is_not_complete() {
+    let mut desk = Desk::without_daemon(Home::new());
+    desk.home.configure("[tasks]\nsilence_timeout_ms = 3000");
+    desk.home.write(".claude/settings.json", r#"{"permissions": {"allow": ["Bash", "Monitor"]}}"#);
+    desk.home.unset_env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC");
+    desk.restart();
+    let command = tool("Bash", json!({"command": "sleep 600", "run_in_background": true}));
+    let watch = json!({"command": "sleep 600", "description": "the build", "timeout_ms": 600_000, "persistent": false});
+    for (mode, call, cut, status) in [
+        ("write", command.clone(), "silence", "INTERRUPTED"),
+        ("ask", tool("Monitor", watch), "silence", "INTERRUPTED"),
+        ("ask", command.clone(), "signal", "INTERRUPTED"),
+        ("write", command, "cancel", "CANCELLED"),
+    ] {
+        let id = desk.submit_trusted(mode, [call, say("I will report when it is done")]);
+        wait_until("the turn's end", || {
+            desk.task(&id)["activity"] == "waits for its background work"
+        });
+        match cut {
+            "signal" => signal(desk.process("claude"), Signal::TERM),
+            "cancel" => drop(desk.home.cli(&["task", "cancel", &id]).ok()),
+            _ => {}
+        }
+        desk.until(&id, status);
+    }
+}
+
+#[test]
+fn a_tasks_text_gets_its_marks_once() {
+    let desk = Desk::new();
+    let id = desk.submit_trusted("ask", [bash("touch a\necho FAILED; exit 1"), say("→ a⏎b\nc⏎d")]);
+    desk.until(&id, "prompt_pending");
+    for shown in [["task", "status", &id].as_slice(), &["task", "list"]] {
+        assert_has(&desk.home.cli(shown).ok(), "touch a⏎echo");
+    }
+    let mut ctrl = Ctrl::subscribe(&desk.home);
+    let request = ctrl.request("touch a");
+    ctrl.decide(&request, "once");
+    desk.until(&id, "COMPLETED");
+    let log = desk.home.cli(&["task", "logs", &id]).ok();
+    for line in ["→ Bash: touch a⏎echo", "✗ Exit code 1⏎FAILED", "→ a⟨U+23CE⟩b\nc⟨U+23CE⟩d"]
+    {
+        assert_has(&log, line);
+    }
+    assert_has(&desk.home.cli(&["task", "status", "a\nb"]).fails(1), "'a⏎b'");
+}

@@ -74,6 +74,11 @@ impl Quota {
         self.0.lock().unwrap().0 = json!({"five_hour": window(five_hour, resets_at), "seven_day": window(12.0, weekly), "seven_day_opus": window(3.0, weekly)});
     }
 
+    /// The service's whole reply.
+    pub fn reply(&self, reply: Value) {
+        self.0.lock().unwrap().0 = reply;
+    }
+
     pub fn refuse(&self) {
         self.0.lock().unwrap().0 = Value::Null;
     }

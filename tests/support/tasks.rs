@@ -59,13 +59,18 @@ impl Desk {
 
     /// Restarts as if ten minutes had passed since usage was last read.
     pub fn age_usage(&mut self) {
+        self.age_usage_by(600);
+    }
+
+    pub fn age_usage_by(&mut self, seconds: i64) {
         self.daemon = None;
-        let sql = "UPDATE logins SET state = json_replace(state, '$.asked_at', state ->> 'asked_at' - 600,
-                   '$.reading.fetched_at', state ->> '$.reading.fetched_at' - 600)";
-        assert_eq!(self.database().execute(sql, []), Ok(1));
+        let sql =
+            "UPDATE logins SET state = json_replace(state, '$.asked_at', state ->> 'asked_at' - ?1,
+                   '$.reading.fetched_at', state ->> '$.reading.fetched_at' - ?1)";
+        assert_eq!(self.database().execute(sql, [seconds]), Ok(1));
         let mut state: Value = self.home.read(".claude.json").parse().unwrap();
         if let Some(at) = state.pointer_mut("/cachedUsageUtilization/fetchedAtMs") {
-            *at = (at.as_i64().unwrap() - 600_000).into();
+            *at = (at.as_i64().unwrap() - seconds * 1000).into();
         }
         self.home.write(".claude.json", &state.to_string());
         self.restart();

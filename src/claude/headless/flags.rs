@@ -1,5 +1,6 @@
 //! The flags and settings that keep a run to what it may do.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -7,8 +8,8 @@ use serde_json::{Map, Value, json};
 
 use super::Launch;
 use crate::claude::project;
+use crate::disk;
 use crate::protocol::Env;
-use crate::store::file;
 
 /// The oldest CLI that was seen to have `--restricted`.
 pub const NEEDS_VERSION: &str = "2.1.257";
@@ -25,6 +26,10 @@ const HANDED_BACK: [&str; 7] = [
 ];
 const READ_TOOLS: &str = "Read,Glob,Grep";
 const WRITE_TOOLS: &str = "Read,Glob,Grep,Edit,Write,NotebookEdit,Bash";
+/// A task ends with its last turn, so what these schedule would never happen.
+const SCHEDULING_TOOLS: [&str; 2] = ["ScheduleWakeup", "CronCreate"];
+/// Also keeps the jobs that other sessions have saved in the project from running in a task.
+const NO_SCHEDULING: &str = "CLAUDE_CODE_DISABLE_CRON";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Profile {
@@ -84,7 +89,10 @@ impl Launch {
                     user["apiKeyHelper"].as_str().unwrap_or_default().into(),
                 )
             }
-            Profile::Ask => {}
+            Profile::Ask => {
+                deny.extend(SCHEDULING_TOOLS.map(Into::into));
+                env.insert(NO_SCHEDULING.into(), "1".into());
+            }
         }
         if profile != Profile::NoTools {
             // Started in a subfolder, the CLI misses the root's. They can only forbid, so they need no trust.
@@ -122,7 +130,10 @@ impl Launch {
 }
 
 pub fn read_settings(path: &Path) -> anyhow::Result<Value> {
-    let text = file::read(path)?.unwrap_or_default();
+    let text = match disk::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+        read => read.with_context(|| format!("cannot read {}", path.display()))?,
+    };
     let text = Some(text.trim_start_matches('\u{feff}').trim())
         .filter(|text| !text.is_empty())
         .unwrap_or("{}");

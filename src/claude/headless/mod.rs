@@ -10,18 +10,21 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 pub use flags::{NEEDS_VERSION, Profile, read_settings};
 use futures_util::StreamExt;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-pub use surroundings::{Places, Surroundings};
+pub use surroundings::{Places, Surroundings, resolve_login};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 
 use crate::lines::{self, Reader, Writer};
 use crate::process::tree::MARK;
 use crate::protocol::Env;
+
+const PREPARE_LIMIT: Duration = Duration::from_secs(30);
 
 /// How to start the CLI. It holds secrets, so it is never stored or printed.
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,6 +49,16 @@ pub struct Cli {
 pub enum Said {
     Line(stream::Line),
     Error(String),
+}
+
+/// Runs the checks before a start on a thread of their own, so that they hold up nothing else.
+pub async fn prepare<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
+    let (sender, result) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().name("prepare".into()).spawn(move || drop(sender.send(work())))?;
+    let stuck = |_| io::Error::new(io::ErrorKind::TimedOut, "Claude Code's program does not load");
+    tokio::time::timeout(PREPARE_LIMIT, result).await.map_err(stuck)?.map_err(io::Error::other)
 }
 
 impl Cli {

@@ -9,6 +9,7 @@ use crate::protocol::{Counts, Payer};
 
 pub const INITIALIZE: &str = "initialize";
 pub const GET_USAGE: &str = "get_usage";
+pub const GET_SETTINGS: &str = "get_settings";
 /// Has the CLI say when it is idle, which a result does not mean while work runs in the background.
 pub const EMIT_STATE: &str = "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS";
 
@@ -101,7 +102,9 @@ pub fn parse(bytes: &[u8]) -> Line {
         ("control_cancel_request", _) => Line::Withdrawn { id: text(&line["request_id"]) },
         ("system", "init") => Line::Init { session_id: text(&line["session_id"]) },
         ("system", "background_tasks_changed") => {
-            Line::Background(line["tasks"].as_array().map_or(0, Vec::len))
+            // Ambient ones are the CLI's own chores, and bring no further turn.
+            let tasks = line["tasks"].as_array().into_iter().flatten();
+            Line::Background(tasks.filter(|task| task["ambient"] != true).count())
         }
         ("system", "session_state_changed") => Line::Idle(line["state"] == "idle"),
         ("stream_event", _) if main && line["event"]["type"] == "message_start" => {
@@ -201,6 +204,8 @@ pub struct Account {
     pub payer: Payer,
     /// Where the key comes from that is used although there is a subscription.
     pub overriding_key: Option<String>,
+    /// The id of the model that would be asked, if the CLI tells.
+    pub model: Option<String>,
 }
 
 impl Account {
@@ -225,8 +230,14 @@ impl Account {
             overriding_key: key
                 .filter(|_| payer == Payer::ApiKey && subscribed && token.is_some())
                 .map(Into::into),
+            model: None,
         }
     }
+}
+
+/// From the reply to `get_settings`, in which aliases, settings and the plan's default are resolved.
+pub fn applied_model(reply: &Value) -> Option<String> {
+    reply["applied"]["model"].as_str().map(Into::into)
 }
 
 /// Whether `served` will do for `asked`. Only an exact id can be missed: an alias has no one answer.

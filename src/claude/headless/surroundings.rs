@@ -1,11 +1,12 @@
 //! Which CLI runs, on which login and in what environment.
 
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::process;
 use crate::protocol::{CONFIG_DIR, Caller, Env, Payer, Variable};
+use crate::{disk, process};
 
 /// The daemon's side of it.
 #[derive(Clone, Default)]
@@ -28,11 +29,28 @@ pub struct Surroundings {
     shared: Vec<String>,
     /// A hash of what says where requests go.
     pub route: u64,
+    /// A session or a task asked, so its PATH does not choose the CLI.
+    pub from_agent: bool,
+}
+
+fn route_hash(variables: &[(&String, &String)]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(serde_json::json!(variables).to_string().as_bytes())
+}
+
+/// A Claude Code folder by its real path, if it exists. It fails only if the folder hangs.
+pub fn resolve_login(folder: &Path) -> io::Result<PathBuf> {
+    let named = folder.to_owned();
+    disk::wait(folder, move || named.canonicalize().unwrap_or(named))
 }
 
 fn of_kind(env: &Env, kind: Variable) -> Env {
     let wanted = |(name, _): &(&String, &String)| Variable::called(name) == Some(kind);
     env.iter().filter(wanted).map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+fn search_path(env: &Env) -> impl Iterator<Item = PathBuf> {
+    let folders = env.get("PATH").into_iter().flat_map(std::env::split_paths);
+    folders.filter(|folder| folder.is_absolute())
 }
 
 impl Surroundings {
@@ -81,7 +99,7 @@ impl Surroundings {
                     && (name.starts_with("CLAUDE_CODE_USE_") || name.ends_with("_BASE_URL"))
             })
             .collect();
-        self.route = xxhash_rust::xxh3::xxh3_64(serde_json::json!(route).to_string().as_bytes());
+        self.route = route_hash(&route);
         secrets
     }
 
@@ -110,32 +128,64 @@ impl Surroundings {
         self.shared.iter().any(|shared| shared == name)
     }
 
-    /// The Claude Code folder.
-    pub fn login(&self, places: &Places) -> PathBuf {
-        let folder =
-            self.plain.get(CONFIG_DIR).map_or_else(|| places.home.join(".claude"), PathBuf::from);
-        folder.canonicalize().unwrap_or(folder)
+    /// Whether its requests go straight to Anthropic, or where those of `other` go.
+    pub fn is_routed_like(&self, other: &Self) -> bool {
+        self.route == other.route || self.route == route_hash(&[])
+    }
+
+    /// The Claude Code folder, as it was named.
+    pub fn login_folder(&self, places: &Places) -> PathBuf {
+        self.plain.get(CONFIG_DIR).map_or_else(|| places.home.join(".claude"), PathBuf::from)
     }
 
     pub fn state_file(&self, places: &Places) -> PathBuf {
         self.plain.get(CONFIG_DIR).map_or(&*places.home, Path::new).join(".claude.json")
     }
 
-    /// Symlinks stay unresolved, since an upgrade moves what they lead to.
     pub fn program(&self, places: &Places) -> Result<PathBuf, String> {
-        let on_path = |name: &str| {
-            process::find_program(name, self.plain.get("PATH")?.as_ref())
-                .filter(|found| found.is_absolute())
+        self.find_program(places).map_err(|error| error.to_string())
+    }
+
+    /// Symlinks stay unresolved, since an upgrade moves what they lead to.
+    pub fn find_program(&self, places: &Places) -> io::Result<PathBuf> {
+        let named = self.executable.as_ref().or(places.configured.as_ref());
+        let search = search_path(if self.from_agent { &places.env } else { &self.plain });
+        let candidates: Vec<_> = match named {
+            Some(named) if named.is_absolute() => vec![named.clone()],
+            Some(named) => search.map(|folder| folder.join(named)).collect(),
+            None => {
+                let on_path = search.map(|folder| folder.join("claude"));
+                places.recorded.clone().into_iter().chain(on_path).collect()
+            }
         };
-        match self.executable.as_ref().or(places.configured.as_ref()) {
-            Some(named) if named.is_absolute() => Some(named.clone()).filter(|named| process::is_program(named)),
-            Some(named) => on_path(&named.to_string_lossy()),
-            None => places.recorded.clone().filter(|recorded| process::is_program(recorded)).or_else(|| on_path("claude")),
+        for candidate in candidates {
+            let file = candidate.clone();
+            if disk::wait(&candidate, move || process::is_program(&file))? {
+                return Ok(candidate);
+            }
         }
-        .ok_or_else(|| match self.executable.as_ref().or(places.configured.as_ref()) {
+        let why = match named {
             Some(named) => format!("{} is not a program", named.display()),
             None => "Claude Code was not found; install it and run `ccbridge setup`, or set tasks.executable".into(),
-        })
+        };
+        Err(io::Error::new(ErrorKind::NotFound, why))
+    }
+
+    /// Tries the paths on which the CLI would hang as it starts. `TimedOut` means that one does.
+    pub fn check_paths(&self, places: &Places) -> io::Result<()> {
+        let (login, state) = (self.login_folder(places), self.state_file(places));
+        let paths = [login.join("settings.json"), login, state.clone()];
+        if let Some(hung) = disk::hung_among(search_path(&self.plain).chain(paths)).first() {
+            return Err(disk::hung_error(hung));
+        }
+        let file = state.clone();
+        match disk::wait(&state, move || file.metadata().is_ok_and(|meta| !meta.is_file()))? {
+            true => {
+                let why = format!("{} is not a plain file", state.display());
+                Err(io::Error::new(ErrorKind::InvalidInput, why))
+            }
+            false => Ok(()),
+        }
     }
 
     /// The daemon's environment, less what is about its unit, terminal or a session that started it.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::super::out::{self, DIM, paint};
 use crate::client;
 use crate::config::Paths;
-use crate::protocol::{Order, Refusal, TaskDetail, TaskId, TaskStatus};
+use crate::protocol::{Attempt, Order, Refusal, TaskDetail, TaskId, TaskStatus};
 use crate::tail::{MAX_LINE, Tail};
 use crate::{text, view};
 
@@ -27,10 +27,20 @@ impl Logs {
             }
             let tail = self.0.entry(attempt.log.clone()).or_default();
             let _ = tail.read(&attempt.log, MAX_LINE, |_, line| {
-                lines.extend(line.map(|line| out::prose(&String::from_utf8_lossy(line))))
+                lines.extend(line.map(|line| reveal(&String::from_utf8_lossy(line))))
             });
         }
         lines
+    }
+}
+
+/// A step was revealed as it was written. It is checked all the same, since a log is only a file.
+fn reveal(line: &str) -> String {
+    let unmarked = line.replace(['⏎', '⇥', '⟨', '⟩'], "_");
+    if Attempt::is_step_line(line) && out::prose(&unmarked) == unmarked.trim_end_matches(' ') {
+        line.into()
+    } else {
+        out::prose(line)
     }
 }
 

@@ -1,45 +1,50 @@
 //! Tasks and usage on their thread, where waiting for the disk delays no approval.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::super::hub::Later;
+use super::commands::{Step, Wait};
 use super::{Job, Summary};
-use crate::claude::headless::{Places, Surroundings};
+use crate::backoff::Backoff;
+use crate::claude::headless::resolve_login;
 use crate::claude::registry;
+use crate::clock::Anchor;
 use crate::config::{Config, Paths};
-use crate::protocol::{Caller, Health, Order, Reason, Refusal, TaskId};
+use crate::protocol::{Code, Health, Refusal};
 use crate::setup::places;
 use crate::surfaces::Reply;
 use crate::tasks::{self, Tasks};
 use crate::usage::{self, Demand, Meter};
-use crate::{clock, store};
+use crate::{clock, disk, store};
 
-/// For an ack to say what came of its command. The command holds whether or not that is known.
-const OUTCOME_WAIT: Duration = Duration::from_secs(20);
-const MAX_WAIT_MS: u32 = 60_000;
-const RETRY_SECONDS: i64 = 2;
-
-/// What an ack waits for.
-enum Wait {
-    Decided(TaskId),
-    Stopped(TaskId),
-    Changed { id: TaskId, revision: u64, full: bool },
-    Refreshed(PathBuf),
-}
+/// For another program's lock on the database. Every command waits meanwhile.
+const LOCK_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Desk {
-    paths: Paths,
-    tasks: Tasks,
-    meter: Meter,
+    pub(super) paths: Paths,
+    pub(super) tasks: Tasks,
+    pub(super) meter: Meter,
     later: Later,
+    /// The pids of the sessions that are at work, and the logins that they are on.
     busy: Vec<u32>,
+    busy_logins: BTreeSet<PathBuf>,
+    /// The real path of the daemon's own Claude Code folder.
+    usual_login: PathBuf,
     waiting: Vec<(Wait, Instant, Reply<Value>)>,
+    answered: Vec<(Reply<Value>, Result<Value, Refusal>)>,
+    /// The logins whose reminders are due, until their events are stored.
+    reminders: Vec<PathBuf>,
+    /// The database failed, and has taken no change since.
+    in_doubt: bool,
+    backoff: Backoff,
+    retry_at: Option<Instant>,
     _lock: File,
 }
 
@@ -57,6 +62,7 @@ impl Desk {
         );
         let db = store::open(&file, store::TASKS, |what| later.run(|hub| hub.on_set_aside(what)))?;
         db.pragma_update(None, "synchronous", "FULL")?;
+        db.busy_timeout(LOCK_WAIT)?;
         let unreadable = || format!("cannot read {}", file.display());
         let meter = Meter::open(&db, config.usage.clone(), folder.clone(), clock::now())
             .with_context(unreadable)?;
@@ -69,211 +75,200 @@ impl Desk {
             meter,
             later,
             busy: Vec::new(),
+            busy_logins: BTreeSet::new(),
+            usual_login: resolve_login(&paths.claude).unwrap_or_else(|_| paths.claude.clone()),
             waiting: Vec::new(),
+            answered: Vec::new(),
+            reminders: Vec::new(),
+            in_doubt: false,
+            backoff: Backoff::default(),
+            retry_at: None,
             _lock: lock,
         })
     }
 
     pub fn run(mut self, mut first: Option<Job>, jobs: &mpsc::Receiver<Job>) {
-        let mut answered = Vec::new();
         loop {
+            let began = Instant::now();
+            self.meter.follow_clock(Anchor::read(), clock::now());
             for job in first.take().into_iter().chain(jobs.try_iter().take(256)) {
-                match job {
-                    Job::Order(order, reply) => match self.obey(order) {
-                        Ok(Err((wait, limit))) => {
-                            self.waiting.push((wait, Instant::now() + limit, reply))
-                        }
-                        Ok(Ok(data)) => answered.push((reply, Ok(data))),
-                        Err(refusal) => answered.push((reply, Err(refusal))),
-                    },
-                    Job::Heard(id, mark, heard) => self.tasks.on_heard(id, &mark, heard),
-                    Job::Probed(login, outcome) => {
-                        self.meter.on_outcome(&login, outcome, clock::now())
-                    }
-                    Job::Woken(event) => _ = self.tasks.mark_woken(&event),
-                    Job::Config(config) => {
-                        (self.tasks.places, self.meter.config) =
-                            (places(&self.paths, &config), config.usage.clone());
-                        self.tasks.config = config;
-                    }
-                    Job::Busy(pids) => self.busy = pids,
-                    Job::Review => {}
-                }
+                self.on_job(job);
             }
             self.review();
             let now = Instant::now();
             for (wait, until, reply) in std::mem::take(&mut self.waiting) {
                 match self.outcome(&wait, until <= now) {
-                    Some(result) => answered.push((reply, result)),
+                    Some(result) => self.answered.push((reply, result)),
                     None if reply.is_closed() => {}
                     None => self.waiting.push((wait, until, reply)),
                 }
             }
             // By way of the hub, so that the heartbeat has the change before its ack is sent.
-            for (reply, result) in answered.drain(..) {
+            for (reply, result) in self.answered.drain(..) {
                 self.later.run(|hub| {
                     hub.publish();
                     let _ = reply.send(result);
                 });
             }
-            let until =
-                self.waiting.iter().map(|(_, until, _)| until.saturating_duration_since(now)).min();
-            first = match jobs.recv_timeout(until.unwrap_or(Duration::MAX)) {
+            let retries = self.retry_at.into_iter().chain(self.tasks.next_retry(began));
+            let until = self.waiting.iter().map(|&(_, until, _)| until).chain(retries).min();
+            let limit = until.map_or(Duration::MAX, |until| until.saturating_duration_since(now));
+            first = match jobs.recv_timeout(limit) {
                 Err(mpsc::RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
             };
         }
     }
 
-    /// Gives the ack's data, or what it waits for and for how long.
-    fn obey(&mut self, order: Order) -> Result<Result<Value, (Wait, Duration)>, Refusal> {
-        let (tasks, now) = (&mut self.tasks, clock::now());
-        let wait = |wait| Ok(Err((wait, OUTCOME_WAIT)));
-        let login =
-            |caller: &Caller, places: &Places| Surroundings::of(caller, places).0.login(places);
-        if matches!(order, Order::TaskSubmit(_) | Order::UsageAuthorize(_)) {
-            tasks.places = places(&self.paths, &tasks.config);
+    fn on_job(&mut self, job: Job) {
+        match job {
+            Job::Order { order, by_agent, reply } => {
+                let step = self.obey(order, by_agent);
+                self.take_step(step, reply);
+            }
+            Job::Continue(rest, reply) => {
+                let step = rest(self);
+                self.take_step(step, reply);
+            }
+            Job::Heard(id, mark, heard) => self.tasks.on_heard(id, &mark, heard),
+            Job::Probed(login, outcome) => self.meter.on_outcome(&login, outcome, clock::now()),
+            // If this is lost, the next daemon runs the wake command for it again.
+            Job::Woken(event) => self.in_doubt |= self.tasks.mark_woken(&event).is_err(),
+            Job::Config(config) => {
+                (self.tasks.places, self.meter.config) =
+                    (places(&self.paths, &config), config.usage.clone());
+                self.tasks.config = config;
+            }
+            Job::Busy(pids) => {
+                self.busy = pids;
+                self.find_busy_logins();
+            }
+            Job::BusyLogins(pids, logins) if pids == self.busy => self.busy_logins = logins,
+            Job::BusyLogins(..) | Job::Review => {}
         }
-        Ok(Ok(match order {
-            Order::TaskSubmit(given) => {
-                return wait(Wait::Decided(
-                    tasks.submit(*given, jiff::Timestamp::now().as_millisecond())?,
-                ));
-            }
-            Order::TaskStart { task_id, ignore_usage, caller } => {
-                let id = tasks.find(&task_id)?;
-                return tasks.release(id, ignore_usage, &caller, now).and(wait(Wait::Decided(id)));
-            }
-            Order::TaskResume { task_id, prompt, deadline, caller } => {
-                let id = tasks.find(&task_id)?;
-                return tasks
-                    .resume(id, prompt, deadline, &caller, now)
-                    .and(wait(Wait::Decided(id)));
-            }
-            Order::TaskCancel { task_id } => {
-                let id = tasks.find(&task_id)?;
-                return tasks.cancel(id, now).and(wait(Wait::Stopped(id)));
-            }
-            Order::TaskGet { task_id, full, wait_ms, revision } => {
-                let id = tasks.find(&task_id)?;
-                let revision = revision.unwrap_or(tasks.task(id)?.revision);
-                return Ok(Err((
-                    Wait::Changed { id, revision, full },
-                    Duration::from_millis(wait_ms.min(MAX_WAIT_MS).into()),
-                )));
-            }
-            Order::TaskList { limit, status } => json!(tasks.list(limit, status)?),
-            Order::TaskPrune { before } => json!({"pruned": tasks.prune(before)?}),
-            Order::Events => json!(tasks.pending_events()?),
-            Order::EventClaim { event_id } => json!(tasks.claim(event_id, false, now)?),
-            Order::EventDone { event_id } => json!(tasks.claim(event_id, true, now)?.event),
-            Order::WorkspaceTrust { path } => json!(tasks.trust(&path)?),
-            Order::WorkspaceRevoke { path } => json!(tasks.distrust(&path)?),
-            Order::WorkspaceList => json!(tasks.workspaces()?),
-            Order::Usage(caller) => json!(self.meter.view(&login(&caller, &tasks.places), now)),
-            Order::UsageRefresh(ref caller) | Order::UsageAuthorize(ref caller) => {
-                let authorize = matches!(order, Order::UsageAuthorize(_));
-                return wait(Wait::Refreshed(self.meter.refresh(
-                    tasks.db(),
-                    caller,
-                    authorize,
-                    &tasks.places,
-                    now,
-                )?));
-            }
-            Order::UsageRevoke(ref caller) | Order::UsageRemind(ref caller) => {
-                let change = if matches!(order, Order::UsageRevoke(_)) {
-                    Meter::revoke
-                } else {
-                    Meter::remind
-                };
-                let login = login(caller, &tasks.places);
-                change(&mut self.meter, tasks.db(), &login)?;
-                json!(self.meter.view(&login, now))
-            }
-        }))
     }
 
-    fn outcome(&self, wait: &Wait, late: bool) -> Option<Result<Value, Refusal>> {
-        let usage = |login: &Path| self.meter.view(login, clock::now());
-        let (id, full) = match *wait {
-            Wait::Refreshed(ref login) => {
-                return Some(usage(login))
-                    .filter(|usage| late || !usage.refreshing)
-                    .map(|usage| Ok(json!(usage)));
+    fn take_step(&mut self, step: Result<Step, Refusal>, reply: Reply<Value>) {
+        match step {
+            Ok(Step::Reply(data)) => self.answered.push((reply, Ok(data))),
+            Ok(Step::Wait(wait, limit)) => self.waiting.push((wait, Instant::now() + limit, reply)),
+            Ok(Step::Offload(work)) => self.on_own_thread(move || Job::Continue(work(), reply)),
+            Err(refusal) => {
+                self.in_doubt |= refusal.code == Code::Failed;
+                self.answered.push((reply, Err(refusal)));
             }
-            Wait::Decided(id) | Wait::Stopped(id) => (id, false),
-            Wait::Changed { id, full, .. } => (id, full),
-        };
-        let pending = self.tasks.task(id).is_ok_and(|task| match *wait {
-            Wait::Stopped(_) => self.tasks.is_stopping(id),
-            Wait::Changed { revision, .. } => task.revision == revision,
-            _ => {
-                self.tasks.is_undecided(id)
-                    || task.reason == Some(Reason::UsageUnknown) && usage(&task.login).refreshing
-            }
+        }
+    }
+
+    fn on_own_thread(&self, work: impl FnOnce() -> Job + Send + 'static) {
+        let later = self.later.clone();
+        let spawned = std::thread::Builder::new().name("task-paths".into()).spawn(move || {
+            let job = work();
+            later.run(|hub| hub.work.tell(job));
         });
-        (late || !pending).then(|| self.tasks.detail(id, full).map(|detail| json!(detail)))
+        if let Err(error) = spawned {
+            tracing::warn!(%error, "cannot start a thread to read a task's paths");
+        }
+    }
+
+    pub(super) fn find_busy_logins(&mut self) {
+        if self.busy.is_empty() {
+            return self.busy_logins.clear();
+        }
+        let (pids, logins) = (self.busy.clone(), self.meter.authorized_logins());
+        self.on_own_thread(move || {
+            let is_busy = |login: &PathBuf| {
+                let (folder, pids) = (registry::folder(login), pids.clone());
+                let has_entry = move |folder: PathBuf| {
+                    pids.iter().any(|pid| folder.join(format!("{pid}.json")).exists())
+                };
+                disk::wait(folder.clone(), move || has_entry(folder)).unwrap_or(false)
+            };
+            let busy = logins.into_iter().filter(is_busy).collect();
+            Job::BusyLogins(pids, busy)
+        });
     }
 
     fn review(&mut self) {
-        let now = clock::now();
+        let (now, clock) = (clock::now(), Anchor::read());
         // A stream's readings first, so that the gate sees them.
         let mut effects = self.tasks.take_effects();
         for effect in &effects {
-            if let tasks::Effect::Reading(login, reading) = effect {
-                self.meter.on_reading(login, reading.clone(), now);
+            if let tasks::Effect::Reading { login, from, reading } = effect {
+                self.meter.on_reading(login, from, reading.clone(), now);
             }
         }
-        let waited = self.tasks.gated_logins().into_keys().collect::<Vec<_>>();
-        let for_tasks = self.tasks.review(|login| self.meter.view(login, now), now);
-        let gated = self.tasks.gated_logins();
-        gated.iter().for_each(|(login, secrets)| {
-            secrets.iter().for_each(|secrets| self.meter.lend(login, secrets))
+        self.meter.follow_clock(clock, now);
+        let waited = self.tasks.gated_logins().into_keys().map(Path::to_owned).collect();
+        let for_tasks = self.tasks.review(|login| self.meter.view(login, now), clock, now);
+        let for_usage = self.review_usage(&waited, now);
+        effects.extend(self.tasks.take_effects());
+        let reviewed = for_tasks.and_then(|one| Ok(one.into_iter().chain(for_usage?).min()));
+        let wake_at = reviewed.as_ref().ok().copied().flatten();
+        let health = self.judge_health(reviewed.map(drop));
+        let (counts, active) = self.tasks.summary();
+        let (usage, wake) =
+            (self.meter.headline(&self.usual_login, now), self.tasks.wake_command());
+        self.later.run(move |hub| {
+            hub.on_work(Summary { usage, counts, active }, effects, wake, health, wake_at)
         });
-        let is_busy = |login: &Path| {
-            self.busy.iter().any(|pid| registry::folder(login).join(format!("{pid}.json")).exists())
+    }
+
+    /// `waited` has the logins on which tasks were under way before this review.
+    fn review_usage(
+        &mut self,
+        waited: &BTreeSet<PathBuf>,
+        now: i64,
+    ) -> Result<Option<i64>, Refusal> {
+        let needs = self.tasks.gated_logins();
+        for (login, need) in &needs {
+            need.secrets
+                .into_iter()
+                .for_each(|(from, secrets)| self.meter.lend(login, from, secrets));
+        }
+        let demand = |login: &Path| Demand {
+            tasks: needs.get(login).is_some_and(|need| need.active),
+            resume_at: needs.get(login).and_then(|need| need.resume_at),
+            sessions: self.busy_logins.contains(login),
         };
-        let demand =
-            |login: &Path| Demand { tasks: gated.contains_key(login), sessions: is_busy(login) };
-        let for_usage = self.meter.review(self.tasks.db(), demand, &self.tasks.places, now);
+        let wake_at = self.meter.review(self.tasks.db(), demand, &self.tasks.places, now);
         for effect in self.meter.take_effects() {
             match effect {
-                usage::Effect::Probe(login, probe) => {
-                    self.later.run(|hub| hub.probe_usage(login, *probe))
+                usage::Effect::Probe(login, prepare) => {
+                    self.later.run(|hub| hub.probe_usage(login, prepare))
                 }
                 usage::Effect::Notice(title, body) => {
                     self.later.run(move |hub| hub.announce(title, &body))
                 }
-                usage::Effect::Available(login, reminded) => {
-                    if reminded {
-                        let _ = self.tasks.announce_usage(&login, now);
-                    }
+                usage::Effect::Available { login, reminded, message } => {
                     if reminded || waited.contains(&login) {
-                        self.later.run(|hub| {
-                            hub.announce(
-                                "Claude has capacity again",
-                                "Both usage windows are below their ceilings.",
-                            )
-                        });
+                        self.later
+                            .run(move |hub| hub.announce("Claude has capacity again", &message));
                     }
+                    self.reminders.extend(reminded.then_some(login));
                 }
             }
         }
-        effects.extend(self.tasks.take_effects());
-        let (health, wake_at) = match for_tasks
-            .and_then(|one| Ok(one.into_iter().chain(for_usage?).min()))
-        {
-            Ok(wake_at) => (Health::ok(self.paths.tasks_database().display().to_string()), wake_at),
-            Err(refusal) => (Health::failing(refusal.message), Some(now + RETRY_SECONDS)),
+        while let Some(login) = self.reminders.last() {
+            self.tasks.announce_usage(login, now)?;
+            self.reminders.pop();
+        }
+        wake_at
+    }
+
+    /// A review with nothing to store proves nothing, so after a failure only a write is good news.
+    fn judge_health(&mut self, reviewed: Result<(), Refusal>) -> Health {
+        let checked = reviewed
+            .and_then(|()| if self.in_doubt { self.tasks.check_writable() } else { Ok(()) });
+        self.in_doubt = checked.is_err();
+        let Err(refusal) = checked else {
+            (self.backoff, self.retry_at) = (Backoff::default(), None);
+            return Health::ok(self.paths.tasks_database().display().to_string());
         };
-        let (counts, active) = self.tasks.summary();
-        let usage = self
-            .meter
-            .headline(&self.paths.claude.canonicalize().unwrap_or(self.paths.claude.clone()), now);
-        let wake = self.tasks.wake_command();
-        self.later.run(move |hub| {
-            hub.on_work(Summary { usage, counts, active }, effects, &wake, health, wake_at)
-        });
+        let now = Instant::now();
+        if self.retry_at.is_none_or(|at| at <= now) {
+            self.retry_at = Some(now + self.backoff.next());
+        }
+        Health::failing(refusal.message)
     }
 }

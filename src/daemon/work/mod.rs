@@ -1,38 +1,50 @@
 //! Wires tasks and usage to the hub. Until they are first used they have no thread and no database.
 
+mod commands;
 mod desk;
 mod prompts;
+mod wake;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
+use commands::Continuation;
 use desk::Desk;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::hub::Hub;
-use crate::config::Config;
+use super::hub::{Hub, Later};
+use crate::backoff::Backoff;
+use crate::config::{Config, Paths};
 use crate::protocol::{
     Code, Event, Health, Order, Refusal, Snapshot, Task, TaskEvent, TaskId, TaskStatus, Usage,
 };
 use crate::surfaces::{Reply, Who};
 use crate::tasks::link::Heard;
 use crate::tasks::{self, Effect};
-use crate::usage::probe::{self, Outcome, Probe};
+use crate::usage::probe::{self, Outcome, Prepare};
 use crate::{clock, process};
 
 const NAME: &str = "tasks";
 
 enum Job {
-    Order(Order, Reply<Value>),
+    /// `by_agent` if it comes from inside a session or a task.
+    Order {
+        order: Order,
+        by_agent: bool,
+        reply: Reply<Value>,
+    },
+    Continue(Continuation, Reply<Value>),
     Heard(TaskId, String, Heard),
     Probed(PathBuf, Outcome),
     Woken(Arc<TaskEvent>),
     Config(Arc<Config>),
     /// The pids of the sessions that are at work.
     Busy(Vec<u32>),
+    /// The logins that the sessions with these pids are on.
+    BusyLogins(Vec<u32>, BTreeSet<PathBuf>),
     Review,
 }
 
@@ -56,6 +68,7 @@ pub struct Work {
     busy: Vec<u32>,
     alarm: Option<AbortOnDropHandle<()>>,
     prompts: prompts::Prompts,
+    wake: wake::Wake,
 }
 
 impl Work {
@@ -86,7 +99,8 @@ impl Hub {
             Some(Err(refusal)) => _ = reply.send(Err(refusal)),
             _ => {
                 self.start_work();
-                self.work.tell(Job::Order(order, reply));
+                let by_agent = self.guard(who).is_err();
+                self.work.tell(Job::Order { order, by_agent, reply });
             }
         }
     }
@@ -96,31 +110,13 @@ impl Hub {
             return;
         }
         let (jobs, queue) = mpsc::channel();
-        let (paths, mut config, later, vital) =
+        let (paths, config, later, vital) =
             (self.paths.clone(), self.config.borrow().clone(), self.later(), self.vital(NAME));
         self.work.jobs = Some(jobs);
         // If it cannot be spawned, `vital` is dropped with it.
         let _ = std::thread::Builder::new().name(NAME.into()).spawn(move || {
-            let (_alive, mut refusal) = (vital, None::<Refusal>);
-            loop {
-                // Each command tries again, since the user may have mended it.
-                let reply = refusal.as_ref().map(|_| queue.recv());
-                match (reply, Desk::open(&paths, config.clone(), later.clone())) {
-                    (Some(Err(_)), _) => return,
-                    (first, Ok(desk)) => return desk.run(first.and_then(Result::ok), &queue),
-                    (job, Err(error)) => {
-                        let refusal =
-                            refusal.insert(Refusal::new(Code::Failed, format!("{error:#}")));
-                        let health = Health::failing(&refusal.message);
-                        later.run(|hub| hub.set_health(NAME, health));
-                        match job {
-                            Some(Ok(Job::Order(_, reply))) => _ = reply.send(Err(refusal.clone())),
-                            Some(Ok(Job::Config(newer))) => config = newer,
-                            _ => {}
-                        }
-                    }
-                }
-            }
+            let _alive = vital;
+            serve(&paths, config, &later, &queue);
         });
     }
 
@@ -128,12 +124,13 @@ impl Hub {
         &mut self,
         summary: Summary,
         effects: Vec<Effect>,
-        wake: &[String],
+        wake: Vec<String>,
         health: Health,
         wake_at: Option<i64>,
     ) {
         self.work.summary = summary;
         self.set_health(NAME, health);
+        self.set_wake_command(wake);
         let Some(jobs) = self.work.jobs.clone() else { return };
         let review_after = |wait: futures_util::future::BoxFuture<'static, ()>| {
             let jobs = jobs.clone();
@@ -156,57 +153,51 @@ impl Hub {
                 Effect::Event(event) => {
                     let event = Arc::new(event);
                     self.tell(Event::Task(event.clone()));
-                    self.wake(wake, event);
+                    self.wake(event);
                 }
                 Effect::Prompt(task, prompt, orders) => self.on_task_prompt(task, prompt, orders),
                 Effect::Settled(task, prompt, how) => {
                     self.on_task_prompt_settled(task, prompt, how)
                 }
                 Effect::WatchProcess(pid) => _ = review_after(Box::pin(process::exit_of(pid))),
-                Effect::Reading(..) => {}
+                Effect::Reading { .. } => {}
             }
         }
     }
 
-    fn probe_usage(&self, login: PathBuf, probe: Probe) {
+    fn probe_usage(&self, login: PathBuf, prepare: Prepare) {
         let runtime = self.paths.runtime.clone();
-        self.after(async move { probe::ask(probe, &runtime).await }, |hub, outcome| {
+        self.after(async move { probe::ask(prepare, &runtime).await }, |hub, outcome| {
             hub.work.tell(Job::Probed(login, outcome))
         });
     }
+}
 
-    /// At least once for each event: a crash just after the start brings a second.
-    fn wake(&mut self, words: &[String], event: Arc<TaskEvent>) {
-        if std::env::var(tasks::WAKE_VARIABLE)
-            .is_ok_and(|json| serde_json::from_str::<Vec<String>>(&json).is_err())
-        {
-            return self.set_health(
-                "wake",
-                Health::failing(format!("{} is not a JSON array of text", tasks::WAKE_VARIABLE)),
-            );
-        }
-        let Some((program, arguments)) = words.split_first() else { return };
-        let mut command = process::user_command(program);
-        command
-            .args(arguments)
-            .arg(event.event_id.to_string())
-            .arg(event.task_id.map(|id| id.to_string()).unwrap_or_default());
-        command.stdout(Stdio::null());
-        let jobs = self.work.jobs.clone();
-        let run = async move {
-            let mut child = process::spawn(&mut command).await?;
-            if let Some(jobs) = jobs {
-                let _ = jobs.send(Job::Woken(event));
-            }
-            child.wait().await
+/// Opens the database and serves on it. Until it opens, each pause and each command brings a try.
+fn serve(paths: &Paths, mut config: Arc<Config>, later: &Later, queue: &mpsc::Receiver<Job>) {
+    let (mut backoff, mut retry_at, mut job) = (Backoff::default(), Instant::now(), None);
+    loop {
+        let why = match Desk::open(paths, config.clone(), later.clone()) {
+            Ok(desk) => return desk.run(job, queue),
+            Err(error) => format!("{error:#}"),
         };
-        self.after(run, |hub, ended| {
-            let health = match ended {
-                Ok(status) if status.success() => Health::ok("the wake command ran"),
-                Ok(status) => Health::failing(format!("the wake command ended with {status}")),
-                Err(error) => Health::failing(format!("cannot run the wake command: {error}")),
-            };
-            hub.set_health("wake", health);
-        });
+        let health = Health::failing(&why);
+        later.run(|hub| hub.set_health(NAME, health));
+        // A try can take seconds, so it counts for all that has come meanwhile.
+        for job in job.into_iter().chain(queue.try_iter()) {
+            match job {
+                Job::Order { reply, .. } => _ = reply.send(Err(Refusal::new(Code::Failed, &why))),
+                Job::Config(newer) => config = newer,
+                _ => {}
+            }
+        }
+        let now = Instant::now();
+        if retry_at <= now {
+            retry_at = now + backoff.next();
+        }
+        job = match queue.recv_timeout(retry_at - now) {
+            Err(mpsc::RecvTimeoutError::Disconnected) => return,
+            job => job.ok(),
+        };
     }
 }

@@ -18,19 +18,21 @@ use watch::{Act, Watch};
 
 use super::attempt::Folder;
 use super::wire::{FromRunner, Spec, ToRunner, Work};
-use crate::claude::headless::stream::{self, Account, INITIALIZE};
+use crate::backoff::Backoff;
+use crate::claude::headless::stream::{self, Account, GET_SETTINGS, INITIALIZE};
 use crate::claude::headless::{Cli, Said};
 use crate::intake::Now;
 use crate::lines::Line;
 use crate::process::{detach, tree};
-use crate::protocol::Reason;
+use crate::protocol::{Payer, Reason};
 use crate::{clock, store};
 
 pub const ROLE: &str = "runner";
 const START_LIMIT: Duration = Duration::from_secs(120);
 /// A CLI that was only asked who pays may be renewing its login, and is left to finish.
 const LEAVE_LIMIT: Duration = Duration::from_secs(60);
-const WRITE_AGAIN: Duration = Duration::from_secs(1);
+/// For the CLI to name its model. Without that, the limit of every model holds the task.
+const MODEL_LIMIT: Duration = Duration::from_secs(10);
 
 struct Runner {
     cli: Cli,
@@ -148,7 +150,7 @@ impl Runner {
                 }
             }
         });
-        let account = tokio::select! {
+        let mut account = tokio::select! {
             account = account => account.unwrap_or(Err("it did not answer".into())),
             _ = daemon.next::<ToRunner>() => return false,
         };
@@ -156,12 +158,24 @@ impl Runner {
         if account.is_err() && self.was_killed().await {
             return false;
         }
+        if let Ok(Account { payer: Payer::Subscription, model, .. }) = &mut account {
+            *model = timeout(MODEL_LIMIT, self.ask_model()).await.ok().flatten();
+        }
         let started = account.is_ok();
         daemon.send(&account.map_or_else(
             |why| FromRunner::CannotStart(format!("Claude Code did not start: {}", why.trim_end())),
             FromRunner::Account,
         ));
         started && matches!(daemon.next().await, Some(ToRunner::Go))
+    }
+
+    async fn ask_model(&mut self) -> Option<String> {
+        self.cli.send(&stream::request(GET_SETTINGS, json!({})));
+        loop {
+            if let Said::Line(stream::Line::Reply(_, reply)) = self.cli.next().await? {
+                return stream::applied_model(&reply.ok()?);
+            }
+        }
     }
 
     async fn attend(
@@ -174,7 +188,9 @@ impl Runner {
     ) {
         let (folder, mut daemon, mut survivors) = (Folder(work.folder.clone()), Some(daemon), None);
         let (mut watch, mut speaking) = (Watch::begin(work, Now::read()), true);
+        let mut anchor = clock::Anchor::read();
         loop {
+            watch.check_deadline(anchor.take_jump(clock::Anchor::read()), Now::read());
             for act in watch.take_acts() {
                 match act {
                     Act::Write(line) => self.cli.send(&line),
@@ -212,7 +228,7 @@ impl Runner {
                 }
                 _ = self.children.recv() => {}
                 Some(()) = OptionFuture::from(wait.map(sleep)) => watch.tick(Now::read()),
-                Some(()) = OptionFuture::from(watch.deadline().map(clock::sleep_until)) => watch.tick(Now::read()),
+                Some(()) = OptionFuture::from(watch.deadline().map(clock::sleep_until)) => {}
             }
         }
         let status = self.status.as_ref();
@@ -224,11 +240,12 @@ impl Runner {
         exit.survivors = survivors.unwrap_or_default();
         drop(claim.slot);
         // On a full disk the result waits here, for as long as it takes.
+        let mut backoff = Backoff::default();
         while let Err(error) = folder.write_exit(&exit) {
             daemon.iter().for_each(|daemon| daemon.send(&FromRunner::Stuck(format!("{error:#}"))));
             tokio::select! {
                 Ok((stream, _)) = claim.listener.accept() => daemon = Some(Line::new(stream)),
-                () = sleep(WRITE_AGAIN) => {}
+                () = sleep(backoff.next()) => {}
                 _ = terminate.recv() => break,
             }
         }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::claude::headless::limits::Reading;
 use crate::claude::headless::stream::{self, Block, Finish, Line};
 use crate::intake::Now;
-use crate::protocol::{Blocked, Reason};
+use crate::protocol::{Attempt, Reason};
 use crate::tasks::wire::{Exit, FromRunner, Prompt, Settled, ToRunner, Work};
 use crate::text;
 
@@ -35,12 +35,16 @@ pub struct Watch {
     /// Each with when it times out. All of these times are on the steady clock.
     prompts: BTreeMap<String, (Prompt, u64)>,
     background: usize,
+    /// The newest turn ended with work in the background, so its last message is no result.
+    awaits_turn: bool,
+    /// It was stopped with work in the background.
+    cut_short: bool,
     tells_state: bool,
     heard_at: u64,
     pause_by: Option<u64>,
     kill_at: Option<u64>,
     stopping: bool,
-    reading: Option<Reading>,
+    reading: Option<Box<Reading>>,
     complaint: String,
 }
 
@@ -123,8 +127,9 @@ impl Watch {
                     info["status"] == "rejected" && jiff::Timestamp::from_second(at).is_ok()
                 });
                 if let Some(reading) = Reading::streamed(&info, now.wall / 1000) {
-                    self.acts
-                        .push(Act::Tell(FromRunner::Reading(self.reading.insert(reading).clone())));
+                    self.acts.push(Act::Tell(FromRunner::Reading(
+                        self.reading.insert(reading.into()).clone(),
+                    )));
                 }
             }
             Line::Background(count) => self.background = count,
@@ -142,7 +147,7 @@ impl Watch {
                 if finish.failed {
                     self.kill_at.get_or_insert(now.steady + EXIT_GRACE_MS);
                 }
-                self.finish = Some(finish);
+                (self.finish, self.awaits_turn) = (Some(finish), self.background > 0);
             }
             Line::Reply(..) | Line::Other => {}
         }
@@ -196,15 +201,13 @@ impl Watch {
         if let Some(prompt) = late.and_then(|id| self.settle(&id, Settled::TimedOut)) {
             let denial = json!({"behavior": "deny", "message": "Nobody answered in time.", "interrupt": true});
             self.acts.push(Act::Write(stream::reply(&prompt.id, Ok(denial))));
-            let Blocked { tool, action } = self.exit.blocked.get_or_insert(prompt.blocked());
-            let message = format!("nobody answered in time, so this was denied: {tool} {action}");
+            self.exit.blocked.get_or_insert(prompt.blocked());
+            let message =
+                format!("nobody answered in time, so this was denied: {}", prompt.summary());
             self.stop(Reason::ApprovalTimeout, Some(message), now);
         }
         if self.pause_by.take_if(|due| *due <= now.steady || self.calls.is_empty()).is_some() {
             self.stop(Reason::UsageCeiling, None, now);
-        }
-        if self.work.deadline.take_if(|deadline| *deadline * 1000 <= now.wall).is_some() {
-            self.stop(Reason::Deadline, Some("its deadline passed".into()), now);
         }
         if self.silent_at().is_some_and(|due| due <= now.steady) {
             let besides = if self.background > 0 {
@@ -230,6 +233,14 @@ impl Watch {
             .min()
     }
 
+    /// `jump` is by how many seconds the clock was set ahead since the last call.
+    pub fn check_deadline(&mut self, jump: i64, now: Now) {
+        self.work.deadline = self.work.deadline.map(|deadline| deadline + jump);
+        if self.work.deadline.take_if(|deadline| *deadline * 1000 <= now.wall).is_some() {
+            self.stop(Reason::Deadline, Some("its deadline passed".into()), now);
+        }
+    }
+
     /// In epoch milliseconds.
     pub fn deadline(&self) -> Option<i64> {
         self.work.deadline.map(|deadline| deadline * 1000)
@@ -239,6 +250,7 @@ impl Watch {
         if !std::mem::replace(&mut self.stopping, true) {
             (self.exit.reason, self.exit.message, self.kill_at) =
                 (Some(reason), message, Some(now.steady + EXIT_GRACE_MS));
+            self.cut_short = self.background > 0;
             self.acts.push(Act::Write(interrupt()));
             self.acts.extend(self.finish.is_some().then_some(Act::CloseInput));
         }
@@ -271,6 +283,10 @@ impl Watch {
             _ if signal.is_some() || code > Some(128) => {
                 (Some(Reason::Killed), Some("Claude Code was killed".into()))
             }
+            _ if self.awaits_turn => {
+                let message = "Claude Code exited before its work in the background was done";
+                (Some(Reason::Killed), Some(message.into()))
+            }
             _ => {
                 let message = format!(
                     "Claude Code exited with {} and no result. {}",
@@ -293,6 +309,7 @@ impl Watch {
     /// The newest turn has ended well, and nothing is left that would start another.
     fn is_complete(&self) -> bool {
         self.background == 0
+            && !(self.awaits_turn || self.cut_short)
             && self
                 .finish
                 .as_ref()
@@ -306,7 +323,7 @@ impl Watch {
 
     fn on_block(&mut self, block: Block, main: bool) {
         match block {
-            Block::Text(text) => self.acts.extend(main.then_some(Act::Log(text))),
+            Block::Text(text) => self.acts.extend(main.then(|| Act::Log(for_log(&text)))),
             Block::Call { id, label } => {
                 self.acts.push(Act::Log(format!("{}→ {label}", if main { "" } else { "  " })));
                 self.calls.push((id, label));
@@ -355,6 +372,31 @@ impl Watch {
     }
 }
 
+/// The model's words stay as they are, but a line that would be read as a step is revealed like one.
+fn for_log(words: &str) -> String {
+    let line =
+        |line: &str| if Attempt::is_step_line(line) { text::line(line) } else { line.into() };
+    words.split('\n').map(line).collect::<Vec<_>>().join("\n")
+}
+
 fn interrupt() -> Value {
     stream::request("interrupt", json!({"cancel_queued": true}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deadline_keeps_its_distance_when_the_clock_is_set() {
+        for jump in [-7200, 7200] {
+            let at = |second: i64| Now { wall: (100_000 + jump + second) * 1000, steady: 0 };
+            let mut watch =
+                Watch::begin(Work { deadline: Some(100_060), ..Work::default() }, at(0));
+            watch.check_deadline(jump, at(59));
+            assert_eq!(watch.exit.reason, None);
+            watch.check_deadline(0, at(60));
+            assert_eq!(watch.exit.reason, Some(Reason::Deadline));
+        }
+    }
 }

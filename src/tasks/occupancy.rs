@@ -1,0 +1,90 @@
+//! What the tasks ahead of one have taken. A review keeps it as it goes through the queue, so that
+//! no task has to look at all the others.
+
+use std::path::{Path, PathBuf};
+
+use super::record::Record;
+use super::{Entry, PathState, Purpose};
+use crate::protocol::{Reason, TaskId, TaskStatus};
+
+/// Each is a whole CLI.
+const MAX_PAYER_CHECKS: usize = 2;
+/// Each is a thread. First checks and retries have this many each, so neither holds up the other.
+const MAX_PATH_CHECKS: usize = 128;
+
+#[derive(Default)]
+pub struct Occupancy {
+    slots: usize,
+    taken: usize,
+    /// The folders of tasks that write, and of those with processes that could not be ended.
+    writers: Vec<(TaskId, PathBuf)>,
+    survivors: Vec<(TaskId, PathBuf, Vec<u32>)>,
+    payer_checks: usize,
+    path_checks: usize,
+    path_retries: usize,
+}
+
+impl Occupancy {
+    pub fn of<'a>(entries: impl Iterator<Item = &'a Entry>, slots: usize) -> Self {
+        let mut occupancy = Self { slots, ..Self::default() };
+        for entry in entries {
+            let Record { task, survivors, .. } = &entry.record;
+            let alive = survivors.iter().filter(|member| member.is_running());
+            let pids: Vec<_> = alive.map(|member| member.pid).collect();
+            if !pids.is_empty() {
+                occupancy.survivors.push((task.task_id, task.workdir.clone(), pids));
+            }
+            occupancy.add_run(entry);
+        }
+        occupancy
+    }
+
+    pub fn add_run(&mut self, entry: &Entry) {
+        let task = &entry.record.task;
+        match entry.run.as_ref().map(|run| run.purpose) {
+            Some(Purpose::Work) => {
+                self.taken += 1;
+                self.writers
+                    .extend(entry.record.writes().then(|| (task.task_id, task.workdir.clone())));
+            }
+            Some(Purpose::Payer) => self.payer_checks += 1,
+            Some(Purpose::Paths) if entry.paths == PathState::Suspect => self.path_checks += 1,
+            Some(Purpose::Paths) => self.path_retries += 1,
+            None => {}
+        }
+    }
+
+    /// Moves on in the queue. A task that is being checked keeps its place, unless a path of its hangs.
+    pub fn pass(&mut self, entry: &Entry) {
+        let checked = entry.run.as_ref().is_some_and(|run| run.purpose != Purpose::Work);
+        let hung = matches!(entry.paths, PathState::Hung { .. });
+        self.taken +=
+            usize::from(checked && !hung && entry.record.task.status == TaskStatus::Queued);
+    }
+
+    pub fn has_room(&self, purpose: Purpose, paths: &PathState) -> bool {
+        match purpose {
+            Purpose::Work => true,
+            Purpose::Payer => self.payer_checks < MAX_PAYER_CHECKS,
+            Purpose::Paths if *paths == PathState::Suspect => self.path_checks < MAX_PATH_CHECKS,
+            Purpose::Paths => self.path_retries < MAX_PATH_CHECKS,
+        }
+    }
+
+    pub fn obstacle(&self, record: &Record) -> Option<(Reason, String)> {
+        let folder = &record.task.workdir;
+        let overlaps = |other: &Path| other.starts_with(folder) || folder.starts_with(other);
+        if let Some((id, _, pids)) = self.survivors.iter().find(|(_, other, _)| overlaps(other)) {
+            let pids = pids.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
+            let message =
+                format!("{id} left processes in this folder that could not be ended: pid {pids}");
+            return Some((Reason::CleanupRequired, message));
+        }
+        // Before the folder, since this reason names no task, and so is not stored anew at each start.
+        if self.taken >= self.slots {
+            return Some((Reason::NoSlot, "it waits for another task to end".into()));
+        }
+        let (id, _) = self.writers.iter().find(|(_, other)| record.writes() && overlaps(other))?;
+        Some((Reason::FolderBusy, format!("{id} is writing in this folder")))
+    }
+}
