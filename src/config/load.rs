@@ -161,7 +161,9 @@ mod tests {
         )
         .unwrap();
         let phone = &config.emit.phone;
-        let printed = format!("{config:#?} {:?}", (&phone.command, &phone.ntfy.token));
+        let ntfy = &phone.ntfy;
+        let printed =
+            format!("{config:#?} {:?}", (&phone.command, &ntfy.token, &ntfy.topic, &ntfy.server));
         assert!(!printed.contains("QZ"), "{printed}");
         // Clients read it as a config.
         let shown: Config = serde_json::from_value(config.shown()).unwrap();

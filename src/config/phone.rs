@@ -67,9 +67,10 @@ impl Provider {
 }
 
 /// Without a final slash.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Server(pub String);
+debug_as_shown!(Server);
 
 /// A pasted address often has the topic as its path.
 impl Shown for Server {
@@ -97,9 +98,10 @@ impl TryFrom<String> for Server {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Topic(pub String);
+debug_as_shown!(Topic);
 
 impl Shown for Topic {
     fn shown(&self) -> Value {

@@ -3,7 +3,6 @@
 //! A key is secret by its type. The type of every key must say how it is shown, so a new one
 //! cannot be printed by oversight.
 
-use std::fmt;
 use std::num::NonZeroU32;
 use std::ops::Deref;
 
@@ -50,7 +49,7 @@ pub fn hidden(text: &str) -> Value {
     if text.is_empty() { "" } else { HIDDEN }.into()
 }
 
-/// A token, a user's name or a password.
+/// A token, a user's name or a password. It has no `Display`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Credential(String);
@@ -67,12 +66,6 @@ impl Deref for Credential {
 
     fn deref(&self) -> &str {
         &self.0
-    }
-}
-
-impl fmt::Display for Credential {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 
