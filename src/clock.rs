@@ -2,7 +2,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use jiff::{Timestamp, ZonedDateTime};
@@ -17,9 +17,89 @@ use crate::process;
 /// The file that names the system's zone, unless `TZ` overrides it.
 pub const ZONE_FILE: &str = "/etc/localtime";
 
+/// Less than this is noise in reading two clocks.
+const SMALLEST_JUMP_MS: i64 = 10;
+const JUMPS_KEPT: usize = 8;
+
 /// In epoch seconds.
 pub fn now() -> i64 {
     Timestamp::now().as_second()
+}
+
+/// The wall clock in epoch milliseconds, and how far it has been set since the first call.
+pub fn read() -> (i64, i64) {
+    with_offsets(|offsets, wall| (wall, offsets.set_by()))
+}
+
+/// Turns a wall-clock stamp that another program wrote into event time.
+///
+/// Event time is the wall clock as it would be had nobody set it since the daemon started. So it
+/// puts hooks, the registry and transcripts in their true order. It is never in the future.
+pub fn event_time(stamp: i64) -> i64 {
+    with_offsets(|offsets, wall| offsets.event_time(stamp, wall))
+}
+
+/// In milliseconds. Nobody can set it, and it runs on through suspend.
+fn since_boot() -> i64 {
+    let time = clock_gettime(ClockId::Boottime);
+    time.tv_sec * 1000 + time.tv_nsec / 1_000_000
+}
+
+fn with_offsets<T>(work: impl FnOnce(&Offsets, i64) -> T) -> T {
+    static OFFSETS: Mutex<Offsets> = Mutex::new(Offsets { first: 0, periods: Vec::new() });
+    let mut offsets = OFFSETS.lock().unwrap_or_else(PoisonError::into_inner);
+    loop {
+        let (before, wall, after) = (since_boot(), Timestamp::now().as_millisecond(), since_boot());
+        // A thread that was paused between the reads would see a jump where there is none.
+        if after - before < SMALLEST_JUMP_MS / 2 {
+            offsets.observe(wall, before);
+            return work(&offsets, wall);
+        }
+    }
+}
+
+/// Each offset that the wall clock has had from the time since boot, which nobody can set.
+struct Offsets {
+    first: i64,
+    /// The newest last.
+    periods: Vec<Period>,
+}
+
+struct Period {
+    set_by: i64,
+    /// The event time at which the next one was noticed.
+    until: i64,
+}
+
+impl Offsets {
+    fn observe(&mut self, wall: i64, since_boot: i64) {
+        if self.periods.is_empty() {
+            self.first = wall - since_boot;
+        }
+        let set_by = wall - since_boot - self.first;
+        match self.periods.last_mut() {
+            Some(last) if (set_by - last.set_by).abs() < SMALLEST_JUMP_MS => return,
+            Some(last) => last.until = wall - set_by,
+            None => {}
+        }
+        self.periods.drain(..self.periods.len().saturating_sub(JUMPS_KEPT));
+        self.periods.push(Period { set_by, until: i64::MAX });
+    }
+
+    fn set_by(&self) -> i64 {
+        self.periods.last().map_or(0, |period| period.set_by)
+    }
+
+    /// A stamp does not say which offset it was written under. Stamps are read soon after they are
+    /// written, so the latest time that is possible is taken.
+    fn event_time(&self, stamp: i64, wall: i64) -> i64 {
+        let now = wall - self.set_by();
+        let possible = self.periods.iter().filter_map(|period| {
+            let time = stamp.saturating_sub(period.set_by);
+            (time <= period.until.min(now) + SMALLEST_JUMP_MS).then_some(time)
+        });
+        possible.max().unwrap_or(now).min(now)
+    }
 }
 
 /// Where the wall clock stood against the time since boot, which nobody can set and which runs on
@@ -39,9 +119,7 @@ impl Anchor {
             let id = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
             xxhash_rust::xxh3::xxh3_64(&id)
         });
-        let uptime = clock_gettime(ClockId::Boottime);
-        let uptime_ms = uptime.tv_sec * 1000 + uptime.tv_nsec / 1_000_000;
-        Self { boot: *BOOT, offset_ms: Timestamp::now().as_millisecond() - uptime_ms }
+        Self { boot: *BOOT, offset_ms: Timestamp::now().as_millisecond() - since_boot() }
     }
 
     /// Moves on to `now`, and returns by how many seconds the clock was set ahead meanwhile.
@@ -87,6 +165,21 @@ pub async fn sleep_until(at: i64) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn stamps_keep_their_order_when_the_clock_is_set_either_way() {
+        for jump in [-60_000, -500, 60_000, 100 * 86_400_000] {
+            let mut offsets = Offsets { first: 0, periods: Vec::new() };
+            offsets.observe(1_000_000, 0);
+            assert_eq!(offsets.event_time(999_990, 1_000_000), 999_990);
+            let wall = 1_005_000 + jump;
+            offsets.observe(wall, 5000);
+            // One was written just before the jump, and one just after.
+            let read = [1_004_900, wall - 20].map(|stamp| offsets.event_time(stamp, wall));
+            assert_eq!((offsets.set_by(), read), (jump, [1_004_900, 1_004_980]));
+            assert_eq!(offsets.event_time(i64::MAX, wall), 1_005_000);
+        }
+    }
 
     #[test]
     fn a_day_follows_daylight_saving() {

@@ -132,6 +132,10 @@ fn refuse_if_hung(path: &Path) -> io::Result<()> {
     if HUNG.borrow().contains_key(path) { Err(hung_error(path)) } else { Ok(()) }
 }
 
+pub fn cannot_read(path: &Path, error: &io::Error) -> String {
+    format!("cannot read {}: {error}", path.display())
+}
+
 pub fn hung_error(path: &Path) -> io::Error {
     io::Error::new(ErrorKind::TimedOut, format!("{} does not respond", path.display()))
 }

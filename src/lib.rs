@@ -4,7 +4,6 @@
 //! gives the binaries their entry points. `docs/architecture.md` is the map.
 
 mod approvals;
-#[allow(dead_code)]
 mod backoff;
 mod bluez;
 mod claude;
@@ -13,7 +12,6 @@ mod client;
 mod clock;
 mod config;
 mod daemon;
-#[allow(dead_code)]
 mod disk;
 mod focus;
 #[cfg(test)]

@@ -60,11 +60,11 @@ impl Tail {
         limit: usize,
         mut each: impl FnMut(u64, Option<&[u8]>),
     ) -> io::Result<()> {
-        let stamp = Stamp::of(&path.metadata()?);
+        let file = crate::disk::open(path)?;
+        let stamp = Stamp::of(&file.metadata()?);
         if stamp == self.stamp {
             return Ok(());
         }
-        let file = File::open(path)?;
         let seam = self.seam(&file);
         if seam.is_none() || self.seam.is_some_and(|known| Some(known) != seam) {
             *self = Self::default();

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::confirmation::{Confirmation, Confirmations};
 use super::coverage::{Coverage, Holds};
 use super::grants::Grant;
 use super::ledger::{Content, Stage};
@@ -18,7 +19,7 @@ use crate::claude::transcript::{Item, Verdict};
 use crate::config::{Approvals, Fallback};
 use crate::intake::{Ask, HookId, Now, Owner, Screen, SessionKey, Transcribed};
 use crate::protocol::{
-    Answer, Answered, By, Code, Detail, HistoryRow, Kind, Refusal, Request, RequestId,
+    Answer, Answered, By, Code, Delivery, Detail, HistoryRow, Kind, Refusal, Request, RequestId,
 };
 use crate::text;
 
@@ -27,6 +28,8 @@ pub const MAX_PENDING: usize = 2000;
 const MAX_HELD_BYTES: usize = 256 << 20;
 /// Before this, an answer that names no id may have been meant for the request before.
 const SHOWN_FOR_MS: u64 = 500;
+/// How long a request stays hidden when another hook may decide it, so that it raises no card then.
+const OTHER_HOOK_MS: u64 = 1000;
 
 #[derive(Clone, Debug)]
 pub enum Input {
@@ -42,7 +45,7 @@ pub enum Input {
     Reachable(bool),
     Screen(Owner, Screen),
     Transcript(Owner, Transcribed),
-    /// The times are when it happened, in epoch milliseconds.
+    /// The times are when it happened, in event time.
     TurnEnded(SessionKey, i64),
     Prompted(SessionKey, i64),
     AgentStopped(SessionKey, String),
@@ -66,13 +69,14 @@ pub struct Broker {
     coverage: Coverage,
     pending: BTreeMap<RequestId, Pending>,
     tracks: BTreeMap<SessionKey, Track>,
+    confirmations: Confirmations,
     effects: Vec<Effect>,
 }
 
 impl Broker {
     pub fn new(config: Approvals, last_id: RequestId) -> Self {
-        let (pending, tracks, effects) = Default::default();
-        Self { config, last_id, coverage: Coverage::new(), pending, tracks, effects }
+        let (pending, tracks, confirmations, effects) = Default::default();
+        Self { config, last_id, coverage: Coverage::new(), pending, tracks, confirmations, effects }
     }
 
     /// Requests that are pending keep their deadlines.
@@ -86,7 +90,13 @@ impl Broker {
 
     /// Oldest first.
     pub fn requests(&self) -> impl Iterator<Item = (SessionKey, &Arc<Request>)> {
-        self.pending.values().map(|pending| (pending.session, &pending.view))
+        let shown = self.pending.values().filter(|pending| !pending.hidden);
+        shown.map(|pending| (pending.session, &pending.view))
+    }
+
+    /// What came of a recent answer, once that is known or cannot be.
+    pub fn confirmation(&self, id: RequestId) -> Option<Confirmation> {
+        self.confirmations.get(id)
     }
 
     pub fn detail(&self, id: RequestId) -> Option<Detail> {
@@ -94,8 +104,9 @@ impl Broker {
     }
 
     pub fn next_tick(&self) -> Option<u64> {
-        let deadlines = self.pending.values().filter_map(|pending| {
-            pending.deadline.or(pending.view.background.then_some(pending.held_until))
+        let deadlines = self.pending.values().filter_map(|pending| match pending.hidden {
+            true => Some(pending.shown_at),
+            false => pending.deadline.or(pending.view.background.then_some(pending.held_until)),
         });
         deadlines.chain(self.tracks.values().filter_map(|track| track.dialog_due)).min()
     }
@@ -223,8 +234,11 @@ impl Broker {
             },
         };
         let always = matches!(end, End::Answered(Ruling::AllowAndAdd(_), _));
+        let decides = matches!(end, End::Answered(..));
         let answered = Answered {
             id,
+            outcome: Some(end.outcome()),
+            delivery: decides.then_some(Delivery::Sent),
             session_name: name.clone(),
             tool: pending.row.tool.clone(),
             subject: pending.row.subject.clone(),
@@ -239,6 +253,9 @@ impl Broker {
                 _ => None,
             },
         };
+        if !self.tracks.get(&pending.session).is_some_and(|track| track.has_transcript) {
+            self.confirmations.add(id, Confirmation::Unknown);
+        }
         self.settle(id, end, now);
         self.review(now);
         Ok(answered)
@@ -260,16 +277,19 @@ impl Broker {
         let track = self.track(owner);
         let early_result = track.ledger.take_early_result(&ask);
         let screen = track.screen.clone();
+        let hidden = (ask.other_hook || track.other_hook) && ask.resume.is_none();
         if early_result.is_none() {
             track.ledger.claim(id, &ask);
         }
         // No daemon was there to see `waiting` come and go.
         let came_back = ask.resume.is_some();
-        let age = if came_back { u64::try_from(now.wall - ask.at).unwrap_or(0) } else { 0 };
+        let age = if came_back { u64::try_from(now.event_time() - ask.at).unwrap_or(0) } else { 0 };
         self.effects.push(Effect::Hold(ask.hook, id));
         let mut pending = Pending::from_hook(id, owner, ask, now);
+        pending.hidden = hidden;
+        pending.shown_at += if hidden { OTHER_HOOK_MS } else { 0 };
         pending.deadline =
-            Some(now.steady.saturating_add(self.config.timeout_ms.saturating_sub(age)));
+            Some(pending.shown_at.saturating_add(self.config.timeout_ms.saturating_sub(age)));
         pending.seen_waiting = came_back;
         self.raise(pending);
 
@@ -278,7 +298,7 @@ impl Broker {
         } else if let Some(screen) = screen {
             self.on_screen(owner, screen, now);
         }
-        self.show_calls(owner.key);
+        self.on_calls_changed(owner.key, now);
     }
 
     fn on_screen(&mut self, owner: &Owner, screen: Screen, now: Now) {
@@ -297,26 +317,23 @@ impl Broker {
     }
 
     fn on_transcript(&mut self, owner: &Owner, read: Transcribed, now: Now) {
-        let at = read.line.at.unwrap_or(if read.old { 0 } else { now.wall });
+        let at = read.line.at.unwrap_or(if read.old { 0 } else { now.event_time() });
         for item in read.line.items {
-            let ledger = &mut self.track(owner).ledger;
+            let Track { ledger, has_transcript, .. } = self.track(owner);
+            *has_transcript = true;
             match item {
                 Item::ToolUse { id, print, .. } => {
                     ledger.on_use(id, Content { print, agent: read.agent_id.clone() });
                 }
-                Item::ToolStarted { id } => {
-                    if let Some(request) = ledger.on_started(&id, at) {
-                        self.settle(request, End::Withdrawn, now);
-                    }
-                }
-                Item::ToolResult { id, verdict } => {
+                Item::ToolStarted { id } => ledger.on_started(id, at),
+                Item::ToolResult { id, verdict, .. } => {
                     if let Some(request) = ledger.on_result(&id, verdict, at) {
                         self.on_verdict(owner, request, verdict, now);
                     }
                 }
                 _ => {}
             }
-            self.show_calls(owner.key);
+            self.on_calls_changed(owner.key, now);
         }
     }
 
@@ -325,14 +342,22 @@ impl Broker {
         let track = self.track(owner);
         track.passed.retain(|&(passed, _)| passed != id);
         if let Some(mut row) = track.unconfirmed.remove(&id) {
+            let (sent, confirmation) =
+                (row.delivery.is_some(), outcome::confirmation(&row, verdict));
             outcome::confirm(&mut row, verdict);
+            track.other_hook |= matches!(verdict, Verdict::Hook { .. }) && row.by.is_none();
+            if sent {
+                self.confirmations.add(id, confirmation);
+            }
             self.effects.push(Effect::Record(Box::new(row)));
         }
     }
 
     /// Applies what follows from the state alone, so that no input has to remember to.
     fn review(&mut self, now: Now) {
-        for id in self.ids(|p| p.view.background && !self.coverage.can_answer(p.view.id())) {
+        self.pending.values_mut().for_each(|p| p.hidden &= now.steady < p.shown_at);
+        let is_unanswerable = |p: &Pending| !p.hidden && !self.coverage.can_answer(p.view.id());
+        for id in self.ids(|p| p.view.background && is_unanswerable(p)) {
             self.settle(id, End::Unseen(None, "nothing but the terminal could answer it"), now);
         }
         for id in self.ids(|p| p.deadline.is_some_and(|deadline| deadline <= now.steady)) {
@@ -407,9 +432,9 @@ impl Broker {
         };
         let (passed, by_result) = (matches!(end, End::Passed(..)), matches!(end, End::Resulted));
         let ruling = end.write_into(&mut row);
-        row.waited_ms = Some((now.wall - asked_at).max(0));
+        row.waited_ms = Some((now.event_time() - asked_at).max(0));
         let Some(track) = self.tracks.get_mut(&session) else { return };
-        track.passed.extend(passed.then_some((id, now.wall)));
+        track.passed.extend(passed.then_some((id, now.event_time())));
 
         if let Some(ask) = ask {
             let stage = ruling.as_ref().map_or(Stage::LetGo, |ruling| Stage::Sent {
@@ -433,8 +458,22 @@ impl Broker {
         self.effects.push(Effect::Record(Box::new(row)));
     }
 
-    /// Copies the ledger's pairing into the requests that surfaces see.
-    fn show_calls(&mut self, session: SessionKey) {
+    /// Settles the requests whose calls run, and shows surfaces which call each of the rest is.
+    fn on_calls_changed(&mut self, session: SessionKey, now: Now) {
+        let running =
+            self.tracks.get(&session).into_iter().flat_map(|track| track.ledger.running());
+        for (id, stage) in running.collect::<Vec<_>>() {
+            match stage {
+                Stage::Pending => self.settle(id, End::Withdrawn, now),
+                Stage::Sent { allowed: true } => {
+                    self.confirmations.add(id, Confirmation::Confirmed)
+                }
+                Stage::Sent { allowed: false } => {
+                    self.confirmations.add(id, Confirmation::TooLate { allowed: true })
+                }
+                Stage::LetGo => {}
+            }
+        }
         for (id, call) in self.tracks.get(&session).iter().flat_map(|track| track.ledger.pending())
         {
             if let Some(pending) = self.pending.get_mut(&id) {

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::task::spawn_blocking;
-
 use crate::claude::project;
+use crate::disk;
 use crate::protocol::HistoryRow;
 use crate::store::allow_log::{self, Addition, Target};
 
@@ -33,11 +32,12 @@ impl Grant {
     }
 
     /// Waits for the rule to appear, and logs it. It never does if the terminal answered first.
-    pub async fn log(self, log: PathBuf) {
+    /// Returns whether it appeared.
+    pub async fn log(self, log: PathBuf) -> bool {
         for pause in PAUSES_MS {
             tokio::time::sleep(Duration::from_millis(pause)).await;
             let (grant, log) = (self.clone(), log.clone());
-            let logged = spawn_blocking(move || {
+            let logged = disk::try_run(&self.project_dir, move || {
                 let root = project::root_allowing(&grant.project_dir, &grant.rule)?;
                 let Self { rule: pattern, tool_use_id, session_id, agent, .. } = grant;
                 let target = Target::ProjectLocal { root };
@@ -45,13 +45,15 @@ impl Grant {
                 Some(allow_log::Log::open(&log).and_then(|mut log| log.add(addition)))
             });
             match logged.await {
-                Ok(Some(Ok(()))) => return,
+                Ok(Some(Ok(()))) => return true,
                 Ok(Some(Err(error))) => {
-                    return tracing::warn!(%error, "cannot log a rule, so undo will not find it");
+                    tracing::warn!(%error, "cannot log a rule, so undo will not find it");
+                    return true;
                 }
                 _ => {}
             }
         }
         tracing::info!("Claude Code wrote no rule for an Always");
+        false
     }
 }

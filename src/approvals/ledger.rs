@@ -52,6 +52,8 @@ pub struct Ledger {
     claims: Vec<Claim>,
     /// Calls with no result yet, oldest first.
     open: VecDeque<(String, Content)>,
+    /// Calls that have begun to run, with their times. This is written before the call itself.
+    started: VecDeque<(String, i64)>,
     /// Results that no request has accounted for, with their times.
     unclaimed: VecDeque<(Content, i64, Verdict)>,
 }
@@ -113,15 +115,24 @@ impl Ledger {
         }
     }
 
-    /// The pending request whose call has begun to run, where only one can be meant.
-    pub fn on_started(&self, call: &str, at: i64) -> Option<RequestId> {
-        let claim = self.claims.iter().find(|claim| claim.call.as_deref() == Some(call))?;
-        let alone = self.claims.iter().filter(|other| other.content == claim.content).count() == 1;
-        (alone && claim.stage == Stage::Pending && claim.asked_at <= at).then_some(claim.request)
+    pub fn on_started(&mut self, call: String, at: i64) {
+        push_bounded(&mut self.started, (call, at));
+    }
+
+    /// The requests whose calls have begun to run, where only one can be meant.
+    pub fn running(&self) -> impl Iterator<Item = (RequestId, Stage)> {
+        let claims = self.started.iter().filter_map(|(call, at)| {
+            let claim = self.claims.iter().find(|claim| claim.call.as_ref() == Some(call))?;
+            let alone =
+                self.claims.iter().filter(|other| other.content == claim.content).count() == 1;
+            (alone && claim.asked_at <= *at).then_some(claim)
+        });
+        claims.map(|claim| (claim.request, claim.stage))
     }
 
     /// The request that this result is about, which the ledger then forgets.
     pub fn on_result(&mut self, call: &str, verdict: Verdict, at: i64) -> Option<RequestId> {
+        self.started.retain(|(id, _)| id != call);
         let index = self.open.iter().position(|(id, _)| id == call)?;
         let (_, content) = self.open.remove(index)?;
         let holds_call = |claim: &Claim| claim.call.as_deref() == Some(call);

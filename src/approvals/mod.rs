@@ -1,6 +1,7 @@
 //! Requests, from the hook that raises one to the answer that settles it.
 
 mod broker;
+mod confirmation;
 mod coverage;
 pub mod grants;
 pub mod history;

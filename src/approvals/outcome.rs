@@ -1,5 +1,6 @@
 //! How a request's end is told in its history row.
 
+use super::confirmation::Confirmation;
 use super::request::MAX_STORED;
 use crate::claude::hook::Ruling;
 use crate::claude::transcript::Verdict;
@@ -26,31 +27,58 @@ pub enum End {
 }
 
 impl End {
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Answered(ruling, _) | Self::TimedOut(ruling) => match ruling {
+                Ruling::Answer { mode: None, .. } => Outcome::Answered,
+                Ruling::Allow | Ruling::Answer { .. } => Outcome::Allowed,
+                Ruling::AllowAndAdd(_) => Outcome::Always,
+                Ruling::Deny(_) => Outcome::Denied,
+            },
+            Self::Passed(..) | Self::Unseen(..) => Outcome::Passed,
+            Self::Withdrawn | Self::Resulted => Outcome::Withdrawn,
+        }
+    }
+
     /// Returns what the hook is to say.
     pub fn write_into(self, row: &mut HistoryRow) -> Option<Ruling> {
+        row.outcome = self.outcome();
         let (ruling, by, source, note) = match self {
             Self::Answered(ruling, source) => (Some(ruling), Some(By::User), Some(source), ""),
             Self::TimedOut(ruling) => (Some(ruling), Some(By::Timeout), None, ""),
             Self::Passed(source, why) => (None, Some(By::User), source, why),
             Self::Unseen(by, why) => (None, by, None, why),
-            Self::Withdrawn | Self::Resulted => {
-                row.outcome = Outcome::Withdrawn;
-                return None;
-            }
+            Self::Withdrawn | Self::Resulted => return None,
         };
-        let (outcome, note) = match &ruling {
-            Some(Ruling::Allow) => (Outcome::Allowed, String::new()),
-            Some(Ruling::AllowAndAdd(rule)) => (Outcome::Always, rule.to_string()),
-            Some(Ruling::Answer { mode: None, said, .. }) => (Outcome::Answered, said.clone()),
-            Some(Ruling::Answer { said, .. }) => (Outcome::Allowed, said.clone()),
-            Some(Ruling::Deny(reason)) => (Outcome::Denied, reason.clone()),
-            None => (Outcome::Passed, note.into()),
+        let note = match &ruling {
+            Some(Ruling::Allow) => String::new(),
+            Some(Ruling::AllowAndAdd(rule)) => rule.to_string(),
+            Some(Ruling::Answer { said: text, .. } | Ruling::Deny(text)) => text.clone(),
+            None => note.into(),
         };
-        (row.outcome, row.by) = (outcome, by);
+        row.by = by;
         (row.via, row.client) = source.map(|source| (source.via, source.client)).unzip();
         row.note = (!note.is_empty()).then(|| text::excerpt(&note, MAX_STORED));
         row.delivery = ruling.as_ref().map(|_| Delivery::Sent);
         ruling
+    }
+}
+
+/// What a call's result says of the answer in this row.
+pub fn confirmation(row: &HistoryRow, verdict: Verdict) -> Confirmation {
+    let sent_yes = row.outcome != Outcome::Denied;
+    match verdict {
+        // A question or a plan takes more than a yes, and the terminal's answer may differ.
+        Verdict::Terminal { allowed } if row.kind != Kind::Permission => {
+            Confirmation::TooLate { allowed }
+        }
+        Verdict::Hook { allowed } | Verdict::Terminal { allowed } if allowed != sent_yes => {
+            Confirmation::TooLate { allowed }
+        }
+        Verdict::Hook { .. } | Verdict::Terminal { .. } => Confirmation::Confirmed,
+        Verdict::Unknown { failed: false } if !sent_yes => Confirmation::TooLate { allowed: true },
+        Verdict::Unknown { failed } if failed != sent_yes => Confirmation::Confirmed,
+        Verdict::Unknown { .. } | Verdict::Settings => Confirmation::Unknown,
     }
 }
 

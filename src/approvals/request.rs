@@ -21,10 +21,12 @@ pub struct Pending {
     pub view: Arc<Request>,
     pub row: HistoryRow,
     pub session: SessionKey,
-    /// In epoch milliseconds.
+    /// In event time.
     pub asked_at: i64,
     /// On the steady clock, as is the deadline.
     pub shown_at: u64,
+    /// No surface sees it before `shown_at`.
+    pub hidden: bool,
     pub deadline: Option<u64>,
     pub held_until: u64,
     /// The registry has said `waiting` while this was pending.
@@ -35,6 +37,12 @@ pub struct Pending {
 
 fn bounded(name: &str) -> String {
     name[..name.floor_char_boundary(MAX_NAME)].into()
+}
+
+fn preview(ask: &Ask) -> String {
+    let warning = ask.file_change.as_ref().and_then(|change| change.warning);
+    let warning = warning.map(|warning| format!(" ({warning})")).unwrap_or_default();
+    tool::subject(&ask.tool, &ask.input, PREVIEW - warning.len()) + &warning
 }
 
 impl Pending {
@@ -76,10 +84,10 @@ impl Pending {
         ask: Option<Ask>,
         now: Now,
     ) -> Self {
-        let asked_at = ask.as_ref().map_or(now.wall, |ask| ask.at);
+        let asked_at = ask.as_ref().map_or(now.event_time(), |ask| ask.at);
         let row = HistoryRow {
             id: prompt.id,
-            asked_at: asked_at / 1000,
+            asked_at: now.wall_time_of(asked_at) / 1000,
             session_id: prompt.session_id.clone(),
             session_name: bounded(&owner.name),
             cwd: prompt.cwd.clone(),
@@ -97,7 +105,7 @@ impl Pending {
             waited_ms: None,
         };
         let rule = ask.as_ref().map(|ask| ask.rule.as_ref());
-        let preview = ask.as_ref().map(|ask| tool::subject(&ask.tool, &ask.input, PREVIEW));
+        let preview = ask.as_ref().map(preview);
         let view = Arc::new(Request {
             prompt,
             kind,
@@ -117,6 +125,7 @@ impl Pending {
             session,
             asked_at,
             shown_at,
+            hidden: false,
             deadline: None,
             held_until: 0,
             seen_waiting: false,
@@ -150,7 +159,10 @@ impl Pending {
         };
         let no_always = ask.rule.as_ref().err().filter(|_| request.kind == Kind::Permission);
         Detail {
-            action: tool::action(&ask.tool, &ask.input),
+            action: match &ask.file_change {
+                Some(change) => change.action.clone(),
+                None => tool::action(&ask.tool, &ask.input),
+            },
             input: ask.input.clone(),
             questions: question::questions(&ask.tool, &ask.input),
             no_always: no_always.map(ToString::to_string),

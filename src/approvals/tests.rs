@@ -50,7 +50,7 @@ impl World {
     fn new(fallback: Fallback) -> Self {
         let config = Approvals { timeout_ms: TIMEOUT, fallback, unattended: false };
         let (asks, held, finished, rows) = Default::default();
-        let now = Now { wall: 1_800_000_000_000, steady: 0 };
+        let now = Now { set_by: 0, wall: 1_800_000_000_000, steady: 0 };
         Self { broker: Broker::new(config, RequestId(0)), now, asks, held, finished, rows }
     }
 
@@ -84,7 +84,7 @@ impl World {
 
     /// Wakes the broker only when it has asked to be woken.
     fn wait(&mut self, ms: u64) {
-        self.now = Now { wall: self.now.wall + ms as i64, steady: self.now.steady + ms };
+        self.now = Now { set_by: 0, wall: self.now.wall + ms as i64, steady: self.now.steady + ms };
         if self.broker.next_tick().is_some_and(|due| due <= self.now.steady) {
             self.step(Input::Tick);
         }
@@ -112,6 +112,7 @@ impl World {
             at: self.now.wall,
             tool: tool.into(),
             input: Arc::new(input),
+            file_change: None,
             bytes: 100,
             print: print(tool, command),
             cwd: session.to_string(),
@@ -120,6 +121,7 @@ impl World {
             agent_type: None,
             background: false,
             unattended: false,
+            other_hook: false,
             insisted: false,
             rule: rule::exact(&call, "/p".as_ref(), "/h".as_ref()),
         };
@@ -164,7 +166,7 @@ impl World {
     }
 
     fn resulted(&mut self, id: &str, verdict: Verdict, ago: i64) {
-        self.read(0, Item::ToolResult { id: id.into(), verdict }, ago);
+        self.read(0, Item::ToolResult { id: id.into(), verdict, failure: None }, ago);
     }
 
     fn pending(&self) -> Vec<RequestId> {
@@ -361,7 +363,7 @@ fn op() -> impl Strategy<Value = Op> {
     ]);
     let item =
         (call(), prop::option::weighted(0.8, verdict)).prop_map(|(id, verdict)| match verdict {
-            Some(verdict) => Item::ToolResult { id: id.into(), verdict },
+            Some(verdict) => Item::ToolResult { id: id.into(), verdict, failure: None },
             None => Item::ToolStarted { id: id.into() },
         });
     let other = session().prop_map(SessionKey).prop_flat_map(|key| {

@@ -21,6 +21,10 @@ pub struct Track {
     pub passed: Vec<(RequestId, i64)>,
     /// When to raise a `terminal` request for the dialog on screen.
     pub dialog_due: Option<u64>,
+    /// Some of its transcript has been read.
+    pub has_transcript: bool,
+    /// Another hook has decided one of its calls.
+    pub other_hook: bool,
     spares: Vec<Spare>,
 }
 
@@ -36,7 +40,17 @@ struct Spare {
 impl Track {
     pub fn new(owner: Owner) -> Self {
         let (screen, ledger, unconfirmed, passed, dialog_due, spares) = Default::default();
-        Self { owner, screen, ledger, unconfirmed, passed, dialog_due, spares }
+        Self {
+            owner,
+            screen,
+            ledger,
+            unconfirmed,
+            passed,
+            dialog_due,
+            has_transcript: false,
+            other_hook: false,
+            spares,
+        }
     }
 
     /// The dialog on screen, unless the user put it there by passing a request.

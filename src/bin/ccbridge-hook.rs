@@ -184,8 +184,11 @@ impl Scanner {
 fn ask(mut daemon: UnixStream, path: &Path, header: &[u8], payload: &[u8]) -> io::Result<()> {
     let mut id = String::new();
     let mut give_up = None;
+    let began = Instant::now();
     loop {
-        let header = [header, b"resume=", id.as_bytes(), b"\0"].concat();
+        // The clock may have been set since this hook began, which a new daemon cannot know.
+        let resume = format!("resume={id}\0waited={}\0", began.elapsed().as_millis());
+        let header = [header, resume.as_bytes()].concat();
         let heard = send(&daemon, &header, payload, SILENCE).and_then(|()| {
             listen(&daemon, |held| {
                 held.clone_into(&mut id);

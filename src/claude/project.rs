@@ -2,7 +2,10 @@
 //! starting git for each request would be slower than the request.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+
+use crate::disk;
 
 struct Checkout {
     top: PathBuf,
@@ -60,9 +63,19 @@ pub fn local_settings(root: &Path) -> PathBuf {
 /// The first of `dir`'s [`roots`] whose local settings allow `rule`.
 pub fn root_allowing(dir: &Path, rule: &str) -> Option<PathBuf> {
     roots(dir).into_iter().find(|root| {
-        let file = local_settings(root);
-        let text = file.is_file().then(|| fs::read_to_string(file).ok()).flatten();
+        let text = disk::read_to_string(local_settings(root)).ok();
         text.and_then(|text| super::settings::Settings::parse(text).ok())
             .is_some_and(|settings| settings.allows(rule))
+    })
+}
+
+/// Why a file that [`branch`] or [`root_allowing`] needs cannot be read, if one cannot.
+pub fn unreadable_file(dir: &Path) -> Option<String> {
+    let head = checkout(dir).map(|checkout| checkout.git_dir.join("HEAD"));
+    let settings = roots(dir).into_iter().map(|root| local_settings(&root));
+    head.into_iter().chain(settings).find_map(|file| {
+        let error = disk::open(&file).err()?;
+        let absent = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+        (!absent).then(|| disk::cannot_read(&file, &error))
     })
 }

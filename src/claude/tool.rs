@@ -6,9 +6,10 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::protocol::{Action, Change, Kind};
-use crate::text::diff::{Diff, Mark};
-use crate::text::{count, excerpt, size};
+use super::file_change::FileCall;
+use super::on_disk::OnDisk;
+use crate::protocol::{Action, Kind};
+use crate::text::{count, excerpt};
 
 const PATH_KEYS: [&str; 3] = ["file_path", "path", "notebook_path"];
 
@@ -33,6 +34,9 @@ pub fn gist<'a>(tool: &str, input: &'a Value) -> &'a str {
 
 /// What the call will do. The model's own `description` is left out: it need not be true.
 pub fn action(tool: &str, input: &Value) -> Action {
+    if let Some(call) = FileCall::of(tool, input) {
+        return call.describe(&OnDisk::unknown("not looked at")).action;
+    }
     known_action(tool, input).unwrap_or_else(|| Action {
         subject: match tool.strip_prefix("mcp__").and_then(|rest| rest.split_once("__")) {
             Some((server, name)) => format!("{name} on MCP server {server}"),
@@ -46,6 +50,9 @@ pub fn action(tool: &str, input: &Value) -> Action {
 
 /// The call on one line of `width` columns, revealed, with none of a file's content.
 pub fn subject(tool: &str, input: &Value, width: usize) -> String {
+    if let Some(call) = FileCall::of(tool, input) {
+        return excerpt(call.path, width);
+    }
     let text = known_action(tool, input).map_or_else(|| input.to_string(), |action| action.subject);
     excerpt(&text, width)
 }
@@ -61,37 +68,6 @@ fn known_action(tool: &str, input: &Value) -> Option<Action> {
             ];
             let set: Vec<_> = flags.iter().filter(|f| input[f.0] == true).map(|f| f.1).collect();
             (field("command")?, (!set.is_empty()).then(|| format!("runs {}", set.join(", "))), None)
-        }
-        "Write" => {
-            let content = field("content")?;
-            let note = format!("writes {}, {}", lines(content), size(content.len()));
-            (field("file_path")?, Some(note), Some(content.to_owned()))
-        }
-        "Edit" => {
-            let (old, new) = (field("old_string")?, field("new_string")?);
-            let each = if input["replace_all"] == true { " at every match" } else { "" };
-            let Some(diff) = Diff::of(old, new) else {
-                return Some(Action {
-                    subject: field("file_path")?.into(),
-                    note: Some(format!("too many lines to compare{each}")),
-                    body: None,
-                    change: Some(Change { before: old.into(), after: new.into() }),
-                });
-            };
-            let bound = if diff.shortest { "" } else { "at most " };
-            let ending = diff.final_newline.map_or("", |_| ", changes the final newline");
-            let (removed, added) = (diff.count(Mark::Removed), diff.count(Mark::Added));
-            let note = format!("{bound}−{removed} +{added} lines{each}{ending}");
-            (field("file_path")?, Some(note), Some(diff.marked()))
-        }
-        "NotebookEdit" => {
-            let source = field("new_source").unwrap_or_default();
-            let note = match field("edit_mode") {
-                Some("delete") => "deletes a cell".into(),
-                Some("insert") => format!("adds a cell of {}", lines(source)),
-                _ => format!("replaces a cell with {}", lines(source)),
-            };
-            (field("notebook_path")?, Some(note), Some(source.to_owned()))
         }
         "Read" => (field("file_path")?, None, None),
         "WebFetch" => (field("url")?, None, None),
@@ -112,15 +88,11 @@ fn known_action(tool: &str, input: &Value) -> Option<Action> {
         }
         _ => return None,
     };
-    let change =
-        (tool == "Edit").then(|| Some((field("old_string")?, field("new_string")?))).flatten();
-    let change =
-        change.map(|(before, after)| Change { before: before.into(), after: after.into() });
     Some(Action {
         subject: subject.into(),
         note,
         body: body.filter(|body| !body.is_empty()),
-        change,
+        change: None,
     })
 }
 

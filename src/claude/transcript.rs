@@ -8,7 +8,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::tool::{self, Fingerprint};
-use crate::text;
+use crate::protocol::Failure;
+use crate::{disk, text};
 
 const PROSE_COLUMNS: usize = 600;
 
@@ -34,6 +35,7 @@ pub enum Item {
     ToolResult {
         id: String,
         verdict: Verdict,
+        failure: Option<Failure>,
     },
     /// The assistant's text, and its first line. Both are revealed and cut.
     Said {
@@ -170,6 +172,7 @@ impl Raw<'_> {
             }),
             "tool_result" => Some(Item::ToolResult {
                 verdict: self.verdict(block.is_error == Some(true)),
+                failure: self.failure(block.is_error == Some(true)),
                 id: block.tool_use_id,
             }),
             "text" if assistant => block.text.trim().lines().next().map(|first| Item::Said {
@@ -184,6 +187,21 @@ impl Raw<'_> {
         };
         let blocks: Vec<Block> = serde_json::from_str(message.content.get())?;
         Ok(blocks.into_iter().filter_map(item).collect())
+    }
+
+    fn failure(&self, failed: bool) -> Option<Failure> {
+        let decision = self.permission_decision.as_ref().map(|decision| &decision["decision"]);
+        failed.then(|| match (decision.and_then(Value::as_str), &self.tool_denial_kind) {
+            (Some("reject"), _) => Failure::Denied,
+            (_, None) => Failure::Failed,
+            // Esc gives a call that was running the same kind of denial as one that was asking.
+            (_, Some(kind))
+                if kind == "user-rejected" && self.tool_denial_before_run != Some(true) =>
+            {
+                Failure::Interrupted
+            }
+            (_, Some(_)) => Failure::Denied,
+        })
     }
 
     fn verdict(&self, failed: bool) -> Verdict {
@@ -211,22 +229,30 @@ pub fn folder_name(cwd: &str) -> String {
     cwd.replace(|c: char| !c.is_ascii_alphanumeric(), "-")
 }
 
+/// Where the transcript of a session that began in `cwd` usually is.
+pub fn usual_path(claude_dir: &Path, cwd: &str, session_id: &str) -> PathBuf {
+    root(claude_dir).join(folder_name(cwd)).join(format!("{session_id}.jsonl"))
+}
+
 /// The transcript of a session that has sent no hook yet. It may not exist before the first prompt.
 pub fn locate(claude_dir: &Path, cwd: &str, session_id: &str) -> PathBuf {
-    let (projects, name) = (root(claude_dir), format!("{session_id}.jsonl"));
-    let usual = projects.join(folder_name(cwd)).join(&name);
+    let usual = usual_path(claude_dir, cwd, session_id);
     if usual.exists() {
         return usual;
     }
     // A long folder name is shortened, and a resumed session stays where it began.
-    let folders = fs::read_dir(projects).into_iter().flatten().flatten();
-    folders.map(|folder| folder.path().join(&name)).find(|file| file.exists()).unwrap_or(usual)
+    let entries = fs::read_dir(root(claude_dir)).into_iter().flatten().flatten();
+    let folders: Vec<_> = entries.map(|entry| entry.path()).collect();
+    let hung = disk::hung_among(folders.clone());
+    let usable = folders.iter().filter(|folder| !hung.contains(*folder));
+    let mut files = usable.map(|folder| folder.join(format!("{session_id}.jsonl")));
+    files.find(|file| file.exists()).unwrap_or(usual)
 }
 
 /// Whether `--resume` will find the session. A CLI that was killed early leaves only a stub.
 pub fn is_resumable(file: &Path) -> bool {
-    let lines = fs::File::open(file)
-        .map(|file| std::io::BufRead::split(std::io::BufReader::new(file), b'\n'));
+    let lines =
+        disk::open(file).map(|file| std::io::BufRead::split(std::io::BufReader::new(file), b'\n'));
     let is_prompt = |line: Vec<u8>| {
         serde_json::from_str::<Raw>(&super::json::mend(&line))
             .is_ok_and(|raw| raw.kind.as_deref() == Some("user"))
@@ -245,7 +271,7 @@ pub fn agent_of(file: &Path) -> Option<&str> {
 
 pub fn agent_type(file: &Path) -> Option<String> {
     let meta: Value =
-        serde_json::from_slice(&fs::read(file.with_extension("meta.json")).ok()?).ok()?;
+        serde_json::from_slice(&disk::read(file.with_extension("meta.json")).ok()?).ok()?;
     meta["agentType"].as_str().map(Into::into)
 }
 
@@ -273,7 +299,9 @@ mod tests {
         ] {
             line["type"] = "user".into();
             line["message"] = json!({"content": [{"type": "tool_result", "tool_use_id": "t"}]});
-            assert_eq!(items(line), [Item::ToolResult { id: "t".into(), verdict }]);
+            assert!(
+                matches!(&items(line)[..], [Item::ToolResult { id, verdict: read, .. }] if id == "t" && *read == verdict)
+            );
         }
     }
 

@@ -10,8 +10,8 @@ use super::{Aim, Format};
 use crate::client::{self, Client};
 use crate::config::Paths;
 use crate::protocol::{
-    Answered, Choice, Code, Command, Decision, Detail, Kind, Mode, Question, Refusal, Session,
-    Shown, TargetFields,
+    Answered, Choice, Code, Command, Decision, Delivery, Detail, Kind, Mode, Question, Refusal,
+    Session, Shown, TargetFields,
 };
 use crate::text;
 use crate::view::{self, Row, Tone};
@@ -43,7 +43,7 @@ pub struct Choices {
 pub fn decide(paths: &Paths, aim: Aim, decision: Decision) -> anyhow::Result<()> {
     let target = TargetFields::named_or_only(aim.target);
     let answered = client::ask(paths, &Command::Permission { target, decision, message: None })?;
-    report(&paint(GOOD, "Approved"), &answered, aim.format)
+    report(&answered, aim.format)
 }
 
 /// The one request that the daemon finds for `target`.
@@ -72,7 +72,7 @@ pub fn approve_plan(paths: &Paths, aim: Aim, mode: PlanMode) -> anyhow::Result<(
         PlanMode::Auto => Mode::Auto,
     };
     let answered = client.ask(&Command::Answer { target, answers: vec![mode.choice()] })?;
-    report(&paint(GOOD, "Answered"), &answered, aim.format)
+    report(&answered, aim.format)
 }
 
 pub fn deny(paths: &Paths, aim: Aim, why: &[String]) -> anyhow::Result<()> {
@@ -110,7 +110,7 @@ pub fn deny(paths: &Paths, aim: Aim, why: &[String]) -> anyhow::Result<()> {
         }
         _ => error,
     })?;
-    report(&paint(BAD, "Denied"), &answered, aim.format)
+    report(&answered, aim.format)
 }
 
 fn names_nothing(refusal: &Refusal) -> bool {
@@ -128,7 +128,7 @@ fn starts_by_chance(word: &str, session: &Session) -> bool {
 pub fn pass(paths: &Paths, aim: Aim) -> anyhow::Result<()> {
     let target = TargetFields::named_or_only(aim.target);
     let answered = client::ask(paths, &Command::Pass { target })?;
-    report(&paint(BOLD, "Left to the terminal"), &answered, aim.format)
+    report(&answered, aim.format)
 }
 
 pub fn choose(
@@ -170,7 +170,7 @@ pub fn choose(
         client = Client::connect(paths)?;
     }
     let answered = client.ask(&Command::Answer { target, answers })?;
-    report(&paint(GOOD, "Answered"), &answered, aim.format)
+    report(&answered, aim.format)
 }
 
 fn ask(question: &Question, read: impl Fn(&str) -> Choice) -> anyhow::Result<Choice> {
@@ -186,15 +186,22 @@ fn ask(question: &Question, read: impl Fn(&str) -> Choice) -> anyhow::Result<Cho
     }
 }
 
-pub fn report(verb: &str, answered: &Answered, format: Format) -> anyhow::Result<()> {
+pub fn report(answered: &Answered, format: Format) -> anyhow::Result<()> {
     if format.json {
         return out::json(answered);
     }
+    let allows = match answered.delivery {
+        Some(Delivery::Confirmed) => "The project now allows",
+        _ => "If the answer is in time, the project will allow",
+    };
     let rule = answered.rule.as_deref().map(|rule| {
-        format!(
-            "The project now allows {}. Take it back with: ccbridge undo-last-allow",
-            text::line(rule)
-        )
+        format!("{allows} {}. Take it back with: ccbridge undo-last-allow", text::line(rule))
     });
-    out::print([format!("{verb} {}", view::answered(answered))].into_iter().chain(rule))
+    let (tone, verb, what) = view::answered(answered);
+    let style = match tone {
+        Tone::Good => GOOD,
+        Tone::Bad => BAD,
+        _ => BOLD,
+    };
+    out::print([format!("{} {what}", paint(style, verb))].into_iter().chain(rule))
 }

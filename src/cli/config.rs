@@ -151,6 +151,7 @@ pub fn past_guard(paths: &Paths) -> anyhow::Result<Option<Client>> {
         {
             Err(error)
         }
+        None => Ok(crate::setup::guard::check(paths).map(|()| None)?),
         _ => Ok(daemon),
     }
 }

@@ -42,6 +42,7 @@ pub enum Command {
 pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::UndoLastAllow => {
+            super::config::past_guard(paths)?;
             let undone = setup::undo_last_allow(paths)?;
             let (rule, file) = (text::line(&undone.rule), text::line(&undone.file));
             out::print([if undone.removed {

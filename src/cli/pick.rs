@@ -64,10 +64,9 @@ pub fn run(paths: &Paths, menu: Option<String>, format: Format) -> anyhow::Resul
     let start = &picked[..picked.floor_char_boundary(60)];
     let index = index.with_context(|| format!("'{start}' is not a line of the menu"))?;
     let by_id = |id: RequestId| TargetFields::named_or_only(Some(id.to_string()));
-    let (verb, command) = match entries.swap_remove(index).1 {
+    let command = match entries.swap_remove(index).1 {
         Deed::Decide(id, decision) => {
-            let verb = if decision == Decision::Deny { "Denied" } else { "Approved" };
-            (verb, Command::Permission { target: by_id(id), decision, message: None })
+            Command::Permission { target: by_id(id), decision, message: None }
         }
         Deed::Answer(id) => {
             let shown: Shown = client::ask(paths, &Command::Show { target: TargetFields::id(id) })?;
@@ -78,12 +77,12 @@ pub fn run(paths: &Paths, menu: Option<String>, format: Format) -> anyhow::Resul
             let answers: anyhow::Result<Option<_>> =
                 questions.map(|(detail, question)| ask(&menu, detail, question)).collect();
             let Some(answers) = answers? else { return Ok(()) };
-            ("Answered", Command::Answer { target: by_id(id), answers })
+            Command::Answer { target: by_id(id), answers }
         }
         Deed::GoTo(target) => return steer::go_to(paths, target, format),
         Deed::Nothing => return Ok(()),
     };
-    answer::report(verb, &client::ask(paths, &command)?, format)
+    answer::report(&client::ask(paths, &command)?, format)
 }
 
 fn installed() -> anyhow::Result<Argv> {

@@ -1,13 +1,12 @@
 //! A subscription that outlives the daemon's restarts.
 
 use std::ops::ControlFlow;
-use std::sync::mpsc;
 use std::time::Duration;
 
 use super::Client;
 use crate::config::Paths;
 use crate::protocol::{Command, Snapshot, Topic};
-use crate::watches::Watches;
+use crate::watches::Watcher;
 
 /// The daemon sends a heartbeat every 10 s, so this much silence means that it is frozen.
 const SILENCE: Duration = Duration::from_secs(15);
@@ -48,23 +47,20 @@ fn subscribe(paths: &Paths) -> anyhow::Result<(Client, Snapshot)> {
 }
 
 fn wait_for_daemon(paths: &Paths) -> (Client, Snapshot) {
-    let (changes, changed) = mpsc::channel();
-    // A clone, since a watcher that could not start drops its sender.
-    let sender = changes.clone();
-    let mut watches = Watches::new(move |_| _ = sender.send(()));
+    let (watcher, runtime) = (Watcher::new(), [paths.runtime.clone()]);
+    let mut watch = watcher.watch(drop);
     let mut stirred = true;
     loop {
-        let watching = watches.set(std::slice::from_ref(&paths.runtime));
+        let added = watch.set(&runtime, || runtime.to_vec());
         let absent = match subscribe(paths) {
             Ok(connected) => return connected,
             Err(_) => super::daemon_pid(paths).is_none() || !paths.ctrl_socket().exists(),
         };
-        let wait = match watching {
-            Ok(added) if stirred || !added.is_empty() => SECOND_LOOK,
-            Ok(_) if absent => Duration::MAX,
+        let wait = match watch.is_complete() {
+            true if stirred || !added.is_empty() => SECOND_LOOK,
+            true if absent => Duration::MAX,
             _ => RETRY,
         };
-        stirred = changed.recv_timeout(wait).is_ok();
-        changed.try_iter().for_each(drop);
+        stirred = watcher.wait(wait);
     }
 }

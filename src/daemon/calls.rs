@@ -6,9 +6,11 @@ use super::hub::{Hub, Subject};
 use super::simulate;
 use crate::approvals::{Input, Source};
 use crate::intake::Now;
-use crate::protocol::{Answer, Answered, Code, Refusal, Session, Shown, State, Status, Target};
+use crate::protocol::{
+    Answer, Answered, Code, Delivery, Health, Refusal, Session, Shown, State, Status, Target,
+};
 use crate::surfaces::{Call, Who};
-use crate::{focus, setup};
+use crate::{disk, focus, setup};
 
 /// The ack of an Always waits this long for its rule to be logged, so that an undo which follows at
 /// once removes that rule and not the one before.
@@ -25,11 +27,21 @@ impl Hub {
                     None => _ = reply.send(result),
                     Some(logging) => {
                         tokio::spawn(async {
-                            let _ = tokio::time::timeout(LOG_WAIT, logging).await;
-                            let _ = reply.send(result);
+                            let added = matches!(
+                                tokio::time::timeout(LOG_WAIT, logging).await,
+                                Ok(Ok(true))
+                            );
+                            let delivery =
+                                Some(if added { Delivery::Confirmed } else { Delivery::Sent });
+                            let _ = reply
+                                .send(result.map(|answered| Answered { delivery, ..answered }));
                         });
                     }
                 }
+            }
+            Call::Confirm(id, reply) => {
+                self.confirming.push((id, reply));
+                self.send_confirmations();
             }
             Call::Dismissed(id) => self.feed(Input::Dismissed(id)),
             Call::Detail(id, reply) => {
@@ -66,10 +78,18 @@ impl Hub {
                 Err(refusal) => _ = reply.send(Err(refusal)),
             },
             Call::Status(reply) => _ = reply.send(Ok(self.status())),
-            Call::Undo(reply) => {
-                let paths = self.paths.clone();
-                tokio::task::spawn_blocking(move || reply.send(setup::undo_last_allow(&paths)));
-            }
+            Call::Undo(who, reply) => match self.guard(&who) {
+                Ok(()) => {
+                    let (paths, log) = (self.paths.clone(), self.paths.allow_log());
+                    tokio::spawn(async move {
+                        let undone = disk::run(log, move || setup::undo_last_allow(&paths)).await;
+                        reply.send(undone.unwrap_or_else(|error| {
+                            Err(Refusal::new(Code::Failed, error.to_string()))
+                        }))
+                    });
+                }
+                Err(refusal) => _ = reply.send(Err(refusal)),
+            },
             Call::Simulate(event, who, reply) => match self.guard(&who) {
                 Ok(()) => {
                     _ = tokio::spawn(simulate::run(
@@ -87,6 +107,16 @@ impl Hub {
                 self.presences.remove(&key);
                 self.presences.extend(who.map(|who| (key, who)));
                 self.check_reach();
+            }
+        }
+    }
+
+    pub(super) fn send_confirmations(&mut self) {
+        for (id, reply) in std::mem::take(&mut self.confirming) {
+            match self.broker.confirmation(id) {
+                Some(confirmation) => _ = reply.send(confirmation.into_result(id)),
+                None if reply.is_closed() => {}
+                None => self.confirming.push((id, reply)),
             }
         }
     }
@@ -165,7 +195,7 @@ impl Hub {
             .map(|request| request.id())
             .filter(|&id| named.is_none_or(|named| named.id() == id));
         let requests = ids.filter_map(|id| self.broker.detail(id)).collect();
-        let (last_prompt, recent) = self.sessions.recent(session);
+        let (last_prompt, recent) = self.sessions.recent(session, Now::read());
         Ok(Shown {
             session: session.clone(),
             requests,
@@ -177,6 +207,14 @@ impl Hub {
 
     fn status(&mut self) -> Status {
         let snapshot = self.publish();
+        let mut health = self.health.clone();
+        let hung: Vec<_> = self.hung_paths.iter().map(|path| path.display().to_string()).collect();
+        if !hung.is_empty() {
+            health.insert(
+                "paths".into(),
+                Health::failing(format!("no response from {}", hung.join(", "))),
+            );
+        }
         Status {
             name: "ccbridge".into(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -184,7 +222,7 @@ impl Hub {
             started_at: self.started_at,
             sessions: snapshot.total,
             requests: snapshot.requests.len(),
-            health: self.health.clone(),
+            health,
             scan: self.tokens.progress.get(),
         }
     }

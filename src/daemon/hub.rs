@@ -5,7 +5,7 @@
 mod history;
 mod names;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,6 +30,7 @@ use crate::protocol::{self, Condition, Health, RequestId, Snapshot};
 use crate::sessions::{self, Sessions};
 use crate::surfaces::{Call, Handle, Who};
 use crate::tokens;
+use crate::watches::{Changes, Watcher};
 
 /// How many queued calls, and how many events, may share one snapshot.
 const BATCH: usize = 64;
@@ -65,9 +66,13 @@ pub struct Hub {
     /// Edits to the config that are held back.
     pub(super) waiting: BTreeMap<String, serde_json::Value>,
     pub(super) letters: HashMap<u64, Letter>,
+    /// Those who wait to hear whether an answer decided its call.
+    pub(super) confirming: Vec<(RequestId, crate::surfaces::Reply<bool>)>,
+    pub(super) watcher: Arc<Watcher>,
     pub(super) files: Files,
     /// `true` for those that the config or setup names, and not only a session.
     pub(super) claude_dirs: HashMap<std::path::PathBuf, bool>,
+    pub(super) hung_paths: BTreeSet<std::path::PathBuf>,
     pub(super) tokens: Tokens,
     pub(super) phone: super::phone::Phone,
     pub(super) work: super::work::Work,
@@ -112,9 +117,12 @@ impl Hub {
         let later = Later(later);
         let (history, last_id) = history::start(paths, config, later.clone(), vital("history"))?;
 
-        let tokens = Tokens::start(paths, config, later.clone(), || vital("tokens"))?;
+        let watcher = Watcher::new();
+        let tokens = Tokens::start(paths, config, &watcher, later.clone(), vital("tokens"))?;
         let ledger = tokens.jobs.clone();
-        let stir = move |paths| _ = ledger.send(tokens::Job::Stirred(paths));
+        let count = move |changes| _ = ledger.send(tokens::Job::FilesChanged(changes));
+        let files =
+            Files::new(paths.home.as_path().into(), watcher.clone(), intake.0.clone(), count);
         let mut hub = Self {
             tokens,
             work: Default::default(),
@@ -131,16 +139,14 @@ impl Hub {
             config: running,
             waiting: BTreeMap::new(),
             letters: HashMap::new(),
+            confirming: Vec::new(),
             claude_dirs: HashMap::new(),
+            hung_paths: BTreeSet::new(),
             later: (later, work),
             reload_at: Some(0),
             links: HashMap::new(),
-            files: Files::spawn(
-                paths.home.as_path().into(),
-                intake.0.clone(),
-                stir,
-                vital("files"),
-            )?,
+            files,
+            watcher,
             intake,
             calls,
             snapshot,
@@ -160,10 +166,10 @@ impl Hub {
         self.intake.0.clone()
     }
 
-    /// Reads the registry and then its sessions' transcripts, so that a request which was answered
+    /// Reads the registry, finds its sessions' transcripts and reads them, so that a request which was answered
     /// while no daemon ran does not come back.
     pub async fn catch_up(&mut self) {
-        for _ in 0..2 {
+        for _ in 0..3 {
             self.files.wish(Wish::Sync);
             while let Some(event) =
                 self.intake.1.recv().await.filter(|event| !matches!(event, Event::Synced))
@@ -190,7 +196,10 @@ impl Hub {
                 Some(call) = self.calls.recv() => self.on_call(call),
                 Some(event) = self.intake.1.recv() => self.on_event(event),
                 Some(then) = self.later.1.recv() => then(self),
-                Ok(()) = hung.changed() => self.on_hung_paths(hung.borrow().keys()),
+                Ok(()) = hung.changed() => {
+                    let paths = hung.borrow().keys().cloned().collect();
+                    self.on_hung_paths(paths);
+                }
                 Some(()) = OptionFuture::from(wait.map(tokio::time::sleep)) => {}
             }
             for _ in 0..BATCH {
@@ -284,16 +293,16 @@ impl Hub {
         self.health.insert(name.into(), health);
     }
 
-    fn on_hung_paths<'a>(&mut self, paths: impl Iterator<Item = &'a std::path::PathBuf>) {
-        let paths: Vec<_> = paths.map(|path| path.display().to_string()).collect();
-        if paths.is_empty() {
-            self.health.remove("paths");
-        } else {
-            self.set_health(
-                "paths",
-                Health::failing(format!("no response from {}", paths.join(", "))),
-            );
+    fn on_hung_paths(&mut self, paths: BTreeSet<std::path::PathBuf>) {
+        if !self.hung_paths.is_subset(&paths) {
+            // The ledger has left out what was hung.
+            self.tokens.tell(tokens::Job::FilesChanged(Changes::everything()));
         }
+        for path in paths.difference(&self.hung_paths) {
+            tracing::warn!("a path does not respond; `ccbridge status` names it");
+            tracing::debug!(?path);
+        }
+        self.hung_paths = paths;
     }
 
     fn tick(&mut self) {
@@ -315,8 +324,11 @@ impl Hub {
                 self.raise(owner, ask, link);
             }
             Event::HookGone(hook) => self.feed(Input::HookGone(hook)),
-            Event::Registered(entry, transcript) => {
-                self.sessions.on_registered(*entry, transcript, Now::read())
+            Event::Registered(entry, claude_dir) => {
+                self.sessions.on_registered(*entry, claude_dir, Now::read())
+            }
+            Event::Located { session_id, transcript } => {
+                self.sessions.on_located(&session_id, &transcript)
             }
             Event::Exited(pid) => self.sessions.on_exit(pid),
             Event::Transcript(read) => {
@@ -399,7 +411,7 @@ impl Hub {
     }
 
     /// Returns the task that logs an Always, if there was one.
-    pub(super) fn apply_broker_effects(&mut self) -> Option<tokio::task::JoinHandle<()>> {
+    pub(super) fn apply_broker_effects(&mut self) -> Option<tokio::task::JoinHandle<bool>> {
         use approvals::Effect;
         let mut logging = None;
         for effect in self.broker.take_effects() {
@@ -422,6 +434,7 @@ impl Hub {
                 }
             }
         }
+        self.send_confirmations();
         logging
     }
 }

@@ -68,7 +68,7 @@ struct Start {
 }
 
 fn start_and_serve(paths: &Paths, config: &Config, start: &mut Start) -> anyhow::Result<()> {
-    let _runtime = Runtime::claim(paths)?;
+    let mut runtime = Runtime::claim(paths)?;
     if !config.emit.phone.claude.enabled {
         crate::setup::relay::end_all(paths);
     }
@@ -80,7 +80,7 @@ fn start_and_serve(paths: &Paths, config: &Config, start: &mut Start) -> anyhow:
         .enable_all()
         .max_blocking_threads(4)
         .build()?;
-    let result = tokio.block_on(serve(paths, config, start));
+    let result = tokio.block_on(serve(&mut runtime, paths, config, start));
     // A read that hangs on a dead mount must not hold up the exit.
     tokio.shutdown_background();
     result
@@ -95,7 +95,12 @@ impl Drop for Vital {
     }
 }
 
-async fn serve(paths: &Paths, config: &Config, start: &mut Start) -> anyhow::Result<()> {
+async fn serve(
+    runtime: &mut Runtime,
+    paths: &Paths,
+    config: &Config,
+    start: &mut Start,
+) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (deaths, mut died) = mpsc::unbounded_channel();
@@ -122,8 +127,11 @@ async fn serve(paths: &Paths, config: &Config, start: &mut Start) -> anyhow::Res
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
+    let watcher = hub.watcher.clone();
     tokio::select! {
         () = hub.run() => {}
+        Err(error) = watcher.run() => return Err(error).context("cannot watch files"),
+        error = runtime.keep(paths, &watcher) => return Err(error),
         () = feed_watchdog() => {}
         Some(name) = died.recv() => bail!("the {name} thread has died"),
         _ = terminate.recv() => {}

@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 
 use super::hub::Hub;
 use crate::claude::inbox;
+use crate::disk;
 use crate::intake::Now;
 use crate::protocol::{Code, Handled, Refusal, Sent, Target};
 use crate::surfaces::{Reply, Who};
@@ -41,6 +42,9 @@ impl Hub {
         };
         self.letters.insert(id, Letter::Posted(reply));
         let write = async move {
+            // Connecting looks the path up on this thread.
+            let path = socket.clone();
+            disk::try_run(&socket, move || path.metadata()).await??;
             UnixStream::connect(socket).await?.write_all(inbox::line(id, &text).as_bytes()).await
         };
         self.after(tokio::time::timeout(WRITE_LIMIT, write), move |hub, written| {

@@ -42,7 +42,7 @@ pub async fn run(
     payload.session_id.insert_str(0, "sim-");
     payload.transcript_path = None;
     let mut hooked =
-        Hooked { payload, env: Environment::default(), at: Now::read().wall, bare: false };
+        Hooked { payload, env: Environment::default(), at: Now::read().event_time(), bare: false };
     let Some(ask) = hooks::ask(&mut hooked, hook, &home).await else {
         let _ = intake.send(Event::Hook(Box::new(hooked))).await;
         let _ = reply.send(Ok(None));

@@ -190,7 +190,6 @@ async fn listen(handle: Handle, socket: std::path::PathBuf, owner: Arc<str>) {
         () = sockets::accept(listener, serve) => {}
         _ = stopping.changed() => {}
     }
-    let _ = std::fs::remove_file(socket);
 }
 
 fn who(pid: Option<u32>) -> Who {

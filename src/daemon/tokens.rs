@@ -1,6 +1,7 @@
 //! Wires the token ledger to the hub and to the clock.
 
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot};
 
@@ -8,11 +9,13 @@ use super::Vital;
 use super::hub::{Hub, Later};
 use crate::clock;
 use crate::config::{Config, Paths};
-use crate::intake::files::Wish;
-use crate::protocol::{Code, Counts, Health, Refusal, TokenQuery, TokenReport};
-use crate::tokens::{Accountant, Figures, Job, News, Progress};
+use crate::protocol::{Counts, Refusal, TokenQuery, TokenReport};
+use crate::tokens::{self, Figures, Job, News, Progress};
+use crate::watches::Watcher;
 
 const NAME: &str = "tokens";
+/// The first heartbeat waits this long for its figures. Hooks from the last daemon wait meanwhile.
+const OPENING_WAIT: Duration = Duration::from_millis(700);
 
 pub struct Tokens {
     pub jobs: mpsc::Sender<Job>,
@@ -22,30 +25,35 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    /// If the ledger cannot be opened, everything else works without it.
+    /// While the ledger cannot be opened, everything else works without it.
     pub(super) fn start(
         paths: &Paths,
         config: &Config,
+        watcher: &Arc<Watcher>,
         later: Later,
-        vital: impl FnOnce() -> Vital,
+        vital: Vital,
     ) -> std::io::Result<Self> {
         let (jobs, queue) = mpsc::channel();
-        let (figures, progress, zone_changed) = Default::default();
-        let mut tokens = Self { jobs, figures, progress, zone_changed };
-        let tell = move |news| later.run(|hub| hub.on_token_news(news));
-        match Accountant::open(paths, config.tokens_file(paths), &tell) {
-            Err(error) => tell(News::Health(Health::failing(format!("{error:#}")))),
-            Ok(accountant) => {
-                (tokens.figures, tokens.progress) = (accountant.figures(), accountant.progress());
-                let vital = vital();
-                std::thread::Builder::new().name(NAME.into()).spawn(move || {
-                    let _alive = vital;
-                    accountant.run(&queue, tell);
-                })?;
-                tokio::spawn(keep_the_day(tokens.jobs.clone(), tokens.zone_changed.clone()));
+        let (progress, zone_changed): (Arc<Progress>, Arc<Notify>) = Default::default();
+        let changed = jobs.clone();
+        let watch = watcher.watch(move |changes| _ = changed.send(Job::FilesChanged(changes)));
+        let (opened, first_figures) = mpsc::sync_channel(1);
+        let tell = move |news| {
+            match &news {
+                News::Figures(figures) => _ = opened.try_send(figures.clone()),
+                News::Health(_) => _ = opened.try_send(Figures::default()),
+                News::SetAside(_) => {}
             }
-        }
-        Ok(tokens)
+            later.run(|hub| hub.on_token_news(news));
+        };
+        let (paths, file, scan) = (paths.clone(), config.tokens_file(paths), progress.clone());
+        std::thread::Builder::new().name(NAME.into()).spawn(move || {
+            let _alive = vital;
+            tokens::run(&paths, file, &scan, watch, &queue, tell);
+        })?;
+        tokio::spawn(keep_the_day(jobs.clone(), zone_changed.clone()));
+        let figures = first_figures.recv_timeout(OPENING_WAIT).unwrap_or_default();
+        Ok(Self { jobs, figures, progress, zone_changed })
     }
 
     pub fn tell(&self, job: Job) {
@@ -72,7 +80,6 @@ impl Hub {
     fn on_token_news(&mut self, news: News) {
         match news {
             News::Figures(figures) => self.tokens.figures = figures,
-            News::Watch(folders) => self.files.wish(Wish::Transcripts(folders)),
             News::Health(health) => self.set_health(NAME, health),
             News::SetAside(what) => self.on_set_aside(what),
         }
@@ -83,12 +90,6 @@ impl Hub {
         query: TokenQuery,
         reply: oneshot::Sender<Result<TokenReport, Refusal>>,
     ) {
-        if let Err(mpsc::SendError(Job::Report(_, reply))) =
-            self.tokens.jobs.send(Job::Report(query, reply))
-        {
-            let why = self.health.get(NAME).map_or("", |health| &health.detail);
-            let _ = reply
-                .send(Err(Refusal::new(Code::Failed, format!("no tokens are counted: {why}"))));
-        }
+        self.tokens.tell(Job::Report(query, reply));
     }
 }

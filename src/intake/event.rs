@@ -8,11 +8,13 @@ use std::time::Instant;
 use serde_json::Value;
 
 use super::hooks::Link;
+use crate::claude::file_change::FileChange;
 use crate::claude::hook::{Environment, Payload};
 use crate::claude::registry::{Dialog, Entry};
 use crate::claude::rule::{NoRule, Rule};
 use crate::claude::tool::Fingerprint;
 use crate::claude::transcript::Line;
+use crate::clock;
 use crate::protocol::{Health, RequestId, TaskId};
 
 pub enum Event {
@@ -21,8 +23,13 @@ pub enum Event {
     /// A PermissionRequest hook, which waits on the link.
     Asked(Box<(Hooked, Ask)>, Link),
     HookGone(HookId),
-    /// A live session's registry entry was read, and its transcript is at the path.
+    /// A live session's registry entry was read, in this Claude folder.
     Registered(Box<Entry>, PathBuf),
+    /// Where a session's transcript seems to be.
+    Located {
+        session_id: String,
+        transcript: PathBuf,
+    },
     Exited(u32),
     /// This Claude folder has been deleted.
     Vanished(PathBuf),
@@ -50,7 +57,7 @@ pub struct Hooked {
     /// For a PermissionRequest, the tool's input has moved to the [`Ask`].
     pub payload: Payload,
     pub env: Environment,
-    /// When the hook started, in epoch milliseconds.
+    /// When the hook started, in event time.
     pub at: i64,
     /// Registered by 0.1.3, with no argument.
     pub bare: bool,
@@ -68,6 +75,8 @@ pub struct Ask {
     pub at: i64,
     pub tool: String,
     pub input: Arc<Value>,
+    /// What a tool that changes a file will do to the one on disk.
+    pub file_change: Option<Arc<FileChange>>,
     pub bytes: usize,
     pub print: Fingerprint,
     pub cwd: String,
@@ -79,6 +88,8 @@ pub struct Ask {
     pub unattended: bool,
     /// An `ask` rule or a safety check raised it, so only a person may allow it.
     pub insisted: bool,
+    /// The user has a hook of their own that may decide it.
+    pub other_hook: bool,
     pub rule: Result<Rule, NoRule>,
 }
 
@@ -119,17 +130,19 @@ pub struct Owner {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Screen {
     pub waiting: bool,
-    /// Since when, in epoch milliseconds.
+    /// Since when, in event time.
     pub since: i64,
     /// Set when a dialog holds up work, as against one that the user opened between turns.
     pub dialog: Option<Dialog>,
 }
 
-/// Both clocks, in milliseconds.
+/// The clocks, in milliseconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {
-    /// Since the epoch: for comparing with what Claude Code wrote.
+    /// Since the epoch: for showing and storing.
     pub wall: i64,
+    /// How far the wall clock has been set since the daemon started.
+    pub set_by: i64,
     /// For timeouts: never jumps, and stands still during suspend.
     pub steady: u64,
 }
@@ -138,7 +151,17 @@ static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 impl Now {
     pub fn read() -> Self {
-        let wall = jiff::Timestamp::now().as_millisecond();
-        Self { wall, steady: START.elapsed().as_millis() as u64 }
+        let (wall, set_by) = clock::read();
+        Self { wall, set_by, steady: START.elapsed().as_millis() as u64 }
+    }
+
+    /// For ordering; see [`clock::event_time`].
+    pub fn event_time(self) -> i64 {
+        self.wall - self.set_by
+    }
+
+    /// When something happened, by the wall clock as it is now.
+    pub fn wall_time_of(self, event_time: i64) -> i64 {
+        event_time + self.set_by
     }
 }

@@ -1,24 +1,24 @@
-//! The thread that reads Claude Code's files, so that a slow disk never delays an answer.
+//! Starts and stops the readers of Claude Code's files, and sums up their health.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::io;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
-use notify::EventKind;
-use notify::event::{CreateKind, ModifyKind};
+use tokio::sync::{mpsc, watch};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::Event;
 use super::follower::Follower;
-use super::registry::Registries;
-use crate::claude::{project, transcript};
+use super::project::Project;
+use super::registry::Registry;
+use super::source::{self, Report, Source, Unread};
+use crate::claude::{registry, transcript};
+use crate::disk;
 use crate::protocol::Health;
-use crate::watches::Watches;
+use crate::text::count;
+use crate::watches::{Changes, Condition, Watch, Watcher};
 
-/// Only while some folder cannot be watched.
-const POLL: std::time::Duration = std::time::Duration::from_secs(1);
-
-/// What the reader is asked to do.
+/// What is to be read.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wish {
     Registry {
@@ -26,6 +26,12 @@ pub enum Wish {
     },
     Forget {
         claude_dir: PathBuf,
+    },
+    /// Answered with [`Event::Located`].
+    Locate {
+        session_id: String,
+        claude_dir: PathBuf,
+        cwd: String,
     },
     Follow {
         session_id: String,
@@ -36,214 +42,224 @@ pub enum Wish {
         session_id: String,
     },
     Branch {
+        session_id: String,
         cwd: String,
     },
     /// Send [`Event::Edited`] whenever one of these files changes.
     Watch(Vec<PathBuf>),
-    /// The folders to watch for the ledger, besides those of live sessions.
-    Transcripts(Vec<PathBuf>),
     /// Answered with [`Event::Synced`].
     Sync,
 }
 
-enum Job {
-    Wish(Wish),
-    Changed(notify::Result<notify::Event>),
-    Poll,
-}
-
-pub struct Files(mpsc::Sender<Job>);
-
-impl Files {
-    /// `stir` hears of each path that may have changed, and `None` when any may have.
-    pub fn spawn(
-        home: Arc<Path>,
-        events: tokio::sync::mpsc::Sender<Event>,
-        stir: impl Fn(Option<Vec<PathBuf>>) + Send + 'static,
-        alive: impl Send + 'static,
-    ) -> io::Result<Self> {
-        let (jobs, queue) = mpsc::channel();
-        let changes = jobs.clone();
-        std::thread::Builder::new().name("files".into()).spawn(move || {
-            let _alive = alive;
-            let mut reader = Reader {
-                watches: Watches::new(move |change| _ = changes.send(Job::Changed(change))),
-                registries: Registries::default(),
-                follower: Follower::new(home),
-                unwatched: None,
-                overflows: 0,
-                transcripts: Vec::new(),
-                stir: Box::new(stir),
-                singles: BTreeMap::new(),
-                health: HashMap::new(),
-            };
-            let mut poll_at = std::time::Instant::now();
-            loop {
-                let wait = reader
-                    .unwatched
-                    .as_ref()
-                    .map(|_| poll_at.saturating_duration_since(std::time::Instant::now()));
-                let first = match queue.recv_timeout(wait.unwrap_or(std::time::Duration::MAX)) {
-                    Ok(job) => job,
-                    Err(mpsc::RecvTimeoutError::Timeout) => {
-                        poll_at = std::time::Instant::now() + POLL;
-                        Job::Poll
-                    }
-                    Err(mpsc::RecvTimeoutError::Disconnected) => return,
-                };
-                let batch = std::iter::once(first).chain(queue.try_iter().take(4096));
-                reader.work(batch, &|event| _ = events.blocking_send(event));
-            }
-        })?;
-        Ok(Self(jobs))
-    }
-
-    pub fn wish(&self, wish: Wish) {
-        let _ = self.0.send(Job::Wish(wish));
-    }
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Key {
+    /// By its Claude folder.
+    Registry(PathBuf),
+    /// These two are by their session's id.
+    Transcript(String),
+    Project(String),
+    Settings(PathBuf),
 }
 
 struct Reader {
-    watches: Watches,
-    registries: Registries,
-    follower: Follower,
-    /// Files that are watched for their own sake, each with where its symlinks lead.
-    singles: BTreeMap<PathBuf, PathBuf>,
-    /// Why some folder could not be watched.
-    unwatched: Option<String>,
-    /// How often the kernel has dropped events.
-    overflows: usize,
-    transcripts: Vec<PathBuf>,
-    stir: Box<dyn Fn(Option<Vec<PathBuf>>)>,
-    health: HashMap<&'static str, Health>,
+    path: PathBuf,
+    unread: Arc<Unread>,
+    _task: AbortOnDropHandle<()>,
 }
 
-impl Reader {
-    fn work(&mut self, batch: impl Iterator<Item = Job>, emit: &impl Fn(Event)) {
-        let (mut changed, mut branches) = (BTreeSet::new(), BTreeSet::new());
-        let (mut rescan, mut blind, mut edited, mut syncs) = (false, false, false, 0);
-        for job in batch {
-            match job {
-                Job::Wish(Wish::Registry { claude_dir }) => {
-                    rescan |= self.registries.add(claude_dir)
-                }
-                Job::Wish(Wish::Forget { claude_dir }) => {
-                    self.registries.remove(&claude_dir);
-                    rescan = true;
-                }
-                Job::Wish(Wish::Follow { session_id, transcript, started_at }) => {
-                    self.follower.follow(session_id, transcript, started_at);
-                    rescan = true;
-                }
-                Job::Wish(Wish::Unfollow { session_id }) => {
-                    self.follower.unfollow(&session_id);
-                    rescan = true;
-                }
-                Job::Wish(Wish::Branch { cwd }) => _ = branches.insert(cwd),
-                Job::Wish(Wish::Watch(files)) => {
-                    let resolve =
-                        |file: PathBuf| (file.clone(), file.canonicalize().unwrap_or(file));
-                    let singles = files.into_iter().map(resolve).collect();
-                    let fresh = std::mem::replace(&mut self.singles, singles) != self.singles;
-                    // An edit just before its watch was added would be missed.
-                    (rescan, edited) = (rescan || fresh, edited || fresh);
-                }
-                Job::Wish(Wish::Transcripts(folders)) => {
-                    (self.transcripts, rescan) = (folders, true)
-                }
-                Job::Wish(Wish::Sync) => syncs += 1,
-                Job::Changed(Ok(change)) if change.need_rescan() => {
-                    tracing::warn!("inotify's queue overflowed; rescanning");
-                    (self.overflows, blind) = (self.overflows + 1, true);
-                }
-                Job::Changed(Ok(change)) => {
-                    rescan |= self.reshapes(&change);
-                    changed.extend(change.paths);
-                }
-                Job::Changed(Err(_)) | Job::Poll => blind = true,
-            }
-        }
-        if rescan || blind {
-            self.rescan(emit);
-        }
-        if blind {
-            edited = true;
-            (self.stir)(None);
-        }
-        let is_counted =
-            |path: &&PathBuf| self.transcripts.iter().any(|folder| path.starts_with(folder));
-        let stirred: Vec<_> = changed.iter().filter(is_counted).cloned().collect();
-        if !stirred.is_empty() {
-            (self.stir)(Some(stirred));
-        }
-        let singles = || self.singles.iter().flat_map(|(file, target)| [file, target]);
-        if edited || changed.iter().any(|path| singles().any(|file| file.starts_with(path))) {
-            emit(Event::Edited);
-        }
-        for path in changed {
-            let _ = self.registries.changed(&path, emit) || self.follower.changed(&path, emit);
-        }
-        for cwd in branches {
-            emit(Event::Branch { branch: project::branch(cwd.as_ref()), cwd });
-        }
-        self.report(emit);
-        (0..syncs).for_each(|_| emit(Event::Synced));
-    }
+/// Holds every registry, and each other source that has something to report.
+type Reports = BTreeMap<Key, Report>;
 
-    /// Whether there may now be other folders to watch, or other files to follow.
-    fn reshapes(&mut self, change: &notify::Event) -> bool {
-        let any = |test: fn(&Path) -> bool| change.paths.iter().any(|path| test(path));
-        match change.kind {
-            EventKind::Create(CreateKind::File) => {
-                any(|path| transcript::agent_of(path).is_some() || path.is_dir())
-            }
-            EventKind::Create(_) => true,
-            EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)) => {
-                let lost = change.paths.iter().filter(|path| self.watches.forget(path)).count();
-                lost > 0 || any(Path::is_dir)
-            }
-            _ => false,
+pub struct Files {
+    home: Arc<Path>,
+    watcher: Arc<Watcher>,
+    events: mpsc::Sender<Event>,
+    on_transcript_change: Arc<dyn Fn(Changes) + Send + Sync>,
+    readers: HashMap<Key, Reader>,
+    reports: watch::Sender<Reports>,
+    /// Counts the sources whose first read is not done.
+    first_reads: TaskTracker,
+}
+
+impl Files {
+    /// `on_transcript_change` hears of each change to a live session's transcripts.
+    pub fn new(
+        home: Arc<Path>,
+        watcher: Arc<Watcher>,
+        events: mpsc::Sender<Event>,
+        on_transcript_change: impl Fn(Changes) + Send + Sync + 'static,
+    ) -> Self {
+        let (reports, first_reads) = (watch::Sender::default(), TaskTracker::new());
+        first_reads.close();
+        tokio::spawn(report_health(reports.subscribe(), watcher.condition(), events.clone()));
+        let on_transcript_change = Arc::new(on_transcript_change);
+        Self {
+            home,
+            watcher,
+            events,
+            on_transcript_change,
+            readers: HashMap::new(),
+            reports,
+            first_reads,
         }
     }
 
-    fn rescan(&mut self, emit: &impl Fn(Event)) {
-        // Until it holds still: a folder made just before its parent was watched sends no event.
-        self.unwatched = loop {
-            let mut folders: Vec<_> = self.registries.folders().collect();
-            folders.extend(self.follower.folders());
-            let singles =
-                self.singles.iter().flat_map(|(file, target)| [file.parent(), target.parent()]);
-            folders.extend(singles.flatten().map(Path::to_owned));
-            folders.extend_from_slice(&self.transcripts);
-            match self.watches.set(&folders) {
-                Ok(added) if !added.is_empty() => (self.stir)(Some(added)),
-                result => break result.err(),
+    pub fn wish(&mut self, wish: Wish) {
+        let events = self.events.clone();
+        match wish {
+            Wish::Registry { claude_dir } => {
+                self.start(Key::Registry(claude_dir.clone()), Registry::new(claude_dir))
+            }
+            Wish::Forget { claude_dir } => self.stop(&Key::Registry(claude_dir)),
+            Wish::Locate { session_id, claude_dir, cwd } => {
+                self.first_reads.spawn(async move {
+                    let (usual, id) = (
+                        transcript::usual_path(&claude_dir, &cwd, &session_id),
+                        session_id.clone(),
+                    );
+                    let found =
+                        disk::run(&usual, move || transcript::locate(&claude_dir, &cwd, &id));
+                    let transcript = found.await.unwrap_or(usual);
+                    let _ = events.send(Event::Located { session_id, transcript }).await;
+                });
+            }
+            Wish::Follow { session_id, transcript, started_at } => {
+                let paths = [transcript::agents_folder(&transcript), transcript.clone()].into();
+                (self.on_transcript_change)(Changes { paths, ..Changes::default() });
+                let follower =
+                    Follower::new(self.home.clone(), session_id.clone(), transcript, started_at);
+                self.start(Key::Transcript(session_id), follower);
+            }
+            Wish::Unfollow { session_id } => {
+                self.stop(&Key::Transcript(session_id.clone()));
+                self.stop(&Key::Project(session_id));
+            }
+            Wish::Branch { session_id, cwd } => {
+                let key = Key::Project(session_id);
+                match self.readers.get(&key).filter(|reader| reader.path == Path::new(&cwd)) {
+                    Some(reader) => reader.unread.add(Changes::everything()),
+                    None => self.start(key, Project { cwd }),
+                }
+            }
+            Wish::Watch(files) => {
+                self.readers
+                    .retain(|key, _| !matches!(key, Key::Settings(file) if !files.contains(file)));
+                for file in files {
+                    if !self.readers.contains_key(&Key::Settings(file.clone())) {
+                        self.start(Key::Settings(file.clone()), SettingsFile(file));
+                    }
+                }
+            }
+            Wish::Sync => {
+                let first_reads = self.first_reads.clone();
+                tokio::spawn(async move {
+                    first_reads.wait().await;
+                    let _ = events.send(Event::Synced).await;
+                });
+            }
+        }
+    }
+
+    fn start(&mut self, key: Key, source: impl Source) {
+        self.stop(&key);
+        if matches!(key, Key::Registry(_)) {
+            self.reports.send_modify(|reports| _ = reports.insert(key.clone(), Report::default()));
+        }
+        let (path, unread) = (source.path(), Arc::<Unread>::default());
+        let also = matches!(key, Key::Transcript(_)).then(|| self.on_transcript_change.clone());
+        let arrivals = unread.clone();
+        let watch = self.watcher.watch(move |changes| {
+            also.iter().for_each(|also| also(changes.clone()));
+            arrivals.add(changes);
+        });
+        let (reports, own_key) = (self.reports.clone(), key.clone());
+        let (mut first_read, mut last) = (Some(self.first_reads.token()), Report::default());
+        let report = move |report: Report| {
+            first_read.take();
+            if report != last {
+                last = report.clone();
+                reports.send_modify(|reports| _ = reports.insert(own_key.clone(), report));
             }
         };
-        self.registries.scan(emit);
-        self.follower.scan(emit);
+        let reading = source::keep_read(source, watch, unread.clone(), self.events.clone(), report);
+        let _task = AbortOnDropHandle::new(tokio::spawn(reading));
+        self.readers.insert(key, Reader { path, unread, _task });
     }
 
-    fn report(&mut self, emit: &impl Fn(Event)) {
-        let watches = match (&self.unwatched, self.overflows) {
-            (Some(error), _) => Health::failing(format!(
-                "cannot watch every folder ({error}), so they are rescanned each second"
-            )),
-            (None, 0) => Health::ok("every change is heard"),
-            (None, n) => Health::ok(format!(
-                "rescanned after {} of inotify's queue",
-                crate::text::count(n, "overflow")
-            )),
-        };
-        let parts = [
-            ("registry", self.registries.health()),
-            ("transcripts", self.follower.health()),
-            ("watches", watches),
-        ];
+    fn stop(&mut self, key: &Key) {
+        self.readers.remove(key);
+        self.reports.send_if_modified(|reports| reports.remove(key).is_some());
+    }
+}
+
+/// The config, or a settings file that holds the hooks. Others read it.
+struct SettingsFile(PathBuf);
+
+impl Source for SettingsFile {
+    fn path(&self) -> PathBuf {
+        self.0.clone()
+    }
+
+    fn read(&mut self, _: Changes, watch: &mut Watch, events: &mut Vec<Event>) -> Report {
+        let files = [self.0.clone(), self.0.canonicalize().unwrap_or(self.0.clone())];
+        watch.set(&files, || {
+            files.iter().filter_map(|file| file.parent().map(Into::into)).collect()
+        });
+        // Also the first time, since an edit just before the watch was added would be missed.
+        events.push(Event::Edited);
+        Report::default()
+    }
+}
+
+async fn report_health(
+    mut reports: watch::Receiver<Reports>,
+    mut watches: watch::Receiver<Condition>,
+    events: mpsc::Sender<Event>,
+) {
+    loop {
+        let parts = health(&reports.borrow_and_update(), &watches.borrow_and_update());
         for (name, health) in parts {
-            if self.health.insert(name, health.clone()).as_ref() != Some(&health) {
-                emit(Event::Health(name, health));
-            }
+            let _ = events.send(Event::Health(name, health)).await;
+        }
+        tokio::select! {
+            Ok(()) = reports.changed() => {}
+            Ok(()) = watches.changed() => {}
+            else => return,
         }
     }
+}
+
+fn health(reports: &Reports, watches: &Condition) -> [(&'static str, Health); 4] {
+    let failing = |is_part: fn(&Key) -> bool| {
+        let of_part = reports.iter().filter(|(key, _)| is_part(key));
+        let mut problems: Vec<_> =
+            of_part.filter_map(|(_, report)| report.problem.as_deref()).collect();
+        problems.dedup();
+        (!problems.is_empty()).then(|| Health::failing(problems.join("; ")))
+    };
+    let folders = reports.keys().filter_map(|key| match key {
+        Key::Registry(claude_dir) => Some(registry::folder(claude_dir).display().to_string()),
+        _ => None,
+    });
+    let registries = Health::ok(folders.collect::<Vec<_>>().join(", "));
+    let transcripts = Health::ok(match reports.values().map(|report| report.skipped_lines).sum() {
+        0 => "following live sessions".into(),
+        lines => format!("skipped {} that could not be read", count(lines, "line")),
+    });
+    let projects = Health::ok("reading live sessions' branches and rules");
+    let watches = match (&watches.problem, watches.overflows) {
+        (Some(error), _) => Health::failing(format!(
+            "cannot watch every folder ({error}), so they are rescanned each second"
+        )),
+        (None, 0) => Health::ok("every change is heard"),
+        (None, n) => {
+            Health::ok(format!("rescanned after {} of inotify's queue", count(n, "overflow")))
+        }
+    };
+    [
+        ("registry", failing(|key| matches!(key, Key::Registry(_))).unwrap_or(registries)),
+        ("transcripts", failing(|key| matches!(key, Key::Transcript(_))).unwrap_or(transcripts)),
+        ("projects", failing(|key| matches!(key, Key::Project(_))).unwrap_or(projects)),
+        ("watches", watches),
+    ]
 }

@@ -1,4 +1,4 @@
-//! The one transcript follower: each live session's file, and those of its sub-agents.
+//! Follows one live session's transcript, and those of its sub-agents.
 
 use std::collections::HashMap;
 use std::fs;
@@ -7,11 +7,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::source::{Report, Source};
 use super::{Event, Now, Transcribed};
 use crate::claude::transcript::{self, Item};
-use crate::protocol::Health;
 use crate::tail::{MAX_LINE, Tail};
-use crate::text::count;
+use crate::watches::{Changes, Watch};
+use crate::{clock, disk};
 
 /// How far back to look for the calls that were open when following began.
 const LOOK_BACK: u64 = 4 << 20;
@@ -20,128 +21,48 @@ const LATE_MS: i64 = 5000;
 
 pub struct Follower {
     home: Arc<Path>,
-    sessions: HashMap<String, Session>,
-    files: HashMap<PathBuf, Followed>,
-    unreadable_lines: usize,
-    problem: Option<String>,
-}
-
-struct Session {
+    session_id: String,
     transcript: PathBuf,
-    /// When its process started, and when following began, in epoch milliseconds.
+    /// When its process started, by the wall clock.
     started_at: i64,
+    /// When following began, in event time.
     followed_at: i64,
     scanned: bool,
+    files: HashMap<PathBuf, Followed>,
+    skipped_lines: usize,
 }
 
 struct Followed {
-    session_id: String,
     tail: Tail,
     /// A sub-agent's file, whose agent has been reported.
     found: bool,
+    problem: Option<String>,
 }
 
 impl Follower {
-    pub fn new(home: Arc<Path>) -> Self {
-        let (sessions, files) = Default::default();
-        Self { home, sessions, files, unreadable_lines: 0, problem: None }
-    }
-
-    /// Takes effect at the next [`Self::scan`].
-    pub fn follow(&mut self, session_id: String, transcript: PathBuf, started_at: i64) {
-        self.unfollow(&session_id);
-        let session =
-            Session { transcript, started_at, followed_at: Now::read().wall, scanned: false };
-        self.sessions.insert(session_id, session);
-    }
-
-    pub fn unfollow(&mut self, session_id: &str) {
-        self.sessions.remove(session_id);
-        self.files.retain(|_, file| file.session_id != session_id);
-    }
-
-    pub fn folders(&self) -> Vec<PathBuf> {
-        let mut folders = Vec::new();
-        for Session { transcript, .. } in self.sessions.values() {
-            folders.extend(transcript.parent().map(Path::to_owned));
-            walk(&transcript::agents_folder(transcript), &mut folders, &mut Vec::new());
-        }
-        folders
-    }
-
-    /// Finds new files, and reads what is new in all of them.
-    pub fn scan(&mut self, emit: &impl Fn(Event)) {
-        let mut found = Vec::new();
-        for (session_id, session) in &mut self.sessions {
-            let mut paths = vec![session.transcript.clone()];
-            walk(&transcript::agents_folder(&session.transcript), &mut Vec::new(), &mut paths);
-            for path in paths {
-                self.files.entry(path.clone()).or_insert_with(|| Followed {
-                    session_id: session_id.clone(),
-                    tail: session.first_tail(&path),
-                    found: false,
-                });
-                found.push((path, !session.scanned));
-            }
-            session.scanned = true;
-        }
-        for (path, first) in found {
-            self.read(&path, first, emit);
+    pub fn new(home: Arc<Path>, session_id: String, transcript: PathBuf, started_at: i64) -> Self {
+        let now = Now::read();
+        Self {
+            home,
+            session_id,
+            transcript,
+            // A start in the future means that the clock has been set back, and tells nothing.
+            started_at: if started_at > now.wall { 0 } else { started_at },
+            followed_at: now.event_time(),
+            scanned: false,
+            files: HashMap::new(),
+            skipped_lines: 0,
         }
     }
 
-    /// Returns whether `path` is followed.
-    pub fn changed(&mut self, path: &Path, emit: &impl Fn(Event)) -> bool {
-        self.read(path, false, emit).is_some()
+    /// The folders to watch, and the files to follow.
+    fn list(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        let mut folders = Vec::from_iter(self.transcript.parent().map(Path::to_owned));
+        let mut files = vec![self.transcript.clone()];
+        walk(&transcript::agents_folder(&self.transcript), &mut folders, &mut files);
+        (folders, files)
     }
 
-    fn read(&mut self, path: &Path, first: bool, emit: &impl Fn(Event)) -> Option<()> {
-        let Followed { session_id, tail, found } = self.files.get_mut(path)?;
-        let Session { started_at, followed_at, .. } = *self.sessions.get(session_id)?;
-        let agent_id = transcript::agent_of(path).map(String::from);
-        let mut lines = Vec::new();
-        let read = tail.read(path, MAX_LINE, |_, bytes| {
-            match bytes.map(|bytes| transcript::parse(bytes, &self.home)) {
-                Some(Ok(line)) if line.items.is_empty() => {}
-                // What an earlier process left open will never finish.
-                Some(Ok(line)) if first && line.at.is_some_and(|at| at < started_at) => {}
-                Some(Ok(line)) => lines.push(line),
-                _ => self.unreadable_lines += 1,
-            }
-        });
-        match read {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                self.problem = Some(format!("cannot read {}: {error}", path.display()));
-            }
-            Ok(()) if !lines.is_empty() => self.problem = None,
-            _ => {}
-        }
-        let last = lines.last().and_then(|line| line.items.last());
-        let at_work =
-            !matches!(last, None | Some(Item::Said { last: true, .. } | Item::Interrupted));
-        if let Some(id) = agent_id.clone().filter(|_| at_work && !*found) {
-            *found = true;
-            let kind = transcript::agent_type(path);
-            emit(Event::AgentFound { session_id: session_id.clone(), id, kind });
-        }
-        for line in lines {
-            let old = first || line.at.is_some_and(|at| at < followed_at - LATE_MS);
-            let (session_id, agent_id) = (session_id.clone(), agent_id.clone());
-            emit(Event::Transcript(Transcribed { session_id, agent_id, line, old }));
-        }
-        Some(())
-    }
-
-    pub fn health(&self) -> Health {
-        match (&self.problem, self.unreadable_lines) {
-            (Some(problem), _) => Health::failing(format!("{problem}; activity is not shown")),
-            (None, 0) => Health::ok("following live sessions"),
-            (None, n) => Health::ok(format!("skipped {} that could not be read", count(n, "line"))),
-        }
-    }
-}
-
-impl Session {
     fn first_tail(&self, path: &Path) -> Tail {
         if self.scanned {
             return Tail::default();
@@ -149,6 +70,65 @@ impl Session {
         // Sub-agents do not outlive their process, so older files hold nothing that is open.
         let stale = path.metadata().is_ok_and(|meta| (meta.mtime() + 1) * 1000 < self.started_at);
         Tail::near_end(path, if stale { 0 } else { LOOK_BACK })
+    }
+
+    fn read_file(&mut self, path: &Path, events: &mut Vec<Event>) {
+        let Some(Followed { tail, found, problem }) = self.files.get_mut(path) else { return };
+        let (first, mut lines) = (!self.scanned, Vec::new());
+        let read = tail.read(path, MAX_LINE, |_, bytes| {
+            match bytes.map(|bytes| transcript::parse(bytes, &self.home)) {
+                Some(Ok(line)) if line.items.is_empty() => {}
+                // What an earlier process left open will never finish.
+                Some(Ok(line)) if first && line.at.is_some_and(|at| at < self.started_at) => {}
+                Some(Ok(line)) => lines.push(line),
+                _ => self.skipped_lines += 1,
+            }
+        });
+        let error = read.err().filter(|error| error.kind() != ErrorKind::NotFound);
+        *problem =
+            error.map(|error| disk::cannot_read(path, &error) + ", so its activity is not shown");
+
+        let agent_id = transcript::agent_of(path).map(String::from);
+        let last = lines.last().and_then(|line| line.items.last());
+        let at_work =
+            !matches!(last, None | Some(Item::Said { last: true, .. } | Item::Interrupted));
+        if let Some(id) = agent_id.clone().filter(|_| at_work && !*found) {
+            *found = true;
+            let kind = transcript::agent_type(path);
+            events.push(Event::AgentFound { session_id: self.session_id.clone(), id, kind });
+        }
+        for mut line in lines {
+            line.at = line.at.map(clock::event_time);
+            let old = first || line.at.is_some_and(|at| at < self.followed_at - LATE_MS);
+            let (session_id, agent_id) = (self.session_id.clone(), agent_id.clone());
+            events.push(Event::Transcript(Transcribed { session_id, agent_id, line, old }));
+        }
+    }
+}
+
+impl Source for Follower {
+    fn path(&self) -> PathBuf {
+        self.transcript.clone()
+    }
+
+    fn read(&mut self, changes: Changes, watch: &mut Watch, events: &mut Vec<Event>) -> Report {
+        let mut paths = Vec::from_iter(changes.paths);
+        if changes.listing {
+            let interests = [self.transcript.clone(), transcript::agents_folder(&self.transcript)];
+            watch.set(&interests, || self.list().0);
+            paths = self.list().1;
+            for path in &paths {
+                if !self.files.contains_key(path) {
+                    let followed =
+                        Followed { tail: self.first_tail(path), found: false, problem: None };
+                    self.files.insert(path.clone(), followed);
+                }
+            }
+        }
+        paths.iter().for_each(|path| self.read_file(path, events));
+        self.scanned = true;
+        let problem = self.files.values().filter_map(|file| file.problem.clone()).min();
+        Report { problem, skipped_lines: self.skipped_lines }
     }
 }
 

@@ -17,18 +17,18 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::{Ask, Event, HookId, Hooked, Now};
-use crate::claude::hook::{ARGUMENT, Call, Environment, HookEvent, Payload, Ruling};
-use crate::claude::project;
-use crate::claude::rule::{self, NoRule, Rule};
+use super::{Ask, Event, HookId, Hooked, Now, checks};
+use crate::claude::file_change::FileChange;
+use crate::claude::hook::{ARGUMENT, Environment, HookEvent, Payload, Ruling};
 use crate::claude::tool::Fingerprint;
-use crate::disk;
 use crate::protocol::RequestId;
 
 const MAX_PAYLOAD: usize = 32 << 20;
 const MAX_HEADER: usize = 64 << 10;
 const KEEPALIVE: Duration = Duration::from_secs(1);
 const READ_LIMIT: Duration = Duration::from_secs(10);
+/// A hook's own count of its wait is off by less than this unless the clock was set.
+const CLOCK_WAS_SET_MS: u64 = 5000;
 
 /// The way back to a waiting hook.
 pub struct Link(mpsc::UnboundedSender<Reply>);
@@ -63,13 +63,24 @@ impl Header {
         self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
+    /// Whether it runs in a container, whose pids and paths mean other things out here.
+    fn is_contained(&self, peer: Option<u32>) -> bool {
+        self.get("pid").and_then(|pid| pid.parse().ok()) != peer
+    }
+
     fn hooked(&self, payload: Payload, peer: Option<u32>) -> Hooked {
         let mut env = Environment::read(|name| self.get(name));
-        // A container's pids mean other processes out here.
-        if self.get("pid").and_then(|pid| pid.parse().ok()) != peer {
+        if self.is_contained(peer) {
             env.pid = None;
         }
-        let at = self.get("at").and_then(|at| at.parse().ok()).unwrap_or_else(|| Now::read().wall);
+        let (number, now) = (|name| self.get(name)?.parse::<i64>().ok(), Now::read().event_time());
+        let stamped = number("at").map_or(now, crate::clock::event_time);
+        // A hook that comes back says how long it has waited, in case the clock was set meanwhile.
+        let counted =
+            self.get("resume").and(number("waited")).map(|waited| now.saturating_sub(waited));
+        let at = counted
+            .filter(|counted| counted.abs_diff(stamped) > CLOCK_WAS_SET_MS)
+            .unwrap_or(stamped);
         Hooked { payload, env, at, bare: self.get("argument") != Some(ARGUMENT) }
     }
 }
@@ -96,7 +107,10 @@ pub async fn serve(
     };
     let mut hooked = header.hooked(payload, peer);
     // 0.1.3's hook would print whatever it is told.
-    let ask = if header.0.is_empty() { None } else { ask(&mut hooked, hook, &home).await };
+    let ask = match header.0.is_empty() {
+        true => None,
+        false => read_ask(&mut hooked, hook, &home, header.is_contained(peer)).await,
+    };
     let Some(ask) = ask else {
         let _ = events.send(Event::Hook(Box::new(hooked))).await;
         return;
@@ -108,7 +122,7 @@ pub async fn serve(
     let ask = Ask {
         program: ["program", "argument"].map(|name| header.get(name).unwrap_or_default()).join(" "),
         resume: header.get("resume").and_then(|id| id.parse().ok()),
-        bytes,
+        bytes: bytes + ask.bytes,
         ..ask
     };
     let (link, lines) = Link::new();
@@ -148,45 +162,47 @@ async fn read(stream: &mut UnixStream) -> io::Result<(Header, Payload, usize)> {
 
 /// The prompt in a PermissionRequest, whose input it takes.
 pub async fn ask(hooked: &mut Hooked, hook: HookId, home: &Arc<Path>) -> Option<Ask> {
+    read_ask(hooked, hook, home, false).await
+}
+
+async fn read_ask(
+    hooked: &mut Hooked,
+    hook: HookId,
+    home: &Arc<Path>,
+    contained: bool,
+) -> Option<Ask> {
     let Hooked { payload, env, at, .. } = hooked;
     let HookEvent::PermissionRequest(call) = &mut payload.event else { return None };
     let call = Arc::new(std::mem::take(call));
     let cwd = payload.cwd.clone().unwrap_or_default();
     let project_dir = PathBuf::from(env.project_dir.as_ref().unwrap_or(&cwd));
-    // A project on a hung mount loses Always, and not its prompt.
-    let rule = disk::try_run(&project_dir, {
-        let (call, cwd, dir, home) = (call.clone(), cwd.clone(), project_dir.clone(), home.clone());
-        move || rule_to_offer(&call, cwd.as_ref(), &dir, &home)
-    });
-    let rule = rule.await;
+    let (rule, other_hook, file_change) = tokio::join!(
+        checks::rule(&call, cwd.as_ref(), &project_dir, home),
+        checks::other_hook(&call.tool_name, env, &project_dir, home),
+        checks::file_change(&call, cwd.as_ref(), home, contained),
+    );
     let call = Arc::unwrap_or_clone(call);
     Some(Ask {
         hook,
         program: String::new(),
         resume: None,
         task: None,
-        bytes: 0,
+        bytes: file_change.as_ref().map_or(0, FileChange::bytes),
         at: *at,
         print: Fingerprint::of(&call.tool_name, &call.tool_input, cwd.as_ref(), home),
         insisted: call.permission_suggestions.is_none(),
         tool: call.tool_name,
         input: Arc::new(call.tool_input),
+        file_change: file_change.map(Arc::new),
         cwd,
         project_dir,
         background: payload.agent_id.is_some() && !env.no_background,
         agent_id: payload.agent_id.clone(),
         agent_type: payload.agent_type.clone(),
         unattended: env.unattended,
-        rule: rule.unwrap_or(Err(NoRule::Unchecked)),
+        other_hook,
+        rule,
     })
-}
-
-fn rule_to_offer(call: &Call, cwd: &Path, project_dir: &Path, home: &Path) -> Result<Rule, NoRule> {
-    let rule = rule::exact(call, cwd, home)?;
-    match project::root_allowing(project_dir, &rule.to_string()) {
-        Some(_) => Err(NoRule::AskedAgain),
-        None => Ok(rule),
-    }
 }
 
 /// Passes lines on until the link is dropped. An error means that the hook has gone.

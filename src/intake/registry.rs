@@ -1,94 +1,107 @@
-//! Reads the session registries.
+//! Reads one Claude folder's registry of sessions.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use super::source::{Report, Source};
 use super::{Event, Now};
 use crate::claude::registry::{self, Entry};
-use crate::claude::transcript;
-use crate::process;
-use crate::protocol::Health;
+use crate::watches::{Changes, Watch};
+use crate::{clock, disk, process};
 
-#[derive(Default)]
-pub struct Registries {
-    /// Each registry's folder, and the Claude folder that it is in.
-    folders: BTreeMap<PathBuf, PathBuf>,
-    /// The Claude folders that were there at the last scan.
-    present: BTreeSet<PathBuf>,
-    /// The newest entry in each file, and its session's transcript.
-    seen: HashMap<PathBuf, (Entry, PathBuf)>,
+pub struct Registry {
+    claude_dir: PathBuf,
+    /// The Claude folder was there at the last scan.
+    present: bool,
+    /// The newest entry in each file, and since when it has had its status.
+    seen: HashMap<PathBuf, (Entry, i64)>,
     /// Why the newest whole entry could not be understood.
-    problem: Option<String>,
+    format_problem: Option<String>,
+    unreadable: BTreeMap<PathBuf, String>,
 }
 
-impl Registries {
-    /// Returns whether it is new.
-    pub fn add(&mut self, claude_dir: PathBuf) -> bool {
-        self.folders.insert(registry::folder(&claude_dir), claude_dir).is_none()
+impl Registry {
+    pub fn new(claude_dir: PathBuf) -> Self {
+        let (seen, unreadable) = Default::default();
+        Self { claude_dir, present: false, seen, format_problem: None, unreadable }
     }
 
-    pub fn remove(&mut self, claude_dir: &Path) {
-        self.folders.remove(&registry::folder(claude_dir));
-        self.seen.retain(|file, _| !file.starts_with(claude_dir));
-    }
-
-    pub fn folders(&self) -> impl Iterator<Item = PathBuf> {
-        self.folders.keys().cloned()
-    }
-
-    pub fn scan(&mut self, emit: &impl Fn(Event)) {
-        let present = self.folders.values().filter(|dir| dir.exists()).cloned().collect();
-        let before = std::mem::replace(&mut self.present, present);
-        before.difference(&self.present).for_each(|dir| emit(Event::Vanished(dir.clone())));
-        let files = self.folders().flat_map(fs::read_dir).flatten().flatten();
-        for file in files.collect::<Vec<_>>() {
-            self.changed(&file.path(), emit);
-        }
-    }
-
-    /// Returns whether `file` is in a registry.
-    pub fn changed(&mut self, file: &Path, emit: &impl Fn(Event)) -> bool {
-        let Some(claude_dir) = file.parent().and_then(|folder| self.folders.get(folder)) else {
-            return false;
+    fn read_entry(&mut self, file: &Path, events: &mut Vec<Event>) {
+        self.unreadable.remove(file);
+        // A link could lead to a mount that hangs, and hold up every session in this folder.
+        let read = match file.is_symlink() {
+            true => Err(io::Error::other("it is not a plain file")),
+            false => disk::read(file),
         };
-        let Some(Ok(bytes)) = registry::pid_of(file).map(|_| fs::read(file)) else {
-            self.seen.remove(file);
-            return true;
+        let bytes = match read {
+            Ok(bytes) => bytes,
+            Err(error) => {
+                self.seen.remove(file);
+                if error.kind() != ErrorKind::NotFound {
+                    self.unreadable.insert(file.into(), disk::cannot_read(file, &error));
+                }
+                return;
+            }
         };
+        let is_own = |entry: &Entry| process::tree::mark_of(entry.pid).is_some();
         match Entry::parse(&bytes) {
             // A killed CLI leaves its file behind.
             Ok(entry) if !process::is_running(entry.pid, entry.proc_start.as_deref()) => {}
-            Ok(entry)
-                if !self.seen.contains_key(file) && process::tree::mark_of(entry.pid).is_some() => {
-            }
+            Ok(entry) if !self.seen.contains_key(file) && is_own(&entry) => {}
             Ok(entry) => {
-                self.problem = None;
-                let path = match self.seen.get(file) {
-                    Some((last, _)) if *last == entry => return true,
-                    Some((last, path)) if last.session_id == entry.session_id => path.clone(),
-                    _ => transcript::locate(claude_dir, &entry.cwd, &entry.session_id),
+                self.format_problem = None;
+                let since = match (self.seen.get(file), entry.status_updated_at) {
+                    (Some((last, _)), _) if *last == entry => return,
+                    (_, None) => Now::read().event_time(),
+                    (Some((last, since)), stamp) if last.status_updated_at == stamp => *since,
+                    // It changed after the last read, whatever a clock that was set back says.
+                    (Some((last, _)), stamp) if last.status_updated_at > stamp => {
+                        Now::read().event_time()
+                    }
+                    (_, Some(stamp)) => clock::event_time(stamp),
                 };
-                self.seen.insert(file.into(), (entry.clone(), path.clone()));
-                let status_updated_at = entry.status_updated_at.or(Some(Now::read().wall));
-                emit(Event::Registered(Box::new(Entry { status_updated_at, ..entry }), path));
+                self.seen.insert(file.into(), (entry.clone(), since));
+                let entry = Box::new(Entry { status_updated_at: Some(since), ..entry });
+                events.push(Event::Registered(entry, self.claude_dir.clone()));
             }
-            Err(error) if error.is_data() => self.problem = Some(error.to_string()),
+            Err(error) if error.is_data() => {
+                self.format_problem = Some(format!(
+                    "its format has changed ({error}), so sessions are known from hooks alone"
+                ));
+            }
             // It is rewritten in place, and the rest of the write brings another event.
             Err(_) => {}
         }
-        true
+    }
+}
+
+impl Source for Registry {
+    fn path(&self) -> PathBuf {
+        registry::folder(&self.claude_dir)
     }
 
-    pub fn health(&self) -> Health {
-        match &self.problem {
-            Some(problem) => Health::failing(format!(
-                "its format has changed ({problem}), so sessions are known from hooks alone"
-            )),
-            None => {
-                let folders: Vec<_> = self.folders().map(|f| f.display().to_string()).collect();
-                Health::ok(folders.join(", "))
+    fn read(&mut self, mut changes: Changes, watch: &mut Watch, events: &mut Vec<Event>) -> Report {
+        let folder = self.path();
+        if changes.listing {
+            watch.set(std::slice::from_ref(&folder), || vec![folder.clone()]);
+            if std::mem::replace(&mut self.present, self.claude_dir.exists()) && !self.present {
+                events.push(Event::Vanished(self.claude_dir.clone()));
+            }
+            self.unreadable.clear();
+            match fs::read_dir(&folder) {
+                Ok(files) => changes.paths.extend(files.flatten().map(|file| file.path())),
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => {
+                    _ = self.unreadable.insert(folder.clone(), disk::cannot_read(&folder, &error))
+                }
             }
         }
+        for file in changes.paths.iter().filter(|file| registry::pid_of(file).is_some()) {
+            self.read_entry(file, events);
+        }
+        let problem = self.format_problem.as_ref().or(self.unreadable.values().next()).cloned();
+        Report { problem, skipped_lines: 0 }
     }
 }

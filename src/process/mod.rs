@@ -32,11 +32,14 @@ pub fn is_running(pid: u32, ticks: Option<&str>) -> bool {
         && ticks.is_none_or(|ticks| stat_field(pid, 22).as_deref() == Some(ticks))
 }
 
-pub async fn readable(fd: OwnedFd) -> std::io::Result<()> {
+pub fn register(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open and the same for as long as the `AsyncFd` owns it.
     #[allow(unsafe_code)]
-    let watched = unsafe { AsyncFd::register(fd) }?;
-    watched.readable().await.map(drop)
+    Ok(unsafe { AsyncFd::register(fd) }?)
+}
+
+pub async fn readable(fd: OwnedFd) -> std::io::Result<()> {
+    register(fd)?.readable().await.map(drop)
 }
 
 /// From now on this thread runs only when a core has nothing else to do.
@@ -142,6 +145,11 @@ pub fn name(pid: u32) -> String {
     String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/comm")).unwrap_or_default())
         .trim_end()
         .into()
+}
+
+pub fn arguments(pid: u32) -> Vec<String> {
+    let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&line).split_terminator('\0').map(Into::into).collect()
 }
 
 /// The process and its ancestors. Empty if it has gone.

@@ -31,8 +31,8 @@ pub use name::KnownSession;
 pub use order::{MAX_PROMPT, Order, Submission};
 pub use question::{Choice, Mode, Question, QuestionOption};
 pub use report::{
-    Action, Answered, Away, Change, Condition, Detail, Focused, Health, Opened, Settings, Shown,
-    Status, Step, StepKind, Undone,
+    Action, Answered, Away, Change, Condition, Detail, Failure, Focused, Health, Opened, Settings,
+    Shown, Status, Step, StepKind, Undone,
 };
 pub use snapshot::{Agent, Kind, Prompt, Request, Session, Snapshot, State};
 pub use task::{

@@ -58,12 +58,25 @@ pub struct Shown {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
-    /// Greater for a step that was learnt of later.
+    /// Greater for a step that was learnt of, or marked as a failure, later.
     pub seq: u64,
     pub at_ms: i64,
     pub kind: StepKind,
     /// Already revealed and cut.
     pub text: String,
+    /// For a call that has ended without success.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    /// It never ran.
+    Denied,
+    Interrupted,
+    #[serde(other)]
+    Failed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,6 +127,10 @@ pub struct Settings {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Answered {
     pub id: RequestId,
+    /// What the answer was. It is what happened only if `delivery` is `confirmed`.
+    pub outcome: Option<super::Outcome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<super::Delivery>,
     pub session_name: String,
     pub tool: String,
     /// Already revealed and cut.

@@ -30,7 +30,8 @@ struct Message {
     enqueued: bool,
     /// On the steady clock, until the sender has been told.
     report_by: Option<u64>,
-    /// In epoch milliseconds.
+    /// These two are in event time.
+    sent_at: i64,
     read_at: Option<i64>,
     /// How its turn last tried to stop. Another Stop hook may make it go on.
     stopped: Option<(TurnEnd, String)>,
@@ -81,6 +82,7 @@ impl Messages {
             behind,
             enqueued: false,
             report_by: Some(now.steady + SILENCE_MS),
+            sent_at: now.event_time(),
             read_at: None,
             stopped: None,
             ends_by: None,
@@ -140,8 +142,7 @@ impl Messages {
                 (Some(read), _) if read > at => continue,
                 (Some(_), Some(_)) => SECOND_STOP_GRACE_MS,
                 (Some(_), None) => STOP_GRACE_MS,
-                // Its id is the time at which it was sent.
-                (None, _) if message.id > at.unsigned_abs() => continue,
+                (None, _) if message.sent_at > at => continue,
                 // A session without our hooks never says that it has read it.
                 (None, _) => SILENCE_MS,
             };

@@ -9,7 +9,7 @@ mod session;
 mod tests;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use messages::Messages;
@@ -33,7 +33,7 @@ pub enum Effect {
     WatchProcess(u32),
     Tell(Event),
     Screen(Owner, Screen),
-    /// The times are when it happened, in epoch milliseconds.
+    /// The times are when it happened, in event time.
     TurnEnded(SessionKey, i64),
     Prompted(SessionKey, i64),
     AgentStopped(SessionKey, String),
@@ -119,9 +119,9 @@ impl Sessions {
     }
 
     /// The session's last prompt and steps.
-    pub fn recent(&self, of: &protocol::Session) -> (Option<String>, Vec<Step>) {
+    pub fn recent(&self, of: &protocol::Session, now: Now) -> (Option<String>, Vec<Step>) {
         let session = self.find(&of.id, of.pid).and_then(|key| self.live.get(&key));
-        session.map(|session| session.recent.view()).unwrap_or_default()
+        session.map(|session| session.recent.view(now)).unwrap_or_default()
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
@@ -155,7 +155,7 @@ impl Sessions {
         Some(session.owner())
     }
 
-    pub fn on_registered(&mut self, entry: Entry, transcript: PathBuf, now: Now) {
+    pub fn on_registered(&mut self, entry: Entry, claude_dir: PathBuf, now: Now) {
         let process = self.process(entry.pid);
         process.entry = Some(entry.clone());
         if process.ended.as_ref() == Some(&entry.session_id) {
@@ -167,6 +167,12 @@ impl Sessions {
         });
         if let Some(session) = self.live.get_mut(&key) {
             session.on_entry(&entry, now, &mut self.out);
+            session.locate_transcript(claude_dir, &mut self.out);
+        }
+    }
+
+    pub fn on_located(&mut self, session_id: &str, transcript: &Path) {
+        for session in self.live.values_mut().filter(|session| session.id == session_id) {
             session.guess_transcript(transcript, &mut self.out);
         }
     }
@@ -254,7 +260,9 @@ impl Sessions {
         self.keys_used += 1;
         let key = SessionKey(self.keys_used);
         self.out.entry(format!("session: {}", text::excerpt(&cwd, 200)));
-        self.out.effects.push(Effect::Read(Wish::Branch { cwd: cwd.clone() }));
+        self.out
+            .effects
+            .push(Effect::Read(Wish::Branch { session_id: id.into(), cwd: cwd.clone() }));
         self.out.effects.push(Effect::Began(id.into()));
         let mut session = Session::new(key, id.into(), pid, cwd, now);
         if let Some(process) = pid.map(|pid| self.process(pid)) {

@@ -2,33 +2,48 @@
 
 use std::collections::VecDeque;
 
-use crate::protocol::{Step, StepKind};
+use crate::intake::Now;
+use crate::protocol::{Failure, Step, StepKind};
 
 const MAX_STEPS: usize = 20;
 
 #[derive(Default)]
 pub struct Recent {
-    steps: VecDeque<Step>,
+    /// A call comes with its id.
+    steps: VecDeque<(Step, Option<String>)>,
+    last_seq: u64,
     /// It outlasts the steps of a long turn.
     prompt: Option<String>,
 }
 
 impl Recent {
-    /// `text` is already revealed and cut, and `at` in epoch milliseconds.
-    pub fn add(&mut self, kind: StepKind, text: String, at: i64) {
+    /// `text` is already revealed and cut, and `at` in event time.
+    pub fn add(&mut self, kind: StepKind, text: String, call: Option<String>, at: i64) {
         if kind == StepKind::Prompt {
             self.prompt = Some(text.clone());
         }
-        let seq = self.steps.iter().map(|step| step.seq).max().unwrap_or(0) + 1;
+        self.last_seq += 1;
         // Hooks are heard before the transcript lines that came ahead of them.
-        let place = self.steps.partition_point(|step| step.at_ms <= at);
-        self.steps.insert(place, Step { seq, at_ms: at, kind, text });
+        let place = self.steps.partition_point(|(step, _)| step.at_ms <= at);
+        let step = Step { seq: self.last_seq, at_ms: at, kind, text, failure: None };
+        self.steps.insert(place, (step, call));
         if self.steps.len() > MAX_STEPS {
             self.steps.pop_front();
         }
     }
 
-    pub fn view(&self) -> (Option<String>, Vec<Step>) {
-        (self.prompt.clone(), self.steps.iter().cloned().collect())
+    /// The step gets a new `seq`, so that whoever follows the session sees it again.
+    pub fn mark(&mut self, call: &str, failure: Failure) {
+        if let Some((step, _)) = self.steps.iter_mut().rfind(|(_, id)| id.as_deref() == Some(call))
+        {
+            self.last_seq += 1;
+            (step.seq, step.failure) = (self.last_seq, Some(failure));
+        }
+    }
+
+    pub fn view(&self, now: Now) -> (Option<String>, Vec<Step>) {
+        let shown =
+            |(step, _): &(Step, _)| Step { at_ms: now.wall_time_of(step.at_ms), ..step.clone() };
+        (self.prompt.clone(), self.steps.iter().map(shown).collect())
     }
 }

@@ -45,6 +45,9 @@ pub struct Session {
     unattended: bool,
     provider: Option<protocol::Payer>,
     transcript: Option<PathBuf>,
+    /// A search for the transcript has been asked for.
+    locating: bool,
+    /// By the wall clock. The other times are in event time.
     started_at: i64,
     /// The registry's status, and since when.
     status: Option<(Activity, i64)>,
@@ -78,6 +81,7 @@ impl Session {
             unattended: false,
             provider: None,
             transcript: None,
+            locating: false,
             started_at: 0,
             status: None,
             screen: None,
@@ -121,7 +125,8 @@ impl Session {
         let agent = payload.agent_id.as_deref();
         match &payload.event {
             HookEvent::SessionStart { source } if source.as_deref() != Some("compact") => {
-                self.started_at = if self.registered { self.started_at } else { *at };
+                self.started_at =
+                    if self.registered { self.started_at } else { now.wall_time_of(*at) };
             }
             HookEvent::UserPromptSubmit { prompt } => {
                 self.on_prompt(prompt.as_deref().unwrap_or_default(), *at, out)
@@ -171,7 +176,7 @@ impl Session {
         if hook::is_task_notification(prompt) {
             return;
         }
-        self.recent.add(StepKind::Prompt, transcript::prose(prompt), at);
+        self.recent.add(StepKind::Prompt, transcript::prose(prompt), None, at);
         // Only what is typed shows that the user is at the terminal.
         if !out.messages.on_prompt(self.key, prompt, at, &mut out.effects) {
             out.effects.push(Effect::Prompted(self.key, at));
@@ -219,7 +224,9 @@ impl Session {
                 _ => None,
             };
             if let Some((kind, text)) = step.filter(|_| main) {
-                self.recent.add(kind, text.into(), read.line.at.unwrap_or(now.wall));
+                let call =
+                    if let Item::ToolUse { id, .. } = item { Some(id.clone()) } else { None };
+                self.recent.add(kind, text.into(), call, read.line.at.unwrap_or(now.event_time()));
             }
             match item {
                 Item::ToolUse { id, label, .. } => {
@@ -231,7 +238,10 @@ impl Session {
                         self.calls.push(OpenCall { id, agent, label });
                     }
                 }
-                Item::ToolResult { id, .. } => {
+                Item::ToolResult { id, failure, .. } => {
+                    if let Some(failure) = failure {
+                        self.recent.mark(id, *failure);
+                    }
                     self.calls.retain(|call| call.id != *id);
                     if !read.old {
                         self.check_branch(out);
@@ -260,10 +270,17 @@ impl Session {
         }
     }
 
+    pub(super) fn locate_transcript(&mut self, claude_dir: PathBuf, out: &mut Outbox) {
+        if self.transcript.is_none() && !std::mem::replace(&mut self.locating, true) {
+            let (session_id, cwd) = (self.id.clone(), self.cwd.clone());
+            out.effects.push(Effect::Read(Wish::Locate { session_id, claude_dir, cwd }));
+        }
+    }
+
     /// A hook's word on where the transcript is beats this.
-    pub(super) fn guess_transcript(&mut self, path: PathBuf, out: &mut Outbox) {
+    pub(super) fn guess_transcript(&mut self, path: &Path, out: &mut Outbox) {
         if self.transcript.is_none() {
-            self.follow(&path, out);
+            self.follow(path, out);
         }
     }
 
@@ -435,6 +452,9 @@ impl Session {
     }
 
     fn check_branch(&self, out: &mut Outbox) {
-        out.effects.push(Effect::Read(Wish::Branch { cwd: self.cwd.clone() }));
+        out.effects.push(Effect::Read(Wish::Branch {
+            session_id: self.id.clone(),
+            cwd: self.cwd.clone(),
+        }));
     }
 }

@@ -18,7 +18,7 @@ impl World {
         let env = Environment { pid: Some(7), ..Environment::default() };
         Self {
             sessions: Sessions { done_grace_ms: GRACE, ..Sessions::default() },
-            now: Now { wall: 1_000_000, steady: 0 },
+            now: Now { set_by: 0, wall: 1_000_000, steady: 0 },
             env,
         }
     }
@@ -48,7 +48,7 @@ impl World {
 
     /// Returns how many turns were announced as done.
     fn wait(&mut self, ms: u64) -> usize {
-        self.now = Now { wall: self.now.wall + ms as i64, steady: self.now.steady + ms };
+        self.now = Now { set_by: 0, wall: self.now.wall + ms as i64, steady: self.now.steady + ms };
         if self.sessions.next_tick().is_some_and(|due| due <= self.now.steady) {
             self.sessions.tick(self.now, |_| false);
         }

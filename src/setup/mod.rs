@@ -1,6 +1,7 @@
 //! Install, uninstall and undo. All of it works with the daemon down.
 
 pub mod doctor;
+pub mod guard;
 mod hooks;
 pub mod last_good;
 mod link;

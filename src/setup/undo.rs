@@ -33,7 +33,9 @@ fn undo(paths: &Paths) -> anyhow::Result<Option<Undone>> {
         Target::UserGlobal => paths.claude.join("settings.json"),
     };
     let rule = addition.pattern.clone();
-    let edited = Settings::parse(file::read(&path)?.unwrap_or_default())
+    let (named, to_read) = (path.clone(), path.clone());
+    let text = crate::disk::wait(named, move || file::read(&to_read))??;
+    let edited = Settings::parse(text.unwrap_or_default())
         .and_then(|mut settings| Ok((settings.remove_allow(&rule)?, settings)));
     let (removed, settings) =
         edited.with_context(|| format!("cannot remove {rule} from {}", path.display()))?;

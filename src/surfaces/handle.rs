@@ -38,6 +38,8 @@ impl Who {
 /// What a surface can ask of the daemon.
 pub enum Call {
     Answer(Target, Answer, Who, Reply<Answered>),
+    /// Waits for the transcript to tell whether a recent answer decided its call.
+    Confirm(RequestId, Reply<bool>),
     Dismissed(RequestId),
     Detail(RequestId, Reply<Detail>),
     Show(Target, Reply<Shown>),
@@ -62,7 +64,7 @@ pub enum Call {
     /// Applies the named edits that wait, or all of them.
     ApplyConfig(Option<Vec<String>>, Who, Reply<Settings>),
     Status(Reply<Status>),
-    Undo(Reply<Undone>),
+    Undo(Who, Reply<Undone>),
     Simulate(Option<Value>, Who, Reply<Option<RequestId>>),
     /// Only asks the guard.
     Guard(Who, Reply<()>),

@@ -10,8 +10,8 @@ use rusqlite::Result;
 use super::scan::{self, Progress, Read};
 use super::table::{Origin, Table};
 use super::walk::{Found, Lively, Walk};
-use crate::process;
 use crate::protocol::Counts;
+use crate::{disk, process};
 
 /// Bytes of transcripts in one transaction. Small at first, so that the cores start to overlap;
 /// then large, since each transaction rewrites most of the table.
@@ -37,7 +37,7 @@ pub struct Ledger {
     roots: Vec<PathBuf>,
     lively: Lively,
     /// The folders to watch are no longer those that were last asked for.
-    rewatch: bool,
+    pub rewatch: bool,
 }
 
 impl Ledger {
@@ -59,6 +59,14 @@ impl Ledger {
             lively,
             rewatch: false,
         })
+    }
+
+    /// Stores where the count starts: at what was `found`, or else where it has started meanwhile.
+    pub fn store_origin(&mut self, found: Option<Origin>) -> Result<()> {
+        let origin = found.unwrap_or(self.origin);
+        self.figures.all = origin.carried + self.table.output(origin.since..i64::MAX)?;
+        self.origin = origin;
+        self.table.set_origin(origin)
     }
 
     /// Returns whether it is new.
@@ -98,14 +106,21 @@ impl Ledger {
 
     /// Reads what is new at or under these paths, or everywhere.
     pub fn catch_up(&mut self, paths: Option<&BTreeSet<PathBuf>>) -> Result<()> {
-        let mut walk = Walk::default();
+        let (mut walk, mut starts) = (Walk::default(), Vec::new());
         for root in &self.roots {
             let mut outermost: Vec<_> = match paths {
                 Some(paths) => paths.iter().filter(|path| path.starts_with(root)).collect(),
                 None => vec![root],
             };
             outermost.dedup_by(|inner, outer| inner.starts_with(outer as &Path));
-            outermost.into_iter().for_each(|path| walk.visit(root, path));
+            starts.extend(outermost.into_iter().map(|path| (root, path)));
+        }
+        walk.hung = disk::hung_among(starts.iter().map(|&(_, path)| path.clone()));
+        for (root, path) in starts {
+            walk.visit(root, path);
+        }
+        if let Some(first) = walk.hung.first() {
+            walk.problem = Some(disk::hung_error(first).to_string());
         }
         self.rewatch |= self.lively.learn(&mut walk);
         self.problem = walk.problem.or(paths.and(self.problem.take()));

@@ -1,6 +1,5 @@
 //! `tokens.json`, in the shape that 0.1.3 gave it.
 
-use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
@@ -9,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::Figures;
 use super::table::Origin;
+use crate::disk;
 use crate::store::file;
 
 #[derive(Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub enum Found {
 
 pub fn read(path: &Path) -> anyhow::Result<Found> {
     let context = || format!("cannot read {}", path.display());
-    let bytes = match fs::read(path) {
+    let bytes = match disk::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Found::Nothing),
         bytes => bytes.with_context(context)?,
     };
@@ -62,9 +62,11 @@ pub fn write(path: &Path, figures: &Figures) -> anyhow::Result<()> {
         today: figures.today,
         cumulative: figures.all,
     })?;
-    if file::read(path).ok().flatten().as_ref() == Some(&text) {
-        Ok(())
-    } else {
-        file::write(path, &text)
+    match disk::read(path) {
+        Ok(stored) if stored == text.as_bytes() => Ok(()),
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            anyhow::bail!(disk::cannot_read(path, &error))
+        }
+        _ => file::write(path, &text),
     }
 }

@@ -1,12 +1,13 @@
 //! Finds transcripts, and the folders in which the next lines are likeliest.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use crate::claude::bill;
+use crate::disk;
 use crate::tail::Stamp;
 
 /// Watches are shared by all of a user's programs. A live session's folders are watched besides.
@@ -37,11 +38,16 @@ pub struct Walk {
     /// Each with its depth, and when anything in it last changed.
     folders: Vec<(PathBuf, usize, SystemTime)>,
     pub problem: Option<String>,
+    /// These are left out.
+    pub hung: BTreeSet<PathBuf>,
 }
 
 impl Walk {
     /// Takes in a file or a folder at or under `root`.
     pub fn visit(&mut self, root: &Path, path: &Path) {
+        if self.hung.contains(path) {
+            return;
+        }
         let depth = path.iter().count() - root.iter().count();
         if let Some(changed) = self.entry(path.into(), path.metadata(), depth) {
             let parents = path.ancestors().skip(1).zip((1..depth).rev());
@@ -58,9 +64,17 @@ impl Walk {
         let meta = self.or_note(&path, meta)?;
         let mut changed = meta.modified().ok()?;
         if meta.is_dir() {
-            for entry in self.or_note(&path, fs::read_dir(&path))?.flatten() {
+            let entries: Vec<_> = self.or_note(&path, fs::read_dir(&path))?.flatten().collect();
+            // A project's folder, or any link, may lead to another file system.
+            let may_hang = |entry: &&fs::DirEntry| {
+                depth == 0 || entry.file_type().is_ok_and(|kind| kind.is_symlink())
+            };
+            self.hung
+                .extend(disk::hung_among(entries.iter().filter(may_hang).map(fs::DirEntry::path)));
+            for entry in entries {
                 let (inner, kind) = (entry.path(), entry.file_type().ok());
                 let meta = match kind {
+                    _ if self.hung.contains(&inner) => continue,
                     Some(kind) if kind.is_file() && !bill::has_calls(&inner) => continue,
                     // People link a moved project's folder. Deeper links could only make a loop.
                     Some(kind) if kind.is_symlink() && (depth == 0 || inner.is_file()) => {
@@ -93,8 +107,7 @@ impl Walk {
 
 /// Claude Code deletes old transcripts, which is none.
 pub fn problem(path: &Path, error: &io::Error) -> Option<String> {
-    (error.kind() != ErrorKind::NotFound)
-        .then(|| format!("cannot read {}: {error}", path.display()))
+    (error.kind() != ErrorKind::NotFound).then(|| disk::cannot_read(path, error))
 }
 
 /// The folders that changed last.

@@ -20,7 +20,7 @@ use signal_hook::iterator::Signals;
 
 use crate::client;
 use crate::config::Paths;
-use crate::protocol::{Answered, Command, Decision, Focused};
+use crate::protocol::{Answered, Command, Focused};
 use crate::text;
 use crate::view::{self, Tone};
 
@@ -105,19 +105,15 @@ fn work(paths: &Paths, job: Job) -> Input {
         }
         Job::Run(command) => command,
     };
-    let answered = |verb: &str| {
-        let answered: Answered = client::ask(paths, &command)?;
-        Ok((Tone::Good, format!("{verb} {}", view::answered(&answered))))
-    };
     let outcome = match &command {
         Command::Send { .. } => client::ask(paths, &command).map(|sent| view::sent(&sent)),
         Command::Focus { .. } => {
             client::ask(paths, &command).map(|focused: Focused| view::focused(&focused))
         }
-        Command::Permission { decision: Decision::Deny, .. } => answered("Denied"),
-        Command::Permission { .. } => answered("Approved"),
-        Command::Pass { .. } => answered("Left to the terminal"),
-        _ => answered("Answered"),
+        _ => client::ask(paths, &command).map(|answered: Answered| {
+            let (_, verb, what) = view::answered(&answered);
+            (Tone::Good, format!("{verb} {what}"))
+        }),
     };
     let (tone, notice) =
         outcome.unwrap_or_else(|error| (Tone::Bad, text::line(&format!("{error:#}"))));

@@ -91,12 +91,21 @@ pub fn within(cwd: &str, activity: Option<&str>) -> String {
 }
 
 /// What follows the verb in the report of an answer.
-pub fn answered(answered: &Answered) -> String {
+pub fn answered(answered: &Answered) -> (Tone, &'static str, String) {
+    use crate::protocol::{Delivery, Outcome};
+    let (tone, confirmed, sent) = match answered.outcome {
+        Some(Outcome::Passed) => (Tone::Bold, "Left to the terminal", "Left to the terminal"),
+        _ if answered.said.is_some() => (Tone::Good, "Answered", "Answer sent"),
+        Some(Outcome::Denied) => (Tone::Bad, "Denied", "Denial sent"),
+        Some(_) => (Tone::Good, "Approved", "Approval sent"),
+        None => (Tone::Good, "Answered", "Answer sent"),
+    };
     let name = text::line(&answered.session_name);
-    match &answered.said {
+    let what = match &answered.said {
         Some(said) => format!("for {name}: {said}"),
         None => format!("for {name}: {} {}", text::line(&answered.tool), answered.subject),
-    }
+    };
+    (tone, if answered.delivery == Some(Delivery::Confirmed) { confirmed } else { sent }, what)
 }
 
 pub fn focused(focused: &crate::protocol::Focused) -> (Tone, String) {

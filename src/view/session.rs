@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Row, Tone};
-use crate::protocol::{Shown, Snapshot, Step, StepKind, TaskStatus};
+use crate::protocol::{Shown, Snapshot, Step, StepKind, TaskStatus, word};
 use crate::text;
 
 pub fn facts(shown: &Shown, home: &Path) -> Vec<Row> {
@@ -36,6 +36,10 @@ pub fn step(step: &Step) -> Row {
         StepKind::Call => ('·', Tone::Dim, step.text.as_str()),
         StepKind::Answer => ('●', Tone::Plain, step.text.as_str()),
         StepKind::Interrupted => ('!', Tone::Warn, "interrupted"),
+    };
+    let (mark, tone, text) = match step.failure {
+        Some(failure) => ('✗', Tone::Warn, format!("({}) {text}", word(failure))),
+        None => (mark, tone, text.into()),
     };
     Row::new(format!("  {} {mark} ", text::clock(step.at_ms / 1000, "%H:%M:%S")), tone, text)
 }

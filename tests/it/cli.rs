@@ -53,7 +53,7 @@ fn an_answer_with_no_id_is_taken_only_when_it_can_mean_one_request() {
 
     assert_eq!(
         when_shown(&home, &["ok", "proj-aa11"]).ok(),
-        "Approved for proj-aa11: Bash make one\n"
+        "Approval sent for proj-aa11: Bash make one\n"
     );
     when_shown(&home, &["no", "aa2"]).ok();
     when_shown(&home, &["no", "use pnpm"]).ok();

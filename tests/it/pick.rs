@@ -26,7 +26,7 @@ fn the_picked_line_settles_its_own_request_whatever_has_changed_since() {
     let (mut again, _) = ask(&mut ctrl, "make one");
     home.write("proj/go", "");
 
-    fresh.until("Approved for proj-s: Bash make two");
+    fresh.until("Approval sent for proj-s: Bash make two");
     assert_eq!(second.decision()["behavior"], "allow");
     stale.until("no pending request");
     assert!(stale.code() == Some(1) && !again.0.has_ended());

@@ -300,7 +300,7 @@ fn reports_read_well() {
         "ccbridge tokens --until 2025",
         "ccbridge tokens --project /srv/a",
         "ccbridge tokens --since 01/02/2026",
-        "ccbridge tokens --since today --until yesterday",
+        "ccbridge tokens --since 2026-10-22 --until 2026-10-20",
     ];
     let run = |command| {
         format!(

@@ -14,7 +14,8 @@ fn tmux(terminal: &Terminal, arguments: &[&str]) -> String {
 fn approve(terminal: &Terminal) {
     wait_until("the approval", || {
         std::thread::sleep(std::time::Duration::from_millis(600));
-        terminal.screen().contains("Approved for") || (terminal.press("y"), false).1
+        ["Approved for", "Approval sent for"].iter().any(|said| terminal.screen().contains(said))
+            || (terminal.press("y"), false).1
     });
 }
 

@@ -7,7 +7,6 @@ pub mod claude;
 pub mod clicker;
 pub mod crashes;
 pub mod ctrl;
-#[allow(dead_code)]
 pub mod faults;
 pub mod firmware;
 pub mod fuzz;

@@ -54,7 +54,7 @@ impl Hub {
         let mut hooked = Hooked {
             payload,
             env: Environment { no_background: true, ..Environment::default() },
-            at,
+            at: crate::clock::event_time(at),
             bare: false,
         };
         self.after(async move { hooks::ask(&mut hooked, hook, &home).await }, move |hub, ask| {
@@ -95,6 +95,7 @@ impl Hub {
                 None,
                 Item::ToolResult {
                     id,
+                    failure: None,
                     verdict: Verdict::Hook { allowed: how == Settled::Allowed },
                 },
             );

@@ -1,19 +1,24 @@
 //! Turns a line into its ack.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::Connection;
 use super::output::to_json;
 use crate::protocol::{
-    Ack, Answer, Code, Command, Order, Refusal, RequestId, SendStatus, Target, TargetFields,
-    UnreadRows,
+    Ack, Answer, Code, Command, Delivery, Order, Refusal, RequestId, SendStatus, Target,
+    TargetFields, UnreadRows,
 };
 use crate::surfaces::Call;
 use crate::surfaces::roster::Errand;
 
 const HISTORY_ROWS: u32 = 20;
 const HISTORY_PAGE: u32 = 250;
+/// The transcript usually tells within a fifth of a second whether an answer decided its call.
+const CONFIRMATION_WAIT: Duration = Duration::from_millis(1500);
 
 /// An ack's data.
 enum Data {
@@ -174,7 +179,9 @@ impl Connection {
             Command::Devices => data(Ok(handle.devices.list())),
             Command::DeviceName { device, name } => self.errand(device, Errand::Name(name)).await,
             Command::DeviceUnpair { device } => self.errand(device, Errand::Unpair).await,
-            Command::UndoLastAllow => data(handle.ask(Call::Undo).await),
+            Command::UndoLastAllow => {
+                data(handle.ask(|reply| Call::Undo(self.who.clone(), reply)).await)
+            }
             Command::Simulate { .. } if !handle.config.borrow().emit.ctrl.allow_simulate => {
                 Err(Refusal::new(
                     Code::UnknownCommand,
@@ -197,8 +204,19 @@ impl Connection {
         let target = target.target()?;
         // A client that gave the id needs no telling which request it was.
         let known = matches!(target, Target::Id(_));
-        let answered =
-            self.handle.ask(|reply| Call::Answer(target, answer, self.who.clone(), reply));
-        data(answered.await).map(|data| if known { Data::None } else { data })
+        let mut answered =
+            self.handle.ask(|reply| Call::Answer(target, answer, self.who.clone(), reply)).await?;
+        if known {
+            return Ok(Data::None);
+        }
+        if answered.delivery == Some(Delivery::Sent) {
+            let confirmed = self.handle.ask(|reply| Call::Confirm(answered.id, reply));
+            let confirmed = timeout(CONFIRMATION_WAIT, confirmed).await.unwrap_or(Ok(false))?;
+            // An Always is confirmed by its rule alone: the call also runs after the terminal's Yes.
+            if confirmed && answered.rule.is_none() {
+                answered.delivery = Some(Delivery::Confirmed);
+            }
+        }
+        data(Ok(answered))
     }
 }

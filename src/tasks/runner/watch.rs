@@ -390,7 +390,8 @@ mod tests {
     #[test]
     fn a_deadline_keeps_its_distance_when_the_clock_is_set() {
         for jump in [-7200, 7200] {
-            let at = |second: i64| Now { wall: (100_000 + jump + second) * 1000, steady: 0 };
+            let at =
+                |second: i64| Now { set_by: 0, wall: (100_000 + jump + second) * 1000, steady: 0 };
             let mut watch =
                 Watch::begin(Work { deadline: Some(100_060), ..Work::default() }, at(0));
             watch.check_deadline(jump, at(59));
