@@ -199,7 +199,7 @@ impl Broker {
                 End::Answered(Ruling::Deny(reason), source)
             }
             (Answer::Choices(choices), _, Some(ask)) => {
-                match question::ruling(&ask.tool, &ask.input, &choices) {
+                match question::ruling(&ask.tool, &ask.input, ask.was_bypassing, &choices) {
                     Ok(ruling) => End::Answered(ruling, source),
                     Err(why) => {
                         return refuse(

@@ -164,7 +164,7 @@ impl Pending {
                 None => tool::action(&ask.tool, &ask.input),
             },
             input: ask.input.clone(),
-            questions: question::questions(&ask.tool, &ask.input),
+            questions: question::questions(&ask.tool, &ask.input, ask.was_bypassing),
             no_always: no_always.map(ToString::to_string),
             request,
         }

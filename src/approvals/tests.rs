@@ -123,6 +123,7 @@ impl World {
             unattended: false,
             other_hook: false,
             insisted: false,
+            was_bypassing: false,
             rule: rule::exact(&call, "/p".as_ref(), "/h".as_ref()),
         };
         change(&mut ask);

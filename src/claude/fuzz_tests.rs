@@ -71,7 +71,7 @@ fn a_payload_gets_a_safe_subject_and_never_a_wildcard() {
         if let Ok(rule) = rule::exact(&call, "/h/p".as_ref(), "/h".as_ref()) {
             assert!(!rule.to_string().contains('*'));
         }
-        if let Ok(ruling) = question::ruling(name, input, &[Choice::typed("2,1")]) {
+        if let Ok(ruling) = question::ruling(name, input, true, &[Choice::typed("2,1")]) {
             assert!(!ruling.output().contains('\n'));
         }
     });

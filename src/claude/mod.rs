@@ -1,6 +1,7 @@
 //! All that ccbridge knows of Claude Code. Tolerant of what it sends: fields come and go.
 
 pub mod bill;
+pub mod bypass;
 pub mod file_change;
 #[cfg(test)]
 mod fuzz_tests;

@@ -8,14 +8,18 @@ use super::tool;
 use crate::protocol::{Choice, Kind, Mode, Question, QuestionOption};
 use crate::text::count;
 
-/// Empty for any other tool.
-pub fn questions(tool: &str, input: &Value) -> Vec<Question> {
+/// Empty for any other tool. `was_bypassing` is of the session; see [`super::bypass`].
+pub fn questions(tool: &str, input: &Value, was_bypassing: bool) -> Vec<Question> {
     match tool::kind(tool) {
         Kind::Question => Vec::deserialize(&input["questions"]).unwrap_or_default(),
         Kind::Plan => vec![Question {
             question: "Go ahead with this plan? Text sends it back, as feedback.".into(),
             header: "Plan".into(),
-            options: Mode::ALL.map(plan_option).into(),
+            options: Mode::ALL
+                .into_iter()
+                .filter(|&mode| was_bypassing || mode != Mode::BypassPermissions)
+                .map(plan_option)
+                .collect(),
             multi_select: false,
         }],
         _ => Vec::new(),
@@ -27,6 +31,9 @@ fn plan_option(mode: Mode) -> QuestionOption {
         Mode::Default => ("Approve", "ask before each edit and command"),
         Mode::AcceptEdits => ("Approve, accept edits", "ask only before commands"),
         Mode::Auto => ("Approve, auto mode", "leave it to Claude Code's safety check"),
+        Mode::BypassPermissions => {
+            ("As before: bypass permissions", "approve, and ask nothing more")
+        }
     };
     QuestionOption { label: label.into(), description: description.into() }
 }
@@ -43,8 +50,13 @@ fn as_one(choices: &[Choice]) -> Option<Choice> {
 }
 
 /// What the hook says for these answers, one for each question, or why they will not do.
-pub fn ruling(tool: &str, input: &Value, choices: &[Choice]) -> Result<Ruling, String> {
-    let questions = questions(tool, input);
+pub fn ruling(
+    tool: &str,
+    input: &Value,
+    was_bypassing: bool,
+    choices: &[Choice],
+) -> Result<Ruling, String> {
+    let questions = questions(tool, input, was_bypassing);
     if questions.is_empty() {
         return Err("it has no question; approve or deny it".into());
     }
@@ -97,7 +109,12 @@ mod tests {
             {"question": "One?", "options": options},
             {"question": "Many?", "options": options, "multiSelect": true},
         ]});
-        ruling(tool, &input, &typed.iter().map(|text| Choice::typed(text)).collect::<Vec<_>>())
+        ruling(
+            tool,
+            &input,
+            false,
+            &typed.iter().map(|text| Choice::typed(text)).collect::<Vec<_>>(),
+        )
     }
 
     #[test]
@@ -124,6 +141,7 @@ mod tests {
     #[test]
     fn text_never_approves_a_plan() {
         assert_eq!(check("ExitPlanMode", &["Approve"]), Ok(Ruling::Deny("Approve".into())));
+        assert!(check("ExitPlanMode", &["4"]).unwrap_err().contains("only 1 to 3"));
         assert!(matches!(
             check("ExitPlanMode", &["2"]),
             Ok(Ruling::Answer { mode: Some(Mode::AcceptEdits), .. })

@@ -26,13 +26,16 @@ pub enum PlanMode {
     AcceptEdits,
     /// Leave it to Claude Code's safety check
     Auto,
+    /// Bypass permissions again, in a session that did so before its plan
+    #[value(alias = "bypass", alias = "bypassPermissions")]
+    AsBefore,
 }
 
 #[derive(Args)]
 pub struct Choices {
     #[command(flatten)]
     aim: Aim,
-    /// One for each question: an option's number, numbers joined by commas, or text. With none, it asks
+    /// One for each question: an option's number, several numbers, or text. With none, it asks
     #[arg(value_name = "CHOICE")]
     choices: Vec<String>,
     /// Take every CHOICE as text, even a number
@@ -70,6 +73,7 @@ pub fn approve_plan(paths: &Paths, aim: Aim, mode: PlanMode) -> anyhow::Result<(
         PlanMode::Manual => Mode::Default,
         PlanMode::AcceptEdits => Mode::AcceptEdits,
         PlanMode::Auto => Mode::Auto,
+        PlanMode::AsBefore => Mode::BypassPermissions,
     };
     let answered = client.ask(&Command::Answer { target, answers: vec![mode.choice()] })?;
     report(&answered, aim.format)
@@ -140,8 +144,8 @@ pub fn choose(
     // `ccbridge answer 2`: an option's number, and not the start of an id.
     let sessions = client.snapshot()?.sessions;
     let is_choice = |first: &mut String| {
-        let is_number = |part: &str| part.len() == 1 && part.parse::<u8>().is_ok();
-        first.split(',').all(is_number)
+        matches!(Choice::typed(first), Choice::One(..=9) | Choice::Several(_))
+            && !first.starts_with('0')
             && sessions.iter().all(|s| s.name != *first && s.id != *first)
     };
     choices.splice(..0, aim.target.take_if(is_choice));

@@ -10,7 +10,8 @@ use crate::claude::file_change::{FileCall, FileChange};
 use crate::claude::hook::{Call, Environment};
 use crate::claude::on_disk::OnDisk;
 use crate::claude::rule::{self, NoRule, Rule};
-use crate::claude::{other_hooks, project};
+use crate::claude::{self, bypass, other_hooks, project};
+use crate::protocol::Kind;
 use crate::{disk, process};
 
 /// The rule that Always would add.
@@ -83,4 +84,14 @@ pub async fn file_change(
     let started = std::thread::Builder::new().name("diff".into()).spawn(describe);
     started.inspect_err(|error| tracing::debug!(%error, "cannot start a diff")).ok()?;
     described.await.ok()?
+}
+
+/// Whether the call is a plan whose session has been in bypass mode.
+pub async fn was_bypassing(tool: &str, pid: Option<u32>, transcript: Option<&str>) -> bool {
+    if claude::tool::kind(tool) != Kind::Plan {
+        return false;
+    }
+    let transcript = PathBuf::from(transcript.unwrap_or_default());
+    let read = disk::try_run(transcript.clone(), move || bypass::was_used(pid, &transcript));
+    read.await.unwrap_or(false)
 }

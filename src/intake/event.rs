@@ -90,6 +90,8 @@ pub struct Ask {
     pub insisted: bool,
     /// The user has a hook of their own that may decide it.
     pub other_hook: bool,
+    /// It is a plan, and its session has been in bypass mode.
+    pub was_bypassing: bool,
     pub rule: Result<Rule, NoRule>,
 }
 

@@ -176,10 +176,11 @@ async fn read_ask(
     let call = Arc::new(std::mem::take(call));
     let cwd = payload.cwd.clone().unwrap_or_default();
     let project_dir = PathBuf::from(env.project_dir.as_ref().unwrap_or(&cwd));
-    let (rule, other_hook, file_change) = tokio::join!(
+    let (rule, other_hook, file_change, was_bypassing) = tokio::join!(
         checks::rule(&call, cwd.as_ref(), &project_dir, home),
         checks::other_hook(&call.tool_name, env, &project_dir, home),
         checks::file_change(&call, cwd.as_ref(), home, contained),
+        checks::was_bypassing(&call.tool_name, env.pid, payload.transcript_path.as_deref()),
     );
     let call = Arc::unwrap_or_clone(call);
     Some(Ask {
@@ -191,6 +192,7 @@ async fn read_ask(
         at: *at,
         print: Fingerprint::of(&call.tool_name, &call.tool_input, cwd.as_ref(), home),
         insisted: call.permission_suggestions.is_none(),
+        was_bypassing,
         tool: call.tool_name,
         input: Arc::new(call.tool_input),
         file_change: file_change.map(Arc::new),

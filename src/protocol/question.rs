@@ -105,11 +105,14 @@ pub enum Mode {
     Default,
     AcceptEdits,
     Auto,
+    /// Only for a session that has been in it.
+    BypassPermissions,
 }
 
 impl Mode {
     /// In the order of a plan's options.
-    pub const ALL: [Self; 3] = [Self::Default, Self::AcceptEdits, Self::Auto];
+    pub const ALL: [Self; 4] =
+        [Self::Default, Self::AcceptEdits, Self::Auto, Self::BypassPermissions];
 
     pub fn choice(self) -> Choice {
         Choice::One(self as u64 + 1)

@@ -139,3 +139,36 @@ fn a_plan_is_read_sent_back_and_then_approved_into_a_mode() {
     claude.terminal.shows("accept edits on");
     assert!(home.has("proj/made") && ctrl.raised.len() == 2);
 }
+
+#[test]
+fn a_plan_in_a_session_that_was_in_bypass_mode_can_go_on_as_before() {
+    let by_settings = json!({"permissions": {"defaultMode": "bypassPermissions"}}).to_string();
+    for arguments in [&["--dangerously-skip-permissions"][..], &["--settings", &by_settings]] {
+        let mut home = Home::new();
+        // The CLI refuses bypass mode to root outside a sandbox.
+        home.set_env("IS_SANDBOX", "1");
+        home.write(".claude/settings.json", r#"{"skipDangerousModePermissionPrompt": true}"#);
+        let (_daemon, mut ctrl) = bridge(&home);
+        let claude = Claude::start_with(&home, &home.project, arguments);
+        claude.go([tool("EnterPlanMode", json!({})), say("looking")]);
+        ctrl.turn("looking");
+        let heard = claude.api.heard();
+        let file = heard.split([' ', '"', '`']).find(|word| word.contains("/plans/")).unwrap();
+        let plan = json!({"file_path": file[..file.find(".md").unwrap() + 3], "content": "# Go"});
+        claude.go([
+            tool("Write", plan),
+            tool("ExitPlanMode", json!({})),
+            bash("make"),
+            say("finished"),
+        ]);
+        let request = ctrl.request("Go");
+        let shown = home.cli(&["show", id(&request)]).ok();
+        for option in ["1. Approve", "3. Approve, auto mode", "4. As before"] {
+            assert_has(&shown, option);
+        }
+        home.cli(&["ok", id(&request), "--mode", "as-before"]).ok();
+        ctrl.turn("finished");
+        claude.terminal.shows("bypass permissions on");
+        assert_eq!(ctrl.raised.len(), 1);
+    }
+}
