@@ -145,8 +145,8 @@ fn unreachable(paths: &Paths, error: io::Error) -> anyhow::Error {
             "the control socket is off under [emit.ctrl]; run: ccbridge config set emit.ctrl.enabled true"
         ),
         Ok(_) => anyhow!("the daemon is not running.\n{start}"),
-        Err(error) => anyhow!(
-            "the daemon is not running, and its config needs mending first.\n{error:#}\n{start}"
-        ),
+        Err(error) => {
+            anyhow!("the daemon is not running.\n{start}\nIts config needs mending too: {error:#}")
+        }
     }
 }

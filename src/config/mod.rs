@@ -21,6 +21,7 @@ pub use bar::{BarField, BarFormat};
 pub use edit::{flatten, keep_held, set};
 pub use load::{from_bytes, last_good, load, read, usable};
 pub use paths::Paths;
+use secret::SecretWords;
 pub use secret::Shown;
 use serde::{Deserialize, Serialize};
 pub use values::{Argv, Percent, Rooted};
@@ -135,7 +136,7 @@ table!(Tasks {
     silence_timeout_ms: NonZeroU32 = const { NonZeroU32::new(900_000).unwrap() },
     executable: Option<Rooted> = None,
     presets: Option<Rooted> = None,
-    wake_command: Vec<String> = Vec::new(),
+    wake_command: SecretWords = SecretWords::default(),
 });
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -82,14 +82,23 @@ impl From<Argv> for SecretCommand {
 
 impl Shown for SecretCommand {
     fn shown(&self) -> Value {
-        self.0.shown()
+        hidden_words(&self.0)
     }
 }
 debug_as_shown!(SecretCommand);
 
-/// The words of a command.
-impl Shown for Vec<String> {
+/// As [`SecretCommand`], but only ever written as a list, since arguments are appended to it.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct SecretWords(pub Vec<String>);
+
+impl Shown for SecretWords {
     fn shown(&self) -> Value {
-        if self.is_empty() { json!([]) } else { json!([HIDDEN]) }
+        hidden_words(&self.0)
     }
+}
+debug_as_shown!(SecretWords);
+
+fn hidden_words(words: &[String]) -> Value {
+    if words.is_empty() { json!([]) } else { json!([HIDDEN]) }
 }

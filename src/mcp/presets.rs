@@ -36,7 +36,7 @@ pub fn load(paths: &Paths) -> anyhow::Result<Presets> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
     let file = match variable("CLAUDE_CODE_BRIDGE_PRESETS") {
         Some(file) => Some(PathBuf::from(file)),
-        None => config::load(&paths.config_file())?.tasks.presets.map(|file| file.resolve(paths)),
+        None => config::usable(paths).tasks.presets.map(|file| file.resolve(paths)),
     };
     let read = |file: &PathBuf| {
         let path = file.clone();

@@ -269,7 +269,7 @@ impl Tasks {
     pub fn wake_command(&self) -> Vec<String> {
         let from_env =
             self.places.env.get(WAKE_VARIABLE).and_then(|json| serde_json::from_str(json).ok());
-        from_env.unwrap_or_else(|| self.config.tasks.wake_command.clone())
+        from_env.unwrap_or_else(|| self.config.tasks.wake_command.0.clone())
     }
 
     pub fn mark_woken(&self, event: &TaskEvent) -> rusqlite::Result<()> {

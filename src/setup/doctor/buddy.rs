@@ -14,12 +14,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const PAIR: &str = "run `bluetoothctl --agent KeyboardOnly`; there: `scan le`, `pair ADDRESS`, and the passkey that it shows";
 const PAIR_AGAIN: &str = "run `bluetoothctl remove ADDRESS`, and pair it again";
 
-/// With those of the Claude app.
 pub fn checks(paths: &Paths) -> Vec<Check> {
-    bluetooth(paths).into_iter().chain(crate::setup::relay::examine(paths)).collect()
-}
-
-fn bluetooth(paths: &Paths) -> Vec<Check> {
     let config = config::load(&paths.config_file()).map(|config| config.emit.ble);
     let Some(config) = config.ok().filter(|ble| ble.enabled) else { return vec![] };
     let service = match config.service() {

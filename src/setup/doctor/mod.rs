@@ -53,7 +53,7 @@ pub struct Findings {
 
 type Examination = fn(&Paths) -> Vec<Check>;
 
-const EXAMINATIONS: [(&str, Examination); 10] = [
+const EXAMINATIONS: [(&str, Examination); 11] = [
     ("programs", |_| vec![system::programs()]),
     ("config", |paths| vec![config(paths)]),
     ("unit", |paths| vec![system::unit(paths)]),
@@ -64,6 +64,7 @@ const EXAMINATIONS: [(&str, Examination); 10] = [
     ("inotify", |_| vec![system::inotify()]),
     ("notice", |paths| vec![system::test_notice(paths)]),
     ("buddy", buddy::checks),
+    ("claude-app", super::relay::examine),
 ];
 
 pub fn examine(paths: &Paths) -> Findings {
