@@ -51,7 +51,9 @@ impl Obstacles {
     }
 
     /// Also reads the settings in the Claude Code folder `login`, and the managed ones.
+    /// It blocks while that folder hangs, as the CLI would.
     pub fn find(env: &Env, login: &Path) -> Self {
+        drop(login.read_dir());
         let mut all = Self::in_environment(env);
         for file in [login.join("settings.json"), MANAGED_SETTINGS.into()] {
             let (settings, place) = (read_settings(&file).unwrap_or_default(), file.display());
