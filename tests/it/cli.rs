@@ -5,7 +5,7 @@ use crate::support::home::PROGRAMS;
 
 /// Retries until the request has been showing for long enough to be answered with no id.
 #[track_caller]
-fn when_shown(home: &Home, arguments: &[&str]) -> Output {
+pub fn when_shown(home: &Home, arguments: &[&str]) -> Output {
     wait_for("half a second", || {
         Some(home.cli(arguments)).filter(|output| !output.err.contains("only just"))
     })

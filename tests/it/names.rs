@@ -1,5 +1,6 @@
 //! Every command finds a request, session or task in the same way.
 
+use crate::cli::when_shown;
 use crate::prelude::*;
 
 /// A session that is called `folder`, a hyphen and the first four letters of its id.
@@ -20,14 +21,6 @@ fn end(home: &Home, session: Session) {
     let id = session.id.clone();
     drop(session);
     wait_until("its end", || !is_listed(home, &id));
-}
-
-/// Retries until the request has been showing for long enough to be answered with no id.
-#[track_caller]
-fn when_shown(home: &Home, arguments: &[&str]) -> Output {
-    wait_for("half a second", || {
-        Some(home.cli(arguments)).filter(|output| !output.err.contains("only just"))
-    })
 }
 
 #[test]
