@@ -152,6 +152,25 @@ fn a_task_is_found_while_it_asks_and_after_its_end() {
 }
 
 #[test]
+fn task_commands_take_any_unique_start_of_an_id() {
+    let desk = Desk::new();
+    let new = |goal| {
+        let task = desk.home.json(&["task", "new", "--prompt", goal]);
+        task["task_id"].as_str().unwrap().to_owned()
+    };
+    let first = new("first");
+    for typed in ["task-", &first[..9], &first[5..9]] {
+        assert_eq!(desk.home.json(&["task", "status", typed])["task_id"], *first);
+    }
+    assert_eq!(desk.home.json(&["task", "cancel", &first[..9]])["status"], "CANCELLED");
+    assert_eq!(desk.home.json(&["show", &first[..9]])["status"], "CANCELLED");
+    let second = new("second");
+    let said = desk.home.cli(&["task", "cancel", "task-"]).fails(2);
+    assert!(said.contains(&format!("{first}  first")) && said.contains(&second), "{said}");
+    assert_has(&desk.home.cli(&["task", "status", "task-z"]).fails(1), "there is no task");
+}
+
+#[test]
 fn marks_are_made_once_wherever_a_request_is_shown() {
     let home = Home::new();
     let (_daemon, mut ctrl) = bridge(&home);
