@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
-use tokio::net::UnixStream;
 use tokio::sync::oneshot;
 
 use super::hub::Hub;
@@ -41,12 +39,7 @@ impl Hub {
             Err(refusal) => return drop(reply.send(Err(refusal))),
         };
         self.letters.insert(id, Letter::Posted(reply));
-        let write = async move {
-            // Connecting looks the path up on this thread.
-            let path = socket.clone();
-            disk::try_run(&socket, move || path.metadata()).await??;
-            UnixStream::connect(socket).await?.write_all(inbox::line(id, &text).as_bytes()).await
-        };
+        let write = async move { inbox::deliver(&socket, id, &text).await };
         self.after(tokio::time::timeout(WRITE_LIMIT, write), move |hub, written| {
             let Err(error) = written.unwrap_or_else(|late| Err(late.into())) else { return };
             hub.sessions.forget_message(id);
