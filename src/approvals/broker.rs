@@ -40,7 +40,7 @@ pub enum Input {
     /// The user closed its notification without answering.
     Dismissed(RequestId),
     /// What a surface that shows only some requests has declared. `None` if it has gone.
-    OnPhone(u64, Option<Holds>),
+    Offers(u64, Option<Holds>),
     /// Whether any surface that shows every request could bring an answer.
     Reachable(bool),
     Screen(Owner, Screen),
@@ -131,7 +131,7 @@ impl Broker {
                     self.settle(id, End::Passed(None, "its notification was dismissed"), now);
                 }
             }
-            Input::OnPhone(surface, holds) => self.coverage.declare(surface, holds),
+            Input::Offers(surface, holds) => self.coverage.declare(surface, holds),
             Input::Reachable(reachable) => self.coverage.reachable = reachable,
             Input::Screen(owner, screen) => self.on_screen(&owner, screen, now),
             Input::Transcript(owner, read) => self.on_transcript(&owner, read, now),

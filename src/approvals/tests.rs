@@ -280,13 +280,13 @@ fn a_background_request_ignores_the_main_threads_dialogs_and_turns() {
 #[test]
 fn a_background_request_is_released_once_every_surface_has_declined_it() {
     let mut world = World::new(Fallback::Passthrough);
-    (0..2).for_each(|surface| world.step(Input::OnPhone(surface, Some([].into()))));
+    (0..2).for_each(|surface| world.step(Input::Offers(surface, Some([].into()))));
     world.step(Input::Reachable(false));
     let [declined, _] = ["a", "b"].map(|command| world.ask_in(0, "Bash", command, background));
     let holds = Some([(world.held[&declined], 0)].into());
-    world.step(Input::OnPhone(0, holds.clone()));
+    world.step(Input::Offers(0, holds.clone()));
     assert_eq!(world.pending().len(), 2);
-    world.step(Input::OnPhone(1, holds));
+    world.step(Input::Offers(1, holds));
     assert_eq!(world.finished, BTreeMap::from([(declined, None)]));
 }
 
@@ -294,7 +294,7 @@ fn a_background_request_is_released_once_every_surface_has_declined_it() {
 fn a_hold_outlasts_the_timeout_of_a_request_that_comes_back_but_not_its_surface() {
     for surface_goes in [false, true] {
         let (mut world, id) = (World::new(Fallback::Passthrough), RequestId(7));
-        world.step(Input::OnPhone(0, Some([(id, 10 * TIMEOUT)].into())));
+        world.step(Input::Offers(0, Some([(id, 10 * TIMEOUT)].into())));
         let hook = world.ask(|ask| {
             background(ask);
             (ask.resume, ask.at) = (Some(id), ask.at - 2 * TIMEOUT as i64);
@@ -302,7 +302,7 @@ fn a_hold_outlasts_the_timeout_of_a_request_that_comes_back_but_not_its_surface(
         world.wait(TIMEOUT);
         assert_eq!(world.pending(), [id]);
         if surface_goes {
-            world.step(Input::OnPhone(0, None))
+            world.step(Input::Offers(0, None))
         } else {
             world.wait(9 * TIMEOUT)
         }

@@ -64,7 +64,7 @@ impl Hub {
             Call::Order(order, who, reply) => self.order(order, &who, reply),
             Call::Away(on, who, reply) => _ = reply.send(self.set_away(on, &who)),
             Call::Locked(locked) => self.phone.locked = locked,
-            Call::OnPhone(id, hold) => self.feed(Input::OnPhone(id, hold)),
+            Call::Offers(surface, holds) => self.feed(Input::Offers(surface, holds)),
             Call::Open(target, who, reply) => self.open_relay(&target, &who, reply),
             Call::Relays(relays) => self.phone.relays = Some(relays),
             Call::Config(reply) => _ = reply.send(Ok(self.settings())),

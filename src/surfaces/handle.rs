@@ -56,7 +56,7 @@ pub enum Call {
     Away(Option<bool>, Who, Reply<Away>),
     Locked(bool),
     /// From a [`SelectivePresence`]: its key, and what it declares unless it has gone.
-    OnPhone(u64, Option<BTreeMap<RequestId, u64>>),
+    Offers(u64, Option<BTreeMap<RequestId, u64>>),
     Open(Target, Who, Reply<Opened>),
     /// Where the sessions that are to be opened go.
     Relays(mpsc::UnboundedSender<(Session, Reply<Opened>)>),
@@ -106,7 +106,7 @@ impl Handle {
     /// For a surface that shows only some requests. It counts for each until it declines it.
     pub fn selective_presence(&self) -> SelectivePresence {
         let (key, declared) = (fresh_key(), BTreeMap::new());
-        self.tell(Call::OnPhone(key, Some(declared.clone())));
+        self.tell(Call::Offers(key, Some(declared.clone())));
         SelectivePresence { key, declared, calls: self.calls.clone() }
     }
 }
@@ -145,14 +145,14 @@ impl SelectivePresence {
         let declared = offers.into_iter().filter_map(hold).collect();
         if self.declared != declared {
             self.declared = declared;
-            let _ = self.calls.send(Call::OnPhone(self.key, Some(self.declared.clone())));
+            let _ = self.calls.send(Call::Offers(self.key, Some(self.declared.clone())));
         }
     }
 }
 
 impl Drop for SelectivePresence {
     fn drop(&mut self) {
-        let _ = self.calls.send(Call::OnPhone(self.key, None));
+        let _ = self.calls.send(Call::Offers(self.key, None));
     }
 }
 
