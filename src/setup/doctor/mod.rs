@@ -147,7 +147,9 @@ fn part(name: &str, health: Health) -> Check {
         (_, Condition::Ok | Condition::Off) => "",
         ("desktop", _) => "restart your notification server",
         ("http", _) => "ccbridge config set emit.http.addr 127.0.0.1:PORT",
-        ("ble", _) => "check emit.ble with: ccbridge config validate",
+        ("ble", _) => {
+            "see `ccbridge device list`, and check emit.ble with: ccbridge config validate"
+        }
         ("hooks", _) => SETUP,
         ("config", _) => "ccbridge config apply",
         ("settings" | "paths", _) => "`ccbridge status` names them",
