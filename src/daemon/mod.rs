@@ -30,7 +30,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::config::{self, Config, Paths};
 use crate::intake::{HookId, hooks};
-use crate::surfaces::phone::relay;
+use crate::surfaces::phone::{ntfy, relay};
 use crate::tasks::runner;
 use crate::usage::probe;
 
@@ -116,6 +116,9 @@ async fn serve(
 
     let mut surfaces = surfaces::start(&handle, paths);
     surfaces.spawn(last_good::keep(handle.clone(), paths.clone(), start.from_file));
+    if config.emit.phone.ntfy.topic.0.is_empty() {
+        tokio::spawn(ntfy::clear_cards(paths));
+    }
     // Once, so that they are up before a hook asks whether anything can answer.
     tokio::task::yield_now().await;
     let (home, intake) = (Arc::<Path>::from(&*paths.home), hub.intake());

@@ -187,6 +187,19 @@ fn cards_are_cleared_when_their_channel_changes_or_ends() {
 }
 
 #[test]
+fn cards_are_cleared_when_ntfy_is_turned_off_with_no_daemon() {
+    let home = configured("");
+    let (daemon, ntfy) = (home.daemon(), Ntfy::start(&home, &[]));
+    let (mut phone, session) = (ntfy.pair(), Session::new(&home, "s"));
+    let _hook = session.bash("make");
+    let card = phone.card("make");
+    drop(daemon);
+    home.cli(&["phone", "off"]).ok();
+    let _daemon = home.daemon();
+    phone.clears(&card);
+}
+
+#[test]
 fn a_tap_while_the_daemon_is_down_counts_though_the_clock_went_back() {
     let mut home = configured("");
     let clock = ShiftedClock::install(&mut home);

@@ -84,6 +84,11 @@ pub async fn run(mut handle: Handle, config: Phone, paths: Paths) {
     }
 }
 
+/// For when ntfy was turned off while no daemon ran.
+pub fn clear_cards(paths: &Paths) -> impl Future<Output = ()> + use<> {
+    state::abandon(paths, None)
+}
+
 impl Channel {
     fn new(handle: &Handle, config: Phone, paths: &Paths, file: PathBuf) -> Self {
         let (mut state, address) = (recall::<State>(&file), Address::of(&config.ntfy));
