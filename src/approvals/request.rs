@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use crate::claude::registry::Dialog;
 use crate::claude::rule::NoRule;
 use crate::claude::{question, tool};
@@ -152,7 +150,7 @@ impl Pending {
             return Detail {
                 request,
                 action,
-                input: Arc::new(Value::Null),
+                input: Arc::default(),
                 questions: Vec::new(),
                 no_always: None,
             };

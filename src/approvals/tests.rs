@@ -39,7 +39,7 @@ fn owner(session: u64) -> Owner {
 }
 
 fn print(tool: &str, command: &str) -> Fingerprint {
-    Fingerprint::of(tool, &json!({"command": command}), "/p".as_ref(), "/h".as_ref())
+    Fingerprint::of(tool, &json!({"command": command}).into(), "/p".as_ref(), "/h".as_ref())
 }
 
 fn background(ask: &mut Ask) {
@@ -100,7 +100,7 @@ impl World {
         let input = json!({"command": command});
         let call = Call {
             tool_name: tool.into(),
-            tool_input: input.clone(),
+            tool_input: input.clone().into(),
             tool_use_id: None,
             permission_suggestions: Some(vec![]),
         };
@@ -111,7 +111,7 @@ impl World {
             task: None,
             at: self.now.wall,
             tool: tool.into(),
-            input: Arc::new(input),
+            input: Arc::new(input.into()),
             file_change: None,
             bytes: 100,
             print: print(tool, command),

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::disk;
+use crate::{disk, process};
 
 const MODE: &str = "bypassPermissions";
 /// Of a transcript. A session that its settings start in bypass mode says so in its first lines.
@@ -20,8 +20,8 @@ pub fn was_used(pid: Option<u32>, transcript: &Path) -> bool {
 }
 
 fn was_started_for_it(pid: u32) -> bool {
-    let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    let line = String::from_utf8_lossy(&line).replace("--permission-mode\0", "--permission-mode=");
+    let line =
+        process::arguments(pid).join("\0").replace("--permission-mode\0", "--permission-mode=");
     let flags = [
         "--dangerously-skip-permissions",
         "--allow-dangerously-skip-permissions",

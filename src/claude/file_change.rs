@@ -81,6 +81,7 @@ impl<'a> FileCall<'a> {
             Kind::Cell { mode, id, source } => cell(mode, id, source, found),
         };
         action.subject = self.path.into();
+        action.quotes_file = action.change.is_some() && !matches!(self.kind, Kind::Edit { .. });
         action.body.take_if(|body| body.is_empty());
         if let (Some(note), Some(target)) = (&mut action.note, &on_disk.link_target) {
             let via = format!("via symlink{}", link_words(target));
@@ -128,7 +129,7 @@ fn with_diff(before: &str, after: &str, note: impl FnOnce(&str) -> String) -> Ac
         }
     };
     let change = Some(Change { before: before.into(), after: after.into() });
-    Action { subject: String::new(), note: Some(note), body, change }
+    Action { subject: String::new(), note: Some(note), body, change, quotes_file: false }
 }
 
 fn extent(diff: &Diff) -> String {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::rule::Rule;
-use crate::protocol::{Mode, Payer};
+use crate::protocol::{Mode, Payer, RawFields, ToolInput, shallow_object};
 
 /// The events that `setup` registers. None is on the path of an allowed tool call, and Interrupt
 /// is left out because a name that an older CLI does not know stops it at a dialog.
@@ -70,7 +70,7 @@ pub enum HookEvent {
 pub struct Call {
     pub tool_name: String,
     #[serde(default)]
-    pub tool_input: Value,
+    pub tool_input: ToolInput,
     pub tool_use_id: Option<String>,
     /// Absent when one of the user's `ask` rules, or a safety check, raised the prompt.
     pub permission_suggestions: Option<Vec<Value>>,
@@ -98,7 +98,17 @@ impl BackgroundTask {
 
 impl Payload {
     pub fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
-        serde_json::from_str(&super::json::mend(bytes))
+        let text = super::json::mend(bytes);
+        let mut fields: RawFields = serde_json::from_str(&text)?;
+        let input = fields.remove("tool_input");
+        let nested = ["permission_suggestions", "background_tasks", "error"];
+        let mut payload: Self = serde_json::from_value(shallow_object(&fields, &nested)?)?;
+        if let (HookEvent::PermissionRequest(call) | HookEvent::PostToolUse(call), Some(input)) =
+            (&mut payload.event, input)
+        {
+            call.tool_input = ToolInput::parse(input)?;
+        }
+        Ok(payload)
     }
 }
 

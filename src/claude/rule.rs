@@ -225,7 +225,7 @@ mod tests {
     fn check(tool: &str, input: Value, suggestions: Option<Vec<Value>>) -> Result<String, NoRule> {
         let call = Call {
             tool_name: tool.into(),
-            tool_input: input,
+            tool_input: input.into(),
             tool_use_id: None,
             permission_suggestions: suggestions,
         };

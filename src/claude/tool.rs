@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::file_change::FileCall;
 use super::on_disk::OnDisk;
-use crate::protocol::{Action, Kind};
+use crate::protocol::{Action, Kind, ToolInput};
 use crate::text::{count, excerpt};
 
+const SMALL_ARGUMENT: usize = 16 << 10;
 const PATH_KEYS: [&str; 3] = ["file_path", "path", "notebook_path"];
 
 pub fn kind(tool: &str) -> Kind {
@@ -33,7 +34,7 @@ pub fn gist<'a>(tool: &str, input: &'a Value) -> &'a str {
 }
 
 /// What the call will do. The model's own `description` is left out: it need not be true.
-pub fn action(tool: &str, input: &Value) -> Action {
+pub fn action(tool: &str, input: &ToolInput) -> Action {
     if let Some(call) = FileCall::of(tool, input) {
         return call.describe(&OnDisk::unknown("not looked at")).action;
     }
@@ -44,12 +45,12 @@ pub fn action(tool: &str, input: &Value) -> Action {
         },
         note: None,
         body: Some(input.to_string()),
-        change: None,
+        ..Action::default()
     })
 }
 
 /// The call on one line of `width` columns, revealed, with none of a file's content.
-pub fn subject(tool: &str, input: &Value, width: usize) -> String {
+pub fn subject(tool: &str, input: &ToolInput, width: usize) -> String {
     if let Some(call) = FileCall::of(tool, input) {
         return excerpt(call.path, width);
     }
@@ -92,7 +93,7 @@ fn known_action(tool: &str, input: &Value) -> Option<Action> {
         subject: subject.into(),
         note,
         body: body.filter(|body| !body.is_empty()),
-        change: None,
+        ..Action::default()
     })
 }
 
@@ -101,7 +102,7 @@ fn known_action(tool: &str, input: &Value) -> Option<Action> {
 pub struct Fingerprint(u64);
 
 impl Fingerprint {
-    pub fn of(tool: &str, input: &Value, cwd: &Path, home: &Path) -> Self {
+    pub fn of(tool: &str, input: &ToolInput, cwd: &Path, home: &Path) -> Self {
         let mut hasher = DefaultHasher::new();
         tool.hash(&mut hasher);
         // Claude Code fills in a plan's input after the model has spoken.
@@ -113,6 +114,14 @@ impl Fingerprint {
                     // The transcript keeps a path as the model wrote it.
                     Some(path) => absolute(path, cwd, home).hash(&mut hasher),
                     None => value.hash(&mut hasher),
+                }
+            }
+            for (key, text) in input.nested().map(|(key, value)| (key, value.get())) {
+                key.hash(&mut hasher);
+                // Claude Code may reorder the keys of its own tools' arguments, which are small.
+                match text.len() <= SMALL_ARGUMENT {
+                    true => serde_json::from_str::<Value>(text).ok().hash(&mut hasher),
+                    false => text.hash(&mut hasher),
                 }
             }
         }
@@ -141,7 +150,8 @@ mod tests {
 
     #[test]
     fn a_relative_path_matches_its_absolute_form() {
-        let of = |input| Fingerprint::of("Write", &input, "/h/p".as_ref(), "/h".as_ref());
+        let of =
+            |input: Value| Fingerprint::of("Write", &input.into(), "/h/p".as_ref(), "/h".as_ref());
         let asked = of(json!({"file_path": "/h/p/a", "content": "x"}));
         for path in ["a", "./a", "~/p/a", "../p/a"] {
             assert_eq!(of(json!({"content": "x", "file_path": path})), asked, "{path}");
@@ -169,7 +179,7 @@ mod tests {
             ("mcp__db__query", json!({"command": "ls", "sql": "drop table t"})),
             ("Bash", json!({"script": "a later shape"})),
         ];
-        let shown = calls.map(|(tool, input)| json!(action(tool, &input)).to_string());
+        let shown = calls.map(|(tool, input)| json!(action(tool, &input.into())).to_string());
         insta::assert_snapshot!(shown.join("\n"));
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::tool::{self, Fingerprint};
-use crate::protocol::Failure;
+use crate::protocol::{Failure, ToolInput};
 use crate::{disk, text};
 
 const PROSE_COLUMNS: usize = 600;
@@ -104,7 +104,7 @@ struct Block {
     kind: String,
     id: String,
     name: String,
-    input: Value,
+    input: Option<Box<RawValue>>,
     text: String,
     tool_use_id: String,
     is_error: Option<bool>,
@@ -165,11 +165,12 @@ impl Raw<'_> {
         let assistant = self.kind.as_deref() == Some("assistant");
         let cwd = self.cwd.as_deref().unwrap_or(home);
         let item = |block: Block| match block.kind.as_str() {
-            "tool_use" => Some(Item::ToolUse {
-                label: label(&block.name, &block.input),
-                print: Fingerprint::of(&block.name, &block.input, cwd, home),
-                id: block.id,
-            }),
+            "tool_use" => {
+                let input =
+                    block.input.and_then(|input| ToolInput::parse(&input).ok()).unwrap_or_default();
+                let print = Fingerprint::of(&block.name, &input, cwd, home);
+                Some(Item::ToolUse { label: label(&block.name, &input), print, id: block.id })
+            }
             "tool_result" => Some(Item::ToolResult {
                 verdict: self.verdict(block.is_error == Some(true)),
                 failure: self.failure(block.is_error == Some(true)),

@@ -23,7 +23,7 @@ pub struct Options {
     /// Print one line and exit
     #[arg(long)]
     once: bool,
-    /// The text, with {summary}, {state}, {requests}, {total}, {waiting}, {busy}, {idle}, {tokens_today}, {tasks}, {five_hour} and {weekly} [default: waybar.format]
+    /// The text, with {summary}, {state}, {requests}, {total}, {waiting}, {busy}, {idle}, {tokens_today}, {tasks}, {five_hour}, {weekly} and {tightest} [default: waybar.format]
     #[arg(long)]
     format: Option<config::BarFormat>,
     /// Print JSON, as it does by default
@@ -83,6 +83,12 @@ fn text(snapshot: &Snapshot, format: &config::BarFormat) -> (&'static str, Strin
             .to_string(),
         config::BarField::FiveHour => used(snapshot.usage.five_hour),
         config::BarField::Weekly => used(snapshot.usage.weekly),
+        config::BarField::Tightest => match &snapshot.usage.tightest {
+            Some(limit) if snapshot.usage.status == UsageStatus::Ok => {
+                view::task::limit((&limit.name, limit.window))
+            }
+            _ => used(None),
+        },
         config::BarField::Total => total.to_string(),
         config::BarField::Waiting => waiting.to_string(),
         config::BarField::Busy => running.saturating_sub(waiting).to_string(),

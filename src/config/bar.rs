@@ -20,9 +20,10 @@ pub enum BarField {
     Tasks,
     FiveHour,
     Weekly,
+    Tightest,
 }
 
-const FIELDS: [(&str, BarField); 11] = [
+const FIELDS: [(&str, BarField); 12] = [
     ("{summary}", BarField::Summary),
     ("{state}", BarField::State),
     ("{requests}", BarField::Requests),
@@ -34,6 +35,7 @@ const FIELDS: [(&str, BarField); 11] = [
     ("{tasks}", BarField::Tasks),
     ("{five_hour}", BarField::FiveHour),
     ("{weekly}", BarField::Weekly),
+    ("{tightest}", BarField::Tightest),
 ];
 
 /// One line with fields in braces. Other braces, such as polybar's `%{F#f00}`, stay as they are.

@@ -6,7 +6,6 @@ use tokio::sync::oneshot;
 
 use super::hub::Hub;
 use crate::claude::inbox;
-use crate::disk;
 use crate::intake::Now;
 use crate::protocol::{Code, Handled, Refusal, Sent, Target};
 use crate::surfaces::{Reply, Who};

@@ -5,8 +5,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use serde_json::Value;
-
 use super::hooks::Link;
 use crate::claude::file_change::FileChange;
 use crate::claude::hook::{Environment, Payload};
@@ -15,7 +13,7 @@ use crate::claude::rule::{NoRule, Rule};
 use crate::claude::tool::Fingerprint;
 use crate::claude::transcript::Line;
 use crate::clock;
-use crate::protocol::{Health, RequestId, TaskId};
+use crate::protocol::{Health, RequestId, TaskId, ToolInput};
 
 pub enum Event {
     /// A hook that waits for nothing.
@@ -74,7 +72,7 @@ pub struct Ask {
     pub task: Option<TaskId>,
     pub at: i64,
     pub tool: String,
-    pub input: Arc<Value>,
+    pub input: Arc<ToolInput>,
     /// What a tool that changes a file will do to the one on disk.
     pub file_change: Option<Arc<FileChange>>,
     pub bytes: usize,

@@ -16,6 +16,7 @@ mod report;
 mod snapshot;
 mod task;
 mod tokens;
+mod tool_input;
 mod usage;
 
 pub use caller::{CONFIG_DIR, Caller, Env, Variable};
@@ -40,6 +41,7 @@ pub use task::{
     TaskEvent, TaskId, TaskList, TaskMode, TaskStatus, Workspaces,
 };
 pub use tokens::{Counts, Grouping, Scan, TokenQuery, TokenReport, TokenRow};
+pub use tool_input::{RawFields, ToolInput, shallow_object};
 pub use usage::{Usage, UsageStatus, Window};
 
 /// The longest line that `ctrl.sock` accepts.

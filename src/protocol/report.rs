@@ -21,6 +21,9 @@ pub struct Action {
     pub body: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub change: Option<Change>,
+    /// The removed lines come from the file on disk, and not from the call.
+    #[serde(default, skip_serializing_if = "super::is_false")]
+    pub quotes_file: bool,
 }
 
 /// The text that an edit replaces, and what with.
@@ -36,7 +39,7 @@ pub struct Detail {
     #[serde(flatten)]
     pub request: Request,
     pub action: Action,
-    pub input: Arc<Value>,
+    pub input: Arc<super::ToolInput>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub questions: Vec<Question>,
     /// Why Always is not offered.

@@ -1,4 +1,4 @@
-//! What ten times the rows, subscribers or requests cost the daemon.
+//! What ten times the rows, subscribers, requests or bytes cost the daemon.
 
 use std::fs;
 use std::io::Write;
@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::support::ctrl::{Ctrl, list};
 use crate::support::home::Home;
-use crate::support::hook::call;
+use crate::support::hook::{Session, call};
 use crate::support::{Process, wait_until};
 use crate::{Figure, figure, mebibytes};
 
@@ -17,7 +17,7 @@ use crate::{Figure, figure, mebibytes};
 const IN_STEP: f64 = 13.0;
 
 pub fn growth() -> Vec<Figure> {
-    [history(), subscribers(), requests()].into_iter().flatten().collect()
+    [history(), subscribers(), requests(), payloads()].into_iter().flatten().collect()
 }
 
 fn ratio(name: &'static str, [small, large]: [f64; 2], unit: &str, at_most: f64) -> Figure {
@@ -136,5 +136,28 @@ fn requests() -> Vec<Figure> {
         ratio("1,900 requests, × 190: CPU of an ls", runs.map(|run| run[0]), "ms", IN_STEP),
         ratio("  CPU of an answer", runs.map(|run| run[1]), "ms", IN_STEP),
         ratio("  peak memory", runs.map(|run| run[2]), "MiB", 10.0),
+    ]
+}
+
+/// Many small objects are the shape that costs the most as a tree.
+fn payloads() -> Vec<Figure> {
+    let runs = [50_000, 500_000].map(|count| {
+        let home = Home::new();
+        let (daemon, mut ctrl) = (home.daemon(), Ctrl::connect(&home));
+        let input = json!({"rows": vec![json!({"a": 10}); count]});
+        let (bytes, session) = (input.to_string().len(), Session::new(&home, "s"));
+        let before = mebibytes(&daemon, "VmHWM");
+        let [_, cpu] = cpu_ms_for(&daemon, || {
+            let hook = session.ask(call("mcp__db__insert", input));
+            let request = ctrl.requests(1).remove(0);
+            ctrl.decide(&request, "once");
+            hook.decision();
+        });
+        [cpu, mebibytes(&daemon, "VmHWM") - before, bytes as f64 / f64::from(1 << 20)]
+    });
+    let [_, memory, size] = runs[1];
+    vec![
+        ratio("A call of 500,000 objects, × 50,000: CPU", runs.map(|run| run[0]), "ms", IN_STEP),
+        ratio("  added memory, × its bytes", [size, memory], "MiB", 10.0),
     ]
 }

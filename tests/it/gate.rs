@@ -104,6 +104,8 @@ fn a_models_own_limit_holds_its_tasks_however_the_model_is_named() {
     assert_eq!((&tightest["name"], &tightest["used_pct"]), (&json!("opus"), &json!(97.0)));
     assert_has(&desk.home.cli(&["usage"]).ok(), "ceiling 95%");
     assert_has(&tooltip(&desk), "5h 41% · week 12% · opus 97%");
+    let bar = desk.home.cli(&["waybar", "--once", "--plain", "--format", "{tightest}"]).ok();
+    assert_eq!(bar, "opus 97%\n");
     let top = Terminal::open(&desk.home, &desk.home.cli_command(&["top"]), (140, 30));
     top.shows("opus 97%");
 }

@@ -93,7 +93,7 @@ pub fn parse(bytes: &[u8]) -> Line {
             agent: request["agent_id"].is_string(),
             call: Call {
                 tool_name: text(&request["tool_name"]),
-                tool_input: request["input"].clone(),
+                tool_input: request["input"].clone().into(),
                 tool_use_id: request["tool_use_id"].as_str().map(Into::into),
                 permission_suggestions: request["permission_suggestions"].as_array().cloned(),
             },
@@ -119,7 +119,7 @@ pub fn parse(bytes: &[u8]) -> Line {
                         "{}: {}",
                         crate::text::opening(name, 60),
                         match tool::gist(name, &block["input"]) {
-                            "" => tool::subject(name, &block["input"], 200),
+                            "" => tool::subject(name, &block["input"].clone().into(), 200),
                             gist => crate::text::excerpt(gist, 200),
                         }
                     );

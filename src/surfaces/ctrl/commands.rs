@@ -24,6 +24,8 @@ const CONFIRMATION_WAIT: Duration = Duration::from_millis(1500);
 enum Data {
     None,
     Value(Value),
+    /// As JSON text, since a tree of a call's arguments could take far more memory.
+    Shown(String),
     Snapshot,
     History(UnreadRows),
 }
@@ -64,6 +66,10 @@ impl Connection {
         let result = match self.dispatch(&name, value).await {
             Ok(Data::None) => Ok(None),
             Ok(Data::Value(value)) => Ok(Some(value)),
+            Ok(Data::Shown(json)) => {
+                let (head, tail) = around_data("show", reference.as_ref());
+                return self.out.write(&[head, json, tail]).await;
+            }
             Ok(Data::Snapshot) => return self.ack_snapshot(reference.as_ref()).await,
             Ok(Data::History(rows)) => {
                 match async { self.ack_history(rows, parse(before)?, reference.as_ref()).await }
@@ -169,7 +175,7 @@ impl Connection {
             Command::Ls => Ok(Data::Snapshot),
             Command::Show { target } => {
                 let target = target.target()?;
-                data(handle.ask(|reply| Call::Show(target, reply)).await)
+                Ok(Data::Shown(to_json(&handle.ask(|reply| Call::Show(target, reply)).await?)))
             }
             Command::History { limit, session } => {
                 let limit = limit.unwrap_or(HISTORY_ROWS);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{Detail, Kind, Question, Snapshot};
+use crate::protocol::{Action, Detail, Kind, Question, Snapshot};
 use crate::text::{self, mask};
 
 /// Of a body as JSON. ntfy allows 4,000 bytes with the buttons, and the CLI 2,000 characters in a question.
@@ -41,6 +41,16 @@ pub fn fit(raw: &str, bytes: usize) -> (String, bool) {
     whole.map_or_else(|| (cut(), false), |whole| (whole, true))
 }
 
+/// Without the lines that were read from the user's file, which may hold secrets that no session saw.
+fn shareable_body(action: &Action) -> Option<String> {
+    let body = action.body.as_deref()?;
+    if !action.quotes_file {
+        return Some(body.into());
+    }
+    let added: Vec<_> = body.lines().filter(|line| line.starts_with('+')).collect();
+    (!added.is_empty()).then(|| added.join("\n"))
+}
+
 pub fn short(raw: &str, columns: usize) -> String {
     text::opening(&mask(raw), columns)
 }
@@ -65,10 +75,8 @@ impl Message {
                 let (subject, whole) =
                     fit(&action.subject, if action.body.is_some() { room / 2 } else { room - 60 });
                 let subject = subject.replace('\n', "⏎");
-                let rest = action
-                    .body
-                    .as_deref()
-                    .map(|body| fit(body, room.saturating_sub(size(&subject) + 80)).0);
+                let rest = shareable_body(action)
+                    .map(|body| fit(&body, room.saturating_sub(size(&subject) + 80)).0);
                 let parts: Vec<_> =
                     [Some(subject), action.note.clone(), rest].into_iter().flatten().collect();
                 (format!("approve {}?", short(&request.prompt.tool, 40)), (parts.join("\n"), whole))

@@ -182,7 +182,7 @@ impl Watch {
                     self.settle(&prompt, if allowed { Settled::Allowed } else { Settled::Denied })
                 {
                     if allowed && decision["updatedInput"].is_null() {
-                        decision["updatedInput"] = call.tool_input;
+                        decision["updatedInput"] = serde_json::json!(call.tool_input);
                     }
                     self.acts.push(Act::Write(stream::reply(&id, Ok(decision))));
                     self.heard_at = now.steady;

@@ -247,3 +247,18 @@ fn one_refused_card_holds_up_no_other_and_no_secret_is_repeated() {
         assert!(!text.contains("hush"), "{text}");
     }
 }
+
+#[test]
+fn lines_that_were_read_from_a_file_stay_on_this_machine() {
+    let home = configured("");
+    let (_daemon, ntfy) = (home.daemon(), Ntfy::start(&home, &[]));
+    let (mut phone, session) = (ntfy.pair(), Session::new(&home, "s"));
+    let file = home.project.join("notes.txt");
+    std::fs::write(&file, "unseen one\nunseen two\n").unwrap();
+    let _hook = session.ask(call("Write", json!({"file_path": file, "content": "fresh\n"})));
+    let card = phone.card("notes.txt").to_string();
+    assert_has(&card, "overwrites");
+    assert_has(&card, "fresh");
+    assert!(!card.contains("unseen"), "{card}");
+    assert_has(&home.cli(&["show"]).ok(), "unseen two");
+}
