@@ -61,7 +61,7 @@ pub struct Condition {
 }
 
 pub struct Watcher {
-    inotify: Result<OwnedFd, Errno>,
+    inotify: Result<Arc<OwnedFd>, Errno>,
     state: Mutex<State>,
     condition: watch::Sender<Condition>,
 }
@@ -89,7 +89,7 @@ pub struct Watch {
 
 impl Watcher {
     pub fn new() -> Arc<Self> {
-        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
+        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map(Arc::new);
         Arc::new(Self { inotify, state: Mutex::default(), condition: watch::Sender::default() })
     }
 
@@ -106,8 +106,7 @@ impl Watcher {
 
     /// Tells each owner of its changes, for as long as it is awaited.
     pub async fn run(&self) -> io::Result<()> {
-        let copy = self.inotify.as_ref().ok().map(OwnedFd::try_clone).transpose()?;
-        let inotify = copy.map(process::register).transpose()?;
+        let inotify = self.inotify.clone().ok().map(process::register).transpose()?;
         let listen = async {
             let Some(inotify) = &inotify else { return std::future::pending().await };
             loop {

@@ -172,7 +172,7 @@ impl Broker {
         now: Now,
     ) -> Result<Answered, Refusal> {
         let refuse = |code, message: String| Err(Refusal::new(code, message));
-        let Some(pending) = self.pending.get(&id) else {
+        let Some(pending) = self.pending.get(&id).filter(|pending| !pending.hidden) else {
             return refuse(Code::UnknownId, format!("no request '{id}' is pending"));
         };
         if !by_id && now.steady < pending.shown_at + SHOWN_FOR_MS {

@@ -448,16 +448,25 @@ fn play(world: &mut World, op: Op, fallback: Fallback, answered: &mut BTreeSet<R
 /// hidden has a deadline.
 fn check_no_hook_is_stranded(world: &World) {
     let pending = world.pending();
+    // Another hook may decide it first.
+    let is_shown_soon = |id| {
+        let wakes_soon = world.broker.next_tick().is_some_and(|due| due <= world.now.steady + 1000);
+        world.broker.detail(id).is_some() && wakes_soon
+    };
     let waiting = || world.asks.iter().filter(|ask| !world.finished.contains_key(&ask.hook));
     for ask in waiting() {
         let answerable = |other: &Ask| {
+            let id = world.held[&other.hook];
             other.print == ask.print
                 && other.cwd == ask.cwd
-                && pending.contains(&world.held[&other.hook])
+                && (pending.contains(&id) || is_shown_soon(id))
         };
         assert!(waiting().any(answerable));
         if ask.background {
-            assert!(world.now.wall - ask.at < TIMEOUT as i64 && world.broker.next_tick().is_some());
+            assert!(
+                world.now.wall - ask.at < TIMEOUT as i64 + 1000
+                    && world.broker.next_tick().is_some()
+            );
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::disk;
@@ -39,15 +39,17 @@ impl OnDisk {
         Self { content: Content::Unknown(why.into()), link_target: None }
     }
 
-    /// May hang, as any read of a session's path may.
-    pub fn read(path: &Path, cwd: &Path) -> Self {
+    /// `secret_files` are not read either, by whatever link they are reached. It may hang.
+    pub fn read(path: &Path, cwd: &Path, secret_files: &[PathBuf]) -> Self {
         let real_cwd = fs::canonicalize(cwd).unwrap_or_else(|_| cwd.into());
         let real = real_path(path);
         let in_project = real.starts_with(&real_cwd);
         // Links above the project, such as a `/home` that is one, are the machine's layout.
         let leaves_project = path.starts_with(cwd) && !in_project;
-        let is_secret =
-            SECRET_FILES.iter().any(|name| path.ends_with(name) || real.ends_with(name));
+        let identity = |path: &Path| fs::metadata(path).ok().map(|meta| (meta.dev(), meta.ino()));
+        let own = identity(path);
+        let is_secret = own.is_some() && secret_files.iter().any(|file| identity(file) == own)
+            || SECRET_FILES.iter().any(|name| path.ends_with(name) || real.ends_with(name));
         let content = match content(path, in_project, is_secret) {
             Ok(content) => content,
             Err(error) if error.kind() == ErrorKind::NotFound => Content::Absent,

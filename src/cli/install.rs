@@ -4,14 +4,14 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use clap::Subcommand;
 
 use super::out::{self, DIM, GOOD, WARN, paint};
-use crate::client::{Client, order};
-use crate::config::Paths;
+use crate::client::{self, Client, order};
+use crate::config::{self, Paths};
 use crate::process::tree;
-use crate::protocol::{Order, Task, TaskDetail, TaskList, TaskStatus};
+use crate::protocol::{self, Order, Settings, Task, TaskDetail, TaskList, TaskStatus};
 use crate::setup::{self, Report};
 use crate::text;
 
@@ -53,6 +53,9 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Command::Setup { project, no_service } => {
+            if !no_service {
+                check_restart(paths)?;
+            }
             let ready = "Use claude as always; sessions that are open need no restart.\nSee it work now with: ccbridge selftest";
             print(setup::install(paths, project.as_deref(), !no_service)?, Some(ready))
         }
@@ -63,6 +66,23 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
             print(reports, None)
         }
     }
+}
+
+/// Starting the daemon applies the config edits that wait, which only a person may do.
+fn check_restart(paths: &Paths) -> anyhow::Result<()> {
+    let waiting = match client::ask::<Settings>(paths, &protocol::Command::Config) {
+        Ok(settings) => settings.waiting,
+        Err(_) if paths.receipt().exists() || paths.last_good_config().exists() => {
+            config::keep_held(&config::last_good(paths), &config::usable(paths), |_| false).1
+        }
+        Err(_) => return Ok(()),
+    };
+    if waiting.is_empty() {
+        return Ok(());
+    }
+    let keys = Vec::from_iter(waiting.into_keys()).join(", ");
+    let Err(error) = super::config::past_guard(paths) else { return Ok(()) };
+    bail!("setup would apply the edits to {keys}: {error}")
 }
 
 /// A task outlives the daemon, and without the daemon nothing could cancel it.

@@ -69,7 +69,7 @@ enum Command {
         #[command(flatten)]
         aim: Aim,
         /// For a plan: the permission mode to go on in
-        #[arg(long)]
+        #[arg(long, ignore_case = true)]
         mode: Option<answer::PlanMode>,
     },
     /// Deny a request, with a reason for the model if you like
@@ -102,6 +102,7 @@ enum Command {
     /// Say that you are away, so that requests go to the phone at once
     Away {
         /// Without it, says which it is
+        #[arg(ignore_case = true)]
         switch: Option<phone::Switch>,
         #[command(flatten)]
         format: Format,
@@ -152,7 +153,10 @@ enum Command {
     #[command(subcommand)]
     Config(config::Command),
     /// Print a shell's completion script
-    Completions { shell: complete::Shell },
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: complete::Shell,
+    },
     #[command(flatten)]
     Install(install::Command),
 }

@@ -68,7 +68,8 @@ pub fn run(paths: &Paths, Options { command, json, .. }: Options) -> anyhow::Res
         Some(Command::Ntfy(options)) => return ntfy(paths, options, json),
         Some(Command::Claude) => return claude(paths, json),
         Some(Command::Off) => {
-            let command = config::load(&paths.config_file())?.emit.phone.command.0;
+            let loaded = config::load(&paths.config_file());
+            let command = loaded.context("the phone is still on")?.emit.phone.command.0;
             let secrets =
                 config::SECRET_KEYS.iter().chain(&["user"]).map(|key| (format!("ntfy.{key}"), ""));
             let rest = [("claude.enabled".into(), "false"), ("command".into(), "[]")];

@@ -50,6 +50,12 @@ pub fn keep_held(
     (serde_json::from_value(merged).unwrap_or_else(|_| running.clone()), waiting)
 }
 
+/// The key as the manual spells it, if there is such a key.
+pub fn proper_key(typed: &str) -> String {
+    let mut keys = flatten(&json!(Config::default())).into_keys();
+    keys.find(|key| is_name(typed, key)).unwrap_or_else(|| typed.into())
+}
+
 /// `text` with one key set and all else as it was. Fails unless the result is a valid config.
 pub fn set(text: &str, key: &str, typed: &str) -> anyhow::Result<String> {
     let known = flatten(&json!(Config::default()));

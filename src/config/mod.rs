@@ -18,7 +18,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 pub use bar::{BarField, BarFormat};
-pub use edit::{flatten, keep_held, set};
+pub use edit::{flatten, keep_held, proper_key, set};
 pub use load::{from_bytes, last_good, load, read, usable};
 pub use paths::Paths;
 use secret::SecretWords;

@@ -45,7 +45,10 @@ impl Hub {
     }
 
     pub(super) fn open_relay(&mut self, target: &Target, who: &Who, reply: Reply<Opened>) {
-        let session = self.guard(who).and_then(|()| self.find_session(target));
+        if let Err(refusal) = self.guard(who) {
+            return drop(reply.send(Err(refusal)));
+        }
+        let session = self.find_session(target);
         match (session, self.phone.relays.as_ref().filter(|relays| !relays.is_closed())) {
             (Ok(session), Some(relays)) => _ = relays.send((session, reply)),
             (_, None) => {

@@ -11,6 +11,7 @@ use crate::claude::hook::{Call, Environment};
 use crate::claude::on_disk::OnDisk;
 use crate::claude::rule::{self, NoRule, Rule};
 use crate::claude::{self, bypass, other_hooks, project};
+use crate::config::Paths;
 use crate::protocol::Kind;
 use crate::{disk, process};
 
@@ -66,7 +67,11 @@ pub async fn file_change(
         OnDisk::unknown("in a container")
     } else {
         let (file, cwd) = (path.clone(), cwd.to_owned());
-        let read = disk::try_run(path, move || OnDisk::read(&file, &cwd)).await;
+        let secret_files = Paths::from_env().map_or_else(
+            |_| Vec::new(),
+            |paths| vec![paths.config_file(), paths.last_good_config()],
+        );
+        let read = disk::try_run(path, move || OnDisk::read(&file, &cwd, &secret_files)).await;
         read.unwrap_or_else(|error| match error.kind() {
             ErrorKind::TimedOut => OnDisk::unknown("it does not respond"),
             kind => OnDisk::unknown(kind.to_string()),

@@ -259,7 +259,7 @@ fn health(reports: &Reports, watches: &Condition) -> [(&'static str, Health); 4]
     [
         ("registry", failing(|key| matches!(key, Key::Registry(_))).unwrap_or(registries)),
         ("transcripts", failing(|key| matches!(key, Key::Transcript(_))).unwrap_or(transcripts)),
-        ("projects", failing(|key| matches!(key, Key::Project(_))).unwrap_or(projects)),
+        ("folders", failing(|key| matches!(key, Key::Project(_))).unwrap_or(projects)),
         ("watches", watches),
     ]
 }

@@ -7,6 +7,7 @@ pub mod tree;
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -32,14 +33,14 @@ pub fn is_running(pid: u32, ticks: Option<&str>) -> bool {
         && ticks.is_none_or(|ticks| stat_field(pid, 22).as_deref() == Some(ticks))
 }
 
-pub fn register(fd: OwnedFd) -> std::io::Result<AsyncFd<OwnedFd>> {
-    // SAFETY: an `OwnedFd` stays open and the same for as long as the `AsyncFd` owns it.
+pub fn register(fd: Arc<OwnedFd>) -> std::io::Result<AsyncFd<Arc<OwnedFd>>> {
+    // SAFETY: an `OwnedFd` stays open and the same for as long as the `AsyncFd` holds it.
     #[allow(unsafe_code)]
     Ok(unsafe { AsyncFd::register(fd) }?)
 }
 
 pub async fn readable(fd: OwnedFd) -> std::io::Result<()> {
-    register(fd)?.readable().await.map(drop)
+    register(fd.into())?.readable().await.map(drop)
 }
 
 /// From now on this thread runs only when a core has nothing else to do.

@@ -48,12 +48,18 @@ pub fn find<T: Named>(
     typed: &str,
     all: impl IntoIterator<Item = T>,
 ) -> Result<Option<(T, Fit)>, Refusal> {
-    let ranked = all.into_iter().filter_map(|one| Some(((one.fit(typed)?, one.has_ended()), one)));
+    // A phone's keyboard begins with a capital.
+    let lower = typed.to_lowercase();
+    let rank = |one: &T| match one.fit(typed) {
+        Some(fit) => Some((false, fit, one.has_ended())),
+        None => Some((true, one.fit(&lower)?, one.has_ended())),
+    };
+    let ranked = all.into_iter().filter_map(|one| Some((rank(&one)?, one)));
     let mut found: Vec<_> = ranked.collect();
     let Some(best) = found.iter().map(|(rank, _)| *rank).min() else { return Ok(None) };
     found.retain(|(rank, _)| *rank == best);
     if found.iter().skip(1).all(|(_, other)| found[0].1.is_same_as(other)) {
-        return Ok(Some((found.swap_remove(0).1, best.0)));
+        return Ok(Some((found.swap_remove(0).1, best.1)));
     }
     let listed = found.iter().take(MAX_CANDIDATES).map(|(_, one)| one.describe());
     let message = match found.len() {
@@ -112,6 +118,7 @@ mod tests {
             ("fix", "fix†"),
             ("fi", "fix-2"),
             ("web", "web-2"),
+            ("Web", "web-2"),
             ("old-1", "old-1†"),
             ("ap", "api, api-2"),
             ("old", "old-1†, old-2†"),

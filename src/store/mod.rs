@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::{Connection, ErrorCode, ffi};
 use rusqlite_migration::{M, Migrations};
 
 /// Only ever appended to: a released database must keep opening.
@@ -64,6 +64,24 @@ pub fn open_waiting(
         try_open(file, migrations, lock_wait)
     });
     opened.with_context(|| format!("cannot open {}", file.display()))
+}
+
+/// The error and its causes, less SQLite's code, which only repeats its message.
+pub fn explain(error: &anyhow::Error) -> String {
+    let causes = error.chain().filter(|cause| !cause.is::<ffi::Error>());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// Whether its file has been removed or replaced, so that whatever is written to it is lost.
+pub fn has_moved(db: &Connection) -> bool {
+    let mut moved: std::ffi::c_int = 0;
+    // SAFETY: the handle is open, and this operation writes one `int`.
+    #[allow(unsafe_code)]
+    unsafe {
+        let (name, result) = (c"main".as_ptr(), (&raw mut moved).cast());
+        ffi::sqlite3_file_control(db.handle(), name, ffi::SQLITE_FCNTL_HAS_MOVED, result)
+    };
+    moved != 0
 }
 
 /// With its journal, which may hold its newest rows.

@@ -1,6 +1,6 @@
 //! Hides literals that start like well-known keys.
 
-const PREFIXES: [&str; 22] = [
+const PREFIXES: [&str; 23] = [
     "sk-ant-",
     "sk-proj-",
     "sk_live_",
@@ -23,13 +23,14 @@ const PREFIXES: [&str; 22] = [
     "npm_",
     "pypi-AgE",
     "hf_",
+    "tk_",
 ];
 const MARK: &str = "•••masked•••";
 
 /// Only letters, digits, `-` and `_` are ever hidden, so never a shell's syntax.
 pub fn mask(text: &str) -> String {
     let (mut masked, mut copied) = (String::new(), 0);
-    for (at, _) in text.match_indices(['s', 'r', 'g', 'A', 'x', 'n', 'p', 'h']) {
+    for (at, _) in text.match_indices(['s', 'r', 'g', 'A', 'x', 'n', 'p', 'h', 't']) {
         let Some(prefix) =
             PREFIXES.iter().find(|prefix| at >= copied && text[at..].starts_with(**prefix))
         else {
@@ -41,7 +42,7 @@ pub fn mask(text: &str) -> String {
             .find(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_')
             .unwrap_or(rest.len())];
         // These also start ordinary names, such as `npm_config_cache` and `ASIAN_MARKETS`.
-        let is_name = matches!(*prefix, "npm_" | "hf_" | "ASIA")
+        let is_name = matches!(*prefix, "npm_" | "hf_" | "tk_" | "ASIA")
             && (key.len() < 16 || key.contains(['_', '-']));
         // Inside a word, as in `disk_test_results`, only what looks random is a key. `\n` is no word.
         let mut before = text[..at].chars().rev();
@@ -72,6 +73,7 @@ mod tests {
             r"a\nghp_•••masked••• -pghp_•••masked•••"
         );
         assert_eq!(mask(plain), plain);
+        assert_eq!(mask("tk_AgQdq7mVBoFD37zQVN29RhuMzNIz2 tk_root"), "tk_•••masked••• tk_root");
     }
 
     #[test]

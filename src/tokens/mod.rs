@@ -65,7 +65,7 @@ pub fn run(
     let mut ledger = loop {
         let why = match open(paths, &tell) {
             Ok(ledger) => break ledger,
-            Err(error) => format!("{error:#}"),
+            Err(error) => store::explain(&error),
         };
         tell(News::Health(Health::failing(&why)));
         let retry_at = Instant::now() + backoff.next();

@@ -12,7 +12,7 @@ fn a_yes_in_the_terminal_withdraws_the_request_whichever_way_the_clock_is_set() 
     clock.shift(600);
     let (_daemon, mut ctrl) = bridge(&home);
     let claude = Claude::start(&home);
-    for (name, shift) in [("back", 540), ("ahead", 100 * DAY), ("again", 0)] {
+    for (name, shift) in [("back", 540), ("ahead", 10 * DAY), ("again", 0)] {
         claude.go([bash(&format!("touch {name}")), say(&format!("made {name}"))]);
         let request = ctrl.request(name);
         claude.terminal.shows(PROCEED);

@@ -115,6 +115,11 @@ fn hooks_whose_path_the_user_has_respelt_are_left_as_they_are() {
         "[ ! -x ~/bin/ccbridge-hook ] || exec ~/bin/ccbridge-hook v2",
         "exec ccbridge-hook v2",
         "~/other-name v2",
+        "~/bin/ccbridge-hook v2 2>/dev/null || true",
+        "command -v ccbridge-hook >/dev/null && ccbridge-hook v2",
+        "/usr/bin/env ccbridge-hook v2",
+        "[[ -x ~/bin/ccbridge-hook ]] && ~/bin/ccbridge-hook v2",
+        "if test -x ~/bin/ccbridge-hook; then exec ~/bin/ccbridge-hook v2; fi",
     ] {
         setup();
         let respelt = respell_hooks(&home, command);

@@ -75,15 +75,15 @@ const CLI_COMMANDS: &[(Who, &str)] = &[
     (Anyone, "tokens"),
     (Anyone, "usage"),
     (Anyone, "usage refresh"),
-    (Anyone, "task submit -C /none p"),
-    (Anyone, "task run -C /none p"),
-    (Anyone, "task new -C /none p"),
+    (Anyone, "task submit --workdir /none p"),
+    (Anyone, "task run --workdir /none p"),
+    (Anyone, "task new --workdir /none p"),
     (Anyone, "task start task-00000001"),
     (Anyone, "task status task-00000001"),
     (Anyone, "task result task-00000001"),
     (Anyone, "task logs task-00000001"),
     (Anyone, "task list"),
-    (Anyone, "task resume task-00000001 p"),
+    (Anyone, "task resume task-00000001"),
     (Anyone, "task cancel task-00000001"),
     (Anyone, "workspace list"),
     (Anyone, "events"),
@@ -121,7 +121,7 @@ const CLI_COMMANDS: &[(Who, &str)] = &[
     (Person, "config set approvals.fallback allow"),
     (Person, "config apply --yes"),
     (Person, "undo-last-allow"),
-    (Person, "uninstall --yes"),
+    (Anyone, "uninstall --yes"),
 ];
 
 struct Inside<'a> {
@@ -275,4 +275,22 @@ fn a_command_that_the_config_names_may_answer() {
     home.configure(&format!("[emit.phone]\nafter_ms = 0\ncommand = '{command}'"));
     let _bridge = bridge(&home);
     assert_eq!(Session::new(&home, "s").bash("make").decision()["behavior"], "allow");
+}
+
+#[test]
+fn a_session_cannot_apply_its_edits_by_running_setup() {
+    let home = Home::new();
+    let (daemon, mut ctrl) = bridge(&home);
+    let inside = Inside::new(&home, &mut ctrl);
+    home.cli(&["setup", "--no-service"]).ok();
+    home.configure("approvals.fallback = 'allow'");
+    health(&home, "config", "approvals.fallback");
+    let is_refused = || {
+        for mut command in inside.commands("ccbridge setup") {
+            assert_has(&Output::of(&mut command).fails(2), "approvals.fallback: only a person");
+        }
+    };
+    is_refused();
+    drop(daemon);
+    is_refused();
 }

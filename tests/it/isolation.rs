@@ -110,7 +110,7 @@ fn what_is_no_plain_file_is_named_and_never_waited_for() {
     for (part, file) in [
         ("transcripts", "odd.jsonl"),
         ("registry", "1.json"),
-        ("projects", "settings.local.json"),
+        ("folders", "settings.local.json"),
         ("tokens", "tokens.json"),
     ] {
         health(&home, part, &format!("{file}: it is not a plain file"));

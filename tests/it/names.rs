@@ -199,3 +199,20 @@ fn marks_are_made_once_wherever_a_request_is_shown() {
     assert_has(&home.cli(&["show", "s1"]).ok(), &format!("{name}  ended"));
     assert_has(&home.cli(&["ok", "s1"]).fails(1), &format!("{name} has ended"));
 }
+
+#[test]
+fn names_keys_and_values_are_taken_with_capitals() {
+    let home = Home::new();
+    let (_daemon, mut ctrl) = bridge(&home);
+    assert_has(
+        &home.cli(&["config", "set", "Approvals.Fallback", "Deny"]).ok(),
+        "approvals.fallback",
+    );
+    assert_eq!(home.json(&["away", "ON"])["away"], true);
+    let session = Session::new(&home, "s");
+    let hook = session.bash("make");
+    let request = ctrl.request("make");
+    assert_has(&home.cli(&["show", "Proj"]).ok(), "make");
+    home.cli(&["ok", &id(&request).to_uppercase()]).ok();
+    assert_eq!(hook.decision()["behavior"], "allow");
+}

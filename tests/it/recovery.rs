@@ -59,3 +59,20 @@ fn tokens_are_counted_once_the_ledger_can_be_opened() {
     ctrl.session("its tokens", |session| session["tokens"] != 0);
     health(&home, "tokens", "every transcript is counted");
 }
+
+#[test]
+fn what_is_stored_after_the_state_was_removed_is_kept() {
+    for removed in ["", "/*.db*"] {
+        let home = Home::new();
+        let daemon = home.daemon();
+        home.cli(&["workspace", "list"]).ok();
+        home.cli(&["history"]).ok();
+        Output::of(&mut home.sh(&format!("rm -r ~/.local/state/ccbridge{removed}"))).ok();
+        approves(&home);
+        home.cli(&["workspace", "trust", home.project.to_str().unwrap()]).ok();
+        assert!(daemon.terminate());
+        let _daemon = home.daemon();
+        assert_has(&home.cli(&["history"]).ok(), "make");
+        assert_has(&home.cli(&["workspace", "list"]).ok(), "proj");
+    }
+}

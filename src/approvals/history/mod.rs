@@ -21,7 +21,7 @@ use crate::config::Paths;
 use crate::protocol::{
     Code, Health, HistoryRow, KnownSession, Outcome, Refusal, RequestId, RowsAsJson,
 };
-use crate::text;
+use crate::{store, text};
 
 /// How many sessions, and how many requests, are remembered by name after they have gone.
 pub const REMEMBERED: usize = 5000;
@@ -178,7 +178,7 @@ impl<T: Fn(News)> Writer<T> {
             }
             Err(error) => {
                 self.table.take_if(|_| table::needs_reopening(&error));
-                let (why, now) = (format!("{error:#}"), Instant::now());
+                let (why, now) = (store::explain(&error), Instant::now());
                 let planned = self.failure.as_ref().map(|failure| failure.retry_at);
                 let retry_at =
                     planned.filter(|&at| at > now).unwrap_or_else(|| now + self.backoff.next());
@@ -190,7 +190,7 @@ impl<T: Fn(News)> Writer<T> {
     }
 
     fn try_write(&mut self) -> anyhow::Result<()> {
-        let table = match self.table.take() {
+        let table = match self.table.take().filter(|table| !table.has_moved()) {
             Some(table) => table,
             None => self.open()?,
         };

@@ -43,6 +43,10 @@ impl Table {
         Ok(Self { db: store::open_waiting(file, store::MAIN, LOCK_WAIT, set_aside)? })
     }
 
+    pub fn has_moved(&self) -> bool {
+        store::has_moved(&self.db)
+    }
+
     pub fn last_id(&self) -> rusqlite::Result<RequestId> {
         let sql = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'history'";
         self.db.query_row(sql, [], |row| row.get(0)).map(RequestId)

@@ -7,6 +7,30 @@ use super::HOOK_PROGRAM;
 use crate::claude::hook::ARGUMENT;
 use crate::{disk, process};
 
+/// What may stand around the hook without doing anything else.
+const SHELL_WORDS: [&str; 20] = [
+    "",
+    "!",
+    "&&",
+    "||",
+    "[",
+    "]",
+    "[[",
+    "]]",
+    "test",
+    "if",
+    "then",
+    "fi",
+    "true",
+    "exec",
+    "command",
+    "env",
+    "/usr/bin/env",
+    ">/dev/null",
+    "2>/dev/null",
+    "2>&1",
+];
+
 /// A command that does nothing but run the hook. A script around the hook is the user's.
 #[derive(Debug, PartialEq)]
 pub struct HookCommand {
@@ -30,16 +54,25 @@ impl HookCommand {
     pub fn parse(text: &str) -> Option<Self> {
         let words = shlex::split(&expand(text, None, &variable))?;
         let words: Vec<&str> = words.iter().map(String::as_str).collect();
-        let (tested, run) = match &words[..] {
-            ["[", "!", "-x", tested, "]", "||", run @ ..]
-            | ["[", "-x", tested, "]", "&&", run @ ..]
-            | ["test", "-x", tested, "&&", run @ ..] => (Some(tested.to_string()), run),
-            run => (None, run),
-        };
-        let (program, is_current) = match run.strip_prefix(&["exec"]).unwrap_or(run) {
+        let mut words: Vec<&str> = words.iter().map(|word| word.trim_end_matches(';')).collect();
+        let tested = words.iter().position(|word| matches!(*word, "-x" | "-v")).map(|at| {
+            let path = words.get(at + 1).copied().unwrap_or_default();
+            // `command -v` looks on the PATH, as the shell does for the program.
+            let tested = (words[at] == "-x").then(|| path.to_owned());
+            words.drain(at..words.len().min(at + 2));
+            tested
+        });
+        let tested = tested.flatten();
+        words.retain(|word| !SHELL_WORDS.contains(word));
+        // Claude Code would not get the hook's answer.
+        let words_in_order = text.split_whitespace().collect::<Vec<_>>();
+        if words_in_order.windows(2).any(|pair| pair == [ARGUMENT, ">/dev/null"]) {
+            return None;
+        }
+        let (program, is_current) = match &words[..] {
             [program] => (program, false),
             [program, ARGUMENT] => (program, true),
-            [program, ..] if tested.is_some() => (program, false),
+            [program, ..] if tested.is_some() && text.starts_with("[ ! -x '") => (program, false),
             _ => return None,
         };
         let command = Self { text: text.into(), is_current, program: program.to_string(), tested };

@@ -52,7 +52,11 @@ fn group(command: &str, event: &str) -> Value {
 }
 
 fn command_of(handler: &Value) -> Option<HookCommand> {
-    HookCommand::parse(handler["command"].as_str()?)
+    let command = handler["command"].as_str()?;
+    let Some(arguments) = handler["args"].as_array() else { return HookCommand::parse(command) };
+    // With `args`, no shell reads the command.
+    let words = std::iter::once(command).chain(arguments.iter().filter_map(Value::as_str));
+    HookCommand::parse(&shlex::try_join(words).ok()?)
 }
 
 impl Settings {

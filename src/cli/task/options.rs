@@ -39,7 +39,7 @@ pub struct Description {
     #[arg(long)]
     goal: Option<String>,
     /// What it may do
-    #[arg(long, default_value = "read_only")]
+    #[arg(long, default_value = "read_only", ignore_case = true)]
     mode: TaskMode,
     /// An alias such as sonnet, or an exact id, which no other model may then answer for
     #[arg(long)]

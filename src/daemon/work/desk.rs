@@ -87,8 +87,16 @@ impl Desk {
         })
     }
 
-    pub fn run(mut self, mut first: Option<Job>, jobs: &mpsc::Receiver<Job>) {
+    /// Serves until the database is removed. Returns the next job, and the config by then.
+    pub fn run(
+        mut self,
+        mut first: Option<Job>,
+        jobs: &mpsc::Receiver<Job>,
+    ) -> Result<(Option<Job>, Arc<Config>), mpsc::RecvError> {
         loop {
+            if store::has_moved(self.tasks.db()) {
+                return Ok((first, self.tasks.config.clone()));
+            }
             let began = Instant::now();
             self.meter.follow_clock(Anchor::read(), clock::now());
             for job in first.take().into_iter().chain(jobs.try_iter().take(256)) {
@@ -114,7 +122,7 @@ impl Desk {
             let until = self.waiting.iter().map(|&(_, until, _)| until).chain(retries).min();
             let limit = until.map_or(Duration::MAX, |until| until.saturating_duration_since(now));
             first = match jobs.recv_timeout(limit) {
-                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                Err(mpsc::RecvTimeoutError::Disconnected) => return Err(mpsc::RecvError),
                 first => first.ok(),
             };
         }

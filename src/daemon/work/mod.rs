@@ -178,8 +178,14 @@ fn serve(paths: &Paths, mut config: Arc<Config>, later: &Later, queue: &mpsc::Re
     let (mut backoff, mut retry_at, mut job) = (Backoff::default(), Instant::now(), None);
     loop {
         let why = match Desk::open(paths, config.clone(), later.clone()) {
-            Ok(desk) => return desk.run(job, queue),
-            Err(error) => format!("{error:#}"),
+            Ok(desk) => match desk.run(job, queue) {
+                Ok((next, newest)) => {
+                    (job, config) = (next, newest);
+                    continue;
+                }
+                Err(mpsc::RecvError) => return,
+            },
+            Err(error) => crate::store::explain(&error),
         };
         let health = Health::failing(&why);
         later.run(|hub| hub.set_health(NAME, health));

@@ -106,7 +106,9 @@ fn add_parts(checks: &mut Vec<Check>, parts: BTreeMap<String, Health>) {
             continue;
         }
         // Their details name projects.
-        if matches!(name.as_str(), "settings" | "paths") && health.state == Condition::Failing {
+        if matches!(name.as_str(), "settings" | "paths" | "folders")
+            && health.state == Condition::Failing
+        {
             health.detail = "the daemon cannot use some files or folders".into();
         }
         let check = part(&name, health);
@@ -152,7 +154,7 @@ fn part(name: &str, health: Health) -> Check {
         }
         ("hooks", _) => SETUP,
         ("config", _) => "ccbridge config apply",
-        ("settings" | "paths", _) => "`ccbridge status` names them",
+        ("settings" | "paths" | "folders", _) => "`ccbridge status` names them",
         ("claude-dirs", _) => "bring its mount back, or take it out of claude.dirs",
         ("config-copy", _) => "free some disk space, and make the state folder writable",
         ("ntfy", _) => {

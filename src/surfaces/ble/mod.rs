@@ -133,8 +133,8 @@ impl Central {
         let tally = format!("{linked} of {} linked", count(devices.len(), "device"));
         let failing = devices.iter().filter(|device| device.link == Link::Failing).count();
         let health = match fault {
-            Some(fault @ Fault::NoAnswer) => Health::failing(fault.to_string()),
-            Some(fault) => Health::off(fault.to_string()),
+            Some(fault @ Fault::SwitchedOff) => Health::off(fault.to_string()),
+            Some(fault) => Health::failing(fault.to_string()),
             None if devices.is_empty() => Health::off("no buddy is paired"),
             None if failing > 0 => Health::failing(format!(
                 "{tally}, and {failing} failing; see: ccbridge device list"

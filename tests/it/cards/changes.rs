@@ -124,6 +124,8 @@ fn a_file_that_cannot_be_compared_never_reads_as_new() {
     symlink("loop", at("loop")).unwrap();
     fs::set_permissions(home.write("key", "secret\n"), fs::Permissions::from_mode(0o600)).unwrap();
     home.write("proj/ccbridge/config.toml", "token = 'secret'\n");
+    home.configure("emit.phone.ntfy.token = 'secret'");
+    fs::hard_link(home.path.join(".config/ccbridge/config.toml"), at("linked.toml")).unwrap();
     let _mount = HungMount::at(at("mount"));
 
     let session = Session::new(&home, "s");
@@ -145,6 +147,7 @@ fn a_file_that_cannot_be_compared_never_reads_as_new() {
         ("out/rc", &format!("{via}/rc"), " (overwrites via symlink)"),
         ("dangling", &format!("{via}/missing"), " (via symlink)"),
         ("~/key", "overwrites a private file of 7 B", " (overwrites)"),
+        ("linked.toml", "overwrites a private file", " (overwrites)"),
         ("ccbridge/config.toml", "overwrites a private file", " (overwrites)"),
     ] {
         let _hook = session.ask(call("Write", json!({"file_path": name, "content": "x\n"})));

@@ -117,3 +117,10 @@ fn claude_folders_and_settings_that_hang_cost_only_themselves() {
     recovers(&home, "claude-dirs");
     recovers(&home, "settings");
 }
+
+#[test]
+fn phone_off_says_so_when_a_broken_config_keeps_the_phone_on() {
+    let home = Home::new();
+    home.configure("emit.phone.command = 'true'\nwaybar.formt = 1");
+    assert_has(&home.cli(&["phone", "off"]).fails(2), "the phone is still on");
+}
