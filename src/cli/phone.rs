@@ -182,7 +182,13 @@ fn settled(paths: &Paths, channel: &str) -> Option<Health> {
             .ok()?
             .health
             .remove(channel)?;
-        if health.state != Condition::Off || started.elapsed() > Duration::from_secs(5) {
+        let patience = match health.state {
+            Condition::Ok => Duration::ZERO,
+            // One failure may pass, so the first retry counts too.
+            Condition::Failing => Duration::from_secs(1),
+            Condition::Off => Duration::from_secs(5),
+        };
+        if started.elapsed() >= patience {
             return Some(health);
         }
     }

@@ -252,6 +252,9 @@ impl Taps {
             if let Some(end) = memchr::memchr(b'\n', &self.1) {
                 let line: Value =
                     serde_json::from_slice(self.1.drain(..=end).as_slice()).unwrap_or_default();
+                if let Some(code) = line["code"].as_u64() {
+                    return Err(Failure::Unreachable(format!("the server reported error {code}")));
+                }
                 line["event"].as_str().ok_or_else(Failure::not_ntfy)?;
                 return Ok(line["message"]
                     .as_str()
