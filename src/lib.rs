@@ -3,37 +3,31 @@
 //! The supported interfaces are the commands, the config file and `ctrl.sock`; this library only
 //! gives the binaries their entry points. `docs/architecture.md` is the map.
 
+mod agents;
 mod approvals;
-mod backoff;
-mod bluez;
-mod claude;
 mod cli;
 mod client;
-mod clock;
 mod config;
 mod daemon;
-mod disk;
 mod focus;
 #[cfg(test)]
 #[path = "../tests/support/fuzz.rs"]
 mod fuzz;
 mod intake;
-mod lines;
 mod mcp;
-mod process;
+mod model;
 mod protocol;
 mod sessions;
 mod setup;
 mod store;
 mod surfaces;
-mod tail;
+mod sys;
 mod tasks;
 mod text;
 mod tokens;
 mod tui;
 mod usage;
 mod view;
-mod watches;
 
 use std::process::ExitCode;
 

@@ -6,20 +6,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::call_matching::{CallIdentity, Stage};
 use super::confirmation::{Confirmation, Confirmations};
 use super::coverage::{Coverage, Holds};
 use super::grants::Grant;
-use super::ledger::{Content, Stage};
 use super::outcome::{self, End, Source};
 use super::request::{MAX_STORED, Pending};
-use super::track::Track;
-use crate::claude::hook::Ruling;
-use crate::claude::question;
-use crate::claude::transcript::{Item, Verdict};
+use super::session_context::SessionContext;
+use crate::agents::claude::hook::Ruling;
+use crate::agents::claude::question;
+use crate::agents::claude::transcript::{Item, Verdict};
 use crate::config::{Approvals, Fallback};
 use crate::intake::{Ask, HookId, Now, Owner, Screen, SessionKey, Transcribed};
-use crate::protocol::{
-    Answer, Answered, By, Code, Delivery, Detail, HistoryRow, Kind, Refusal, Request, RequestId,
+use crate::model::{
+    Answer, Answered, By, Code, Delivery, HistoryRow, Refusal, Request, RequestDetail, RequestId,
+    RequestKind,
 };
 use crate::text;
 
@@ -68,15 +69,23 @@ pub struct Broker {
     last_id: RequestId,
     coverage: Coverage,
     pending: BTreeMap<RequestId, Pending>,
-    tracks: BTreeMap<SessionKey, Track>,
+    contexts: BTreeMap<SessionKey, SessionContext>,
     confirmations: Confirmations,
     effects: Vec<Effect>,
 }
 
 impl Broker {
     pub fn new(config: Approvals, last_id: RequestId) -> Self {
-        let (pending, tracks, confirmations, effects) = Default::default();
-        Self { config, last_id, coverage: Coverage::new(), pending, tracks, confirmations, effects }
+        let (pending, contexts, confirmations, effects) = Default::default();
+        Self {
+            config,
+            last_id,
+            coverage: Coverage::new(),
+            pending,
+            contexts,
+            confirmations,
+            effects,
+        }
     }
 
     /// Requests that are pending keep their deadlines.
@@ -99,7 +108,7 @@ impl Broker {
         self.confirmations.get(id)
     }
 
-    pub fn detail(&self, id: RequestId) -> Option<Detail> {
+    pub fn detail(&self, id: RequestId) -> Option<RequestDetail> {
         self.pending.get(&id).map(Pending::detail)
     }
 
@@ -108,7 +117,7 @@ impl Broker {
             true => Some(pending.shown_at),
             false => pending.deadline.or(pending.view.background.then_some(pending.held_until)),
         });
-        deadlines.chain(self.tracks.values().filter_map(|track| track.dialog_due)).min()
+        deadlines.chain(self.contexts.values().filter_map(|context| context.dialog_due)).min()
     }
 
     pub fn step(&mut self, input: Input, now: Now) {
@@ -155,7 +164,7 @@ impl Broker {
             }),
             Input::SessionEnded(session) => {
                 self.withdraw(now, |pending| pending.session == session);
-                self.tracks.remove(&session);
+                self.contexts.remove(&session);
             }
             Input::Tick => {}
         }
@@ -209,7 +218,7 @@ impl Broker {
                     }
                 }
             }
-            (_, Kind::Plan, _) => {
+            (_, RequestKind::Plan, _) => {
                 return refuse(
                     Code::NeedsAnswer,
                     format!(
@@ -217,7 +226,7 @@ impl Broker {
                     ),
                 );
             }
-            (_, Kind::Question, _) => {
+            (_, RequestKind::Question, _) => {
                 return refuse(
                     Code::NeedsAnswer,
                     format!("this takes more than a yes: ccbridge answer {id}"),
@@ -247,13 +256,15 @@ impl Broker {
                 End::Answered(Ruling::Answer { said, .. }, _) => {
                     Some(text::excerpt(said, MAX_STORED))
                 }
-                End::Answered(Ruling::Deny(feedback), _) if pending.view.kind == Kind::Plan => {
+                End::Answered(Ruling::Deny(feedback), _)
+                    if pending.view.kind == RequestKind::Plan =>
+                {
                     Some(format!("sent back: {}", text::excerpt(feedback, MAX_STORED)))
                 }
                 _ => None,
             },
         };
-        if !self.tracks.get(&pending.session).is_some_and(|track| track.has_transcript) {
+        if !self.contexts.get(&pending.session).is_some_and(|context| context.has_transcript) {
             self.confirmations.add(id, Confirmation::Unknown);
         }
         self.settle(id, end, now);
@@ -266,7 +277,7 @@ impl Broker {
         let full = self.pending.len() >= MAX_PENDING || held + ask.bytes > MAX_HELD_BYTES;
         if full
             || ask.unattended && !self.config.unattended
-            || self.track(owner).ledger.is_twin(&ask)
+            || self.context(owner).calls.is_twin(&ask)
         {
             return self.effects.push(Effect::Finish(ask.hook, None));
         }
@@ -274,12 +285,12 @@ impl Broker {
         let id = id.unwrap_or_else(|| self.last_id.next(now.wall));
         self.last_id = self.last_id.max(id);
 
-        let track = self.track(owner);
-        let early_result = track.ledger.take_early_result(&ask);
-        let screen = track.screen.clone();
-        let hidden = (ask.other_hook || track.other_hook) && ask.resume.is_none();
+        let context = self.context(owner);
+        let early_result = context.calls.take_early_result(&ask);
+        let screen = context.screen.clone();
+        let hidden = (ask.other_hook || context.other_hook) && ask.resume.is_none();
         if early_result.is_none() {
-            track.ledger.claim(id, &ask);
+            context.calls.claim(id, &ask);
         }
         // No daemon was there to see `waiting` come and go.
         let came_back = ask.resume.is_some();
@@ -303,9 +314,9 @@ impl Broker {
 
     fn on_screen(&mut self, owner: &Owner, screen: Screen, now: Now) {
         let Screen { waiting, since, dialog } = screen;
-        let track = self.track(owner);
-        let replaced = track.screen.replace(screen).is_some_and(|before| before.dialog != dialog);
-        track.passed.retain(|&(_, at)| waiting || at > since);
+        let context = self.context(owner);
+        let replaced = context.screen.replace(screen).is_some_and(|before| before.dialog != dialog);
+        context.passed.retain(|&(_, at)| waiting || at > since);
         for pending in self.pending.values_mut().filter(|pending| pending.session == owner.key) {
             pending.seen_waiting |= waiting;
         }
@@ -319,15 +330,15 @@ impl Broker {
     fn on_transcript(&mut self, owner: &Owner, read: Transcribed, now: Now) {
         let at = read.line.at.unwrap_or(if read.old { 0 } else { now.event_time() });
         for item in read.line.items {
-            let Track { ledger, has_transcript, .. } = self.track(owner);
+            let SessionContext { calls, has_transcript, .. } = self.context(owner);
             *has_transcript = true;
             match item {
                 Item::ToolUse { id, print, .. } => {
-                    ledger.on_use(id, Content { print, agent: read.agent_id.clone() });
+                    calls.on_use(id, CallIdentity { print, agent: read.agent_id.clone() });
                 }
-                Item::ToolStarted { id } => ledger.on_started(id, at),
+                Item::ToolStarted { id } => calls.on_started(id, at),
                 Item::ToolResult { id, verdict, .. } => {
-                    if let Some(request) = ledger.on_result(&id, verdict, at) {
+                    if let Some(request) = calls.on_result(&id, verdict, at) {
                         self.on_verdict(owner, request, verdict, now);
                     }
                 }
@@ -339,13 +350,13 @@ impl Broker {
 
     fn on_verdict(&mut self, owner: &Owner, id: RequestId, verdict: Verdict, now: Now) {
         self.settle(id, End::Resulted, now);
-        let track = self.track(owner);
-        track.passed.retain(|&(passed, _)| passed != id);
-        if let Some(mut row) = track.unconfirmed.remove(&id) {
+        let context = self.context(owner);
+        context.passed.retain(|&(passed, _)| passed != id);
+        if let Some(mut row) = context.unconfirmed.remove(&id) {
             let (sent, confirmation) =
                 (row.delivery.is_some(), outcome::confirmation(&row, verdict));
             outcome::confirm(&mut row, verdict);
-            track.other_hook |= matches!(verdict, Verdict::Hook { .. }) && row.by.is_none();
+            context.other_hook |= matches!(verdict, Verdict::Hook { .. }) && row.by.is_none();
             if sent {
                 self.confirmations.add(id, confirmation);
             }
@@ -380,8 +391,8 @@ impl Broker {
 
     /// Raises a `terminal` request for each dialog that no other request accounts for.
     fn review_dialogs(&mut self, now: Now) {
-        let at_dialog = self.tracks.values().filter(|track| track.dialog().is_some());
-        let mut unexplained: BTreeSet<_> = at_dialog.map(|track| track.owner.key).collect();
+        let at_dialog = self.contexts.values().filter(|context| context.dialog().is_some());
+        let mut unexplained: BTreeSet<_> = at_dialog.map(|context| context.owner.key).collect();
         for pending in self.pending.values().filter(|pending| pending.is_in_turn()) {
             unexplained.remove(&pending.session);
         }
@@ -389,10 +400,10 @@ impl Broker {
         for raised in self.pending.values().filter(|pending| pending.ask.is_none()) {
             unexplained.remove(&raised.session);
         }
-        let due = self.tracks.values_mut().filter_map(|track| {
+        let due = self.contexts.values_mut().filter_map(|context| {
             let dialog =
-                track.dialog_to_raise(unexplained.contains(&track.owner.key), now.steady)?;
-            Some((track.owner.clone(), dialog))
+                context.dialog_to_raise(unexplained.contains(&context.owner.key), now.steady)?;
+            Some((context.owner.clone(), dialog))
         });
         for (owner, dialog) in due.collect::<Vec<_>>() {
             self.last_id = self.last_id.next(now.wall);
@@ -402,7 +413,7 @@ impl Broker {
 
     fn time_out(&mut self, id: RequestId, now: Now) {
         let Some(pending) = self.pending.get_mut(&id) else { return };
-        let permission = pending.view.kind == Kind::Permission;
+        let permission = pending.view.kind == RequestKind::Permission;
         let insisted = pending.ask.as_ref().is_none_or(|ask| ask.insisted);
         let end = match self.config.fallback {
             Fallback::Deny if permission => End::TimedOut(Ruling::Deny(
@@ -433,21 +444,24 @@ impl Broker {
         let (passed, by_result) = (matches!(end, End::Passed(..)), matches!(end, End::Resulted));
         let ruling = end.write_into(&mut row);
         row.waited_ms = Some((now.event_time() - asked_at).max(0));
-        let Some(track) = self.tracks.get_mut(&session) else { return };
-        track.passed.extend(passed.then_some((id, now.event_time())));
+        let Some(context) = self.contexts.get_mut(&session) else { return };
+        context.passed.extend(passed.then_some((id, now.event_time())));
 
         if let Some(ask) = ask {
             let stage = ruling.as_ref().map_or(Stage::LetGo, |ruling| Stage::Sent {
                 allowed: !matches!(ruling, Ruling::Deny(_)),
             });
-            track.unconfirmed.insert(id, row.clone());
-            track.ledger.settle(id, stage).and_then(|dropped| track.unconfirmed.remove(&dropped));
-            let content = Content::of(&ask);
-            if by_result && track.ledger.has_pending(&content) {
-                track.keep_spare(ask.hook, content);
+            context.unconfirmed.insert(id, row.clone());
+            context
+                .calls
+                .settle(id, stage)
+                .and_then(|dropped| context.unconfirmed.remove(&dropped));
+            let content = CallIdentity::of(&ask);
+            if by_result && context.calls.has_pending(&content) {
+                context.keep_spare(ask.hook, content);
             } else {
                 self.effects.push(Effect::Finish(ask.hook, ruling.clone()));
-                let spares = track.end_spares(&content, ruling.as_ref());
+                let spares = context.end_spares(&content, ruling.as_ref());
                 self.effects
                     .extend(spares.into_iter().map(|(hook, ruling)| Effect::Finish(hook, ruling)));
             }
@@ -461,7 +475,7 @@ impl Broker {
     /// Settles the requests whose calls run, and shows surfaces which call each of the rest is.
     fn on_calls_changed(&mut self, session: SessionKey, now: Now) {
         let running =
-            self.tracks.get(&session).into_iter().flat_map(|track| track.ledger.running());
+            self.contexts.get(&session).into_iter().flat_map(|context| context.calls.running());
         for (id, stage) in running.collect::<Vec<_>>() {
             match stage {
                 Stage::Pending => self.settle(id, End::Withdrawn, now),
@@ -474,7 +488,8 @@ impl Broker {
                 Stage::LetGo => {}
             }
         }
-        for (id, call) in self.tracks.get(&session).iter().flat_map(|track| track.ledger.pending())
+        for (id, call) in
+            self.contexts.get(&session).iter().flat_map(|context| context.calls.pending())
         {
             if let Some(pending) = self.pending.get_mut(&id) {
                 pending.set_call(call);
@@ -486,9 +501,10 @@ impl Broker {
         self.pending.iter().filter(|(_, pending)| which(pending)).map(|(&id, _)| id).collect()
     }
 
-    fn track(&mut self, owner: &Owner) -> &mut Track {
-        let track = self.tracks.entry(owner.key).or_insert_with(|| Track::new(owner.clone()));
-        track.owner.clone_from(owner);
-        track
+    fn context(&mut self, owner: &Owner) -> &mut SessionContext {
+        let context =
+            self.contexts.entry(owner.key).or_insert_with(|| SessionContext::new(owner.clone()));
+        context.owner.clone_from(owner);
+        context
     }
 }

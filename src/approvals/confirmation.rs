@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use crate::protocol::{Code, Refusal, RequestId};
+use crate::model::{Code, Refusal, RequestId};
 
 /// An answer's sender asks at once, so few are needed.
 const KEPT: usize = 64;

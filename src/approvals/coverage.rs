@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::protocol::RequestId;
+use crate::model::RequestId;
 
 /// For each request that a surface has an opinion on, how many milliseconds it may wait there.
 /// Zero says that the surface would not show it, or could not answer it.

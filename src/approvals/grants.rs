@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::claude::project;
-use crate::disk;
-use crate::protocol::HistoryRow;
+use crate::agents::claude::project;
+use crate::model::HistoryRow;
 use crate::store::allow_log::{self, Addition, Target};
+use crate::sys::disk;
 
 /// Claude Code writes within some tens of milliseconds; the rest is for a machine under load.
 const PAUSES_MS: [u64; 12] = [10, 10, 20, 40, 80, 160, 320, 640, 1280, 2560, 5120, 10_240];

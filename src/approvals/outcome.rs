@@ -2,9 +2,9 @@
 
 use super::confirmation::Confirmation;
 use super::request::MAX_STORED;
-use crate::claude::hook::Ruling;
-use crate::claude::transcript::Verdict;
-use crate::protocol::{By, Delivery, HistoryRow, Kind, Outcome, Via};
+use crate::agents::claude::hook::Ruling;
+use crate::agents::claude::transcript::Verdict;
+use crate::model::{By, Delivery, HistoryRow, Outcome, RequestKind, Via};
 use crate::text;
 
 /// Where an answer came from.
@@ -69,7 +69,7 @@ pub fn confirmation(row: &HistoryRow, verdict: Verdict) -> Confirmation {
     let sent_yes = row.outcome != Outcome::Denied;
     match verdict {
         // A question or a plan takes more than a yes, and the terminal's answer may differ.
-        Verdict::Terminal { allowed } if row.kind != Kind::Permission => {
+        Verdict::Terminal { allowed } if row.kind != RequestKind::Permission => {
             Confirmation::TooLate { allowed }
         }
         Verdict::Hook { allowed } | Verdict::Terminal { allowed } if allowed != sent_yes => {
@@ -104,7 +104,7 @@ pub fn confirm(row: &mut HistoryRow, verdict: Verdict) {
     };
     row.outcome = match (allowed, row.kind) {
         (false, _) => Outcome::Denied,
-        (true, Kind::Question) => Outcome::Answered,
+        (true, RequestKind::Question) => Outcome::Answered,
         (true, _) => Outcome::Allowed,
     };
     (row.delivery, row.by, row.via) = (Some(Delivery::Confirmed), via.and(Some(By::User)), via);

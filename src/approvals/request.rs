@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::claude::registry::Dialog;
-use crate::claude::rule::NoRule;
-use crate::claude::{question, tool};
+use crate::agents::claude::registry::Dialog;
+use crate::agents::claude::rule::NoRule;
+use crate::agents::claude::{question, tool};
 use crate::intake::{Ask, Now, Owner, SessionKey};
-use crate::protocol::{Action, Detail, HistoryRow, Kind, Outcome, Prompt, Request, RequestId};
+use crate::model::{
+    Action, HistoryRow, Outcome, Prompt, Request, RequestDetail, RequestId, RequestKind,
+};
 use crate::text;
 
 /// Of a row's subject or note, in columns.
@@ -71,12 +73,12 @@ impl Pending {
             cwd: bounded(&owner.cwd),
             agent_type: None,
         };
-        Self::new(prompt, Kind::Terminal, about.into(), owner, None, now)
+        Self::new(prompt, RequestKind::Terminal, about.into(), owner, None, now)
     }
 
     fn new(
         prompt: Prompt,
-        kind: Kind,
+        kind: RequestKind,
         subject: String,
         owner: &Owner,
         ask: Option<Ask>,
@@ -143,11 +145,11 @@ impl Pending {
         }
     }
 
-    pub fn detail(&self) -> Detail {
+    pub fn detail(&self) -> RequestDetail {
         let request = Request::clone(&self.view);
         let Some(ask) = &self.ask else {
             let action = Action { subject: self.row.subject.clone(), ..Action::default() };
-            return Detail {
+            return RequestDetail {
                 request,
                 action,
                 input: Arc::default(),
@@ -155,8 +157,8 @@ impl Pending {
                 no_always: None,
             };
         };
-        let no_always = ask.rule.as_ref().err().filter(|_| request.kind == Kind::Permission);
-        Detail {
+        let no_always = ask.rule.as_ref().err().filter(|_| request.kind == RequestKind::Permission);
+        RequestDetail {
             action: match &ask.file_change {
                 Some(change) => change.action.clone(),
                 None => tool::action(&ask.tool, &ask.input),

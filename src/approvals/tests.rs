@@ -7,14 +7,14 @@ use serde_json::json;
 
 use super::broker::MAX_PENDING;
 use super::*;
-use crate::claude::hook::{Call, Ruling};
-use crate::claude::registry::Dialog;
-use crate::claude::rule;
-use crate::claude::tool::Fingerprint;
-use crate::claude::transcript::{Item, Line, Verdict};
+use crate::agents::claude::hook::{Call, Ruling};
+use crate::agents::claude::registry::Dialog;
+use crate::agents::claude::rule;
+use crate::agents::claude::tool::Fingerprint;
+use crate::agents::claude::transcript::{Item, Line, Verdict};
 use crate::config::{Approvals, Fallback};
 use crate::intake::{Ask, HookId, Now, Owner, Screen, SessionKey, Transcribed};
-use crate::protocol::{Answer, By, Code, HistoryRow, Kind, Outcome, RequestId, Via};
+use crate::model::{Answer, By, Code, HistoryRow, Outcome, RequestId, RequestKind, Via};
 
 const TIMEOUT: u64 = 30_000;
 
@@ -174,7 +174,7 @@ impl World {
         self.broker.requests().map(|(_, request)| request.id()).collect()
     }
 
-    fn kinds(&self) -> Vec<Kind> {
+    fn kinds(&self) -> Vec<RequestKind> {
         self.broker.requests().map(|(_, request)| request.kind).collect()
     }
 }
@@ -269,10 +269,10 @@ fn a_background_request_ignores_the_main_threads_dialogs_and_turns() {
     let hook = world.ask(background);
     world.screen(0, true, 0);
     world.wait(1000);
-    assert_eq!(world.kinds(), [Kind::Permission, Kind::Terminal]);
+    assert_eq!(world.kinds(), [RequestKind::Permission, RequestKind::Terminal]);
     world.screen(0, false, 0);
     world.step(Input::TurnEnded(SessionKey(0), world.now.wall));
-    assert_eq!(world.kinds(), [Kind::Permission]);
+    assert_eq!(world.kinds(), [RequestKind::Permission]);
     world.step(Input::Reachable(false));
     assert_eq!(world.finished[&hook], None);
 }
@@ -323,7 +323,7 @@ fn a_dialog_is_raised_after_a_second_and_not_again_once_passed() {
     world.screen(0, false, 0);
     world.screen(0, true, 0);
     world.wait(1000);
-    assert_eq!(world.kinds(), [Kind::Terminal]);
+    assert_eq!(world.kinds(), [RequestKind::Terminal]);
 }
 
 #[test]

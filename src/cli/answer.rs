@@ -5,14 +5,15 @@ use std::io::IsTerminal;
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 
-use super::out::{self, BAD, BOLD, GOOD, WARN, paint};
-use super::{Aim, Format};
+use super::output::{self, BAD, BOLD, GOOD, WARN, paint};
+use super::{Format, TargetArgs};
 use crate::client::{self, Client};
 use crate::config::Paths;
-use crate::protocol::{
-    Answered, Choice, Code, Command, Decision, Delivery, Detail, Kind, Mode, Question, Refusal,
-    Session, Shown, TargetFields,
+use crate::model::{
+    Answered, Choice, Code, Decision, Delivery, PermissionMode, Question, Refusal, RequestDetail,
+    RequestKind, Session,
 };
+use crate::protocol::{Command, SessionDetail, TargetFields};
 use crate::text;
 use crate::view::{self, Row, Tone};
 
@@ -34,7 +35,7 @@ pub enum PlanMode {
 #[derive(Args)]
 pub struct Choices {
     #[command(flatten)]
-    aim: Aim,
+    args: TargetArgs,
     /// One for each question: an option's number, several numbers, or text. With none, it asks
     #[arg(value_name = "CHOICE")]
     choices: Vec<String>,
@@ -43,18 +44,18 @@ pub struct Choices {
     text: bool,
 }
 
-pub fn decide(paths: &Paths, aim: Aim, decision: Decision) -> anyhow::Result<()> {
-    let target = TargetFields::named_or_only(aim.target);
+pub fn decide(paths: &Paths, args: TargetArgs, decision: Decision) -> anyhow::Result<()> {
+    let target = TargetFields::named_or_only(args.target);
     let answered = client::ask(paths, &Command::Permission { target, decision, message: None })?;
-    report(&answered, aim.format)
+    report(&answered, args.format)
 }
 
 /// The one request that the daemon finds for `target`.
-fn waiting(client: &mut Client, target: &TargetFields) -> anyhow::Result<Detail> {
-    let mut shown: Shown = client.ask(&Command::Show { target: target.clone() })?;
+fn waiting(client: &mut Client, target: &TargetFields) -> anyhow::Result<RequestDetail> {
+    let mut shown: SessionDetail = client.ask(&Command::Show { target: target.clone() })?;
     if shown.requests.len() > 1 {
         let message = format!("{} requests are waiting; name one by its id", shown.requests.len());
-        let describe = |Detail { request, .. }: &Detail| {
+        let describe = |RequestDetail { request, .. }: &RequestDetail| {
             format!("{}  {}: {}", request.id(), text::opening(request.label(), 60), request.preview)
         };
         return Err(
@@ -65,31 +66,31 @@ fn waiting(client: &mut Client, target: &TargetFields) -> anyhow::Result<Detail>
     Ok(shown.requests.pop().ok_or_else(|| Refusal::new(Code::NothingPending, nothing))?)
 }
 
-pub fn approve_plan(paths: &Paths, aim: Aim, mode: PlanMode) -> anyhow::Result<()> {
-    let (mut client, target) = (Client::connect(paths)?, TargetFields::named_or_only(aim.target));
+pub fn approve_plan(paths: &Paths, args: TargetArgs, mode: PlanMode) -> anyhow::Result<()> {
+    let (mut client, target) = (Client::connect(paths)?, TargetFields::named_or_only(args.target));
     let kind = waiting(&mut client, &target)?.request.kind;
-    ensure!(kind == Kind::Plan, "--mode is for approving a plan, and this request is none");
+    ensure!(kind == RequestKind::Plan, "--mode is for approving a plan, and this request is none");
     let mode = match mode {
-        PlanMode::Manual => Mode::Default,
-        PlanMode::AcceptEdits => Mode::AcceptEdits,
-        PlanMode::Auto => Mode::Auto,
-        PlanMode::AsBefore => Mode::BypassPermissions,
+        PlanMode::Manual => PermissionMode::Default,
+        PlanMode::AcceptEdits => PermissionMode::AcceptEdits,
+        PlanMode::Auto => PermissionMode::Auto,
+        PlanMode::AsBefore => PermissionMode::BypassPermissions,
     };
     let answered = client.ask(&Command::Answer { target, answers: vec![mode.choice()] })?;
-    report(&answered, aim.format)
+    report(&answered, args.format)
 }
 
-pub fn deny(paths: &Paths, aim: Aim, why: &[String]) -> anyhow::Result<()> {
+pub fn deny(paths: &Paths, args: TargetArgs, why: &[String]) -> anyhow::Result<()> {
     let mut client = Client::connect(paths)?;
     let snapshot = client.snapshot()?;
     let is_unquoted = !why.is_empty() && why.iter().all(|word| !word.contains(' '));
-    let (mut target, mut why) = (aim.target, why.join(" "));
+    let (mut target, mut why) = (args.target, why.join(" "));
     // `ccbridge no "use pnpm"`: several words that name no session can only be the reason.
     let mut is_reason = |text: &mut String| {
         let target = TargetFields::named_or_only(Some(text.clone()));
         text.contains(' ')
             && client
-                .ask::<Shown>(&Command::Show { target })
+                .ask::<SessionDetail>(&Command::Show { target })
                 .is_err_and(|error| error.downcast_ref::<Refusal>().is_some_and(names_nothing))
     };
     if why.is_empty() {
@@ -114,7 +115,7 @@ pub fn deny(paths: &Paths, aim: Aim, why: &[String]) -> anyhow::Result<()> {
         }
         _ => error,
     })?;
-    report(&answered, aim.format)
+    report(&answered, args.format)
 }
 
 fn names_nothing(refusal: &Refusal) -> bool {
@@ -129,15 +130,15 @@ fn starts_by_chance(word: &str, session: &Session) -> bool {
     of_name || word.len() < 3 && session.id.starts_with(word)
 }
 
-pub fn pass(paths: &Paths, aim: Aim) -> anyhow::Result<()> {
-    let target = TargetFields::named_or_only(aim.target);
+pub fn pass(paths: &Paths, args: TargetArgs) -> anyhow::Result<()> {
+    let target = TargetFields::named_or_only(args.target);
     let answered = client::ask(paths, &Command::Pass { target })?;
-    report(&answered, aim.format)
+    report(&answered, args.format)
 }
 
 pub fn choose(
     paths: &Paths,
-    Choices { mut aim, mut choices, text }: Choices,
+    Choices { mut args, mut choices, text }: Choices,
 ) -> anyhow::Result<()> {
     let read = |typed: &str| if text { Choice::Text(typed.into()) } else { Choice::typed(typed) };
     let mut client = Client::connect(paths)?;
@@ -148,8 +149,8 @@ pub fn choose(
             && !first.starts_with('0')
             && sessions.iter().all(|s| s.name != *first && s.id != *first)
     };
-    choices.splice(..0, aim.target.take_if(is_choice));
-    let mut target = TargetFields::named_or_only(aim.target);
+    choices.splice(..0, args.target.take_if(is_choice));
+    let mut target = TargetFields::named_or_only(args.target);
     let mut answers: Vec<_> = choices.iter().map(|typed| read(typed)).collect();
     if answers.is_empty() && std::io::stdin().is_terminal() {
         // From here on by its id, since the person may take a while.
@@ -160,8 +161,8 @@ pub fn choose(
             !detail.questions.is_empty(),
             "request {id} has no question; see it with: ccbridge show {id}"
         );
-        if detail.request.kind == Kind::Plan {
-            out::print(out::rows(view::quoted(
+        if detail.request.kind == RequestKind::Plan {
+            output::print(output::rows(view::quoted(
                 Tone::Plain,
                 detail.action.body.as_deref().unwrap_or_default(),
             )))?;
@@ -174,25 +175,25 @@ pub fn choose(
         client = Client::connect(paths)?;
     }
     let answered = client.ask(&Command::Answer { target, answers })?;
-    report(&answered, aim.format)
+    report(&answered, args.format)
 }
 
 fn ask(question: &Question, read: impl Fn(&str) -> Choice) -> anyhow::Result<Choice> {
     let rows = [Row::blank()].into_iter().chain(view::quoted(Tone::Bold, &question.question));
-    out::print(out::rows(rows.chain(view::options(question))))?;
+    output::print(output::rows(rows.chain(view::options(question))))?;
     loop {
         let choice =
-            read(&out::prompt("A number, or your own words:")?.context("no answer was given")?);
+            read(&output::prompt("A number, or your own words:")?.context("no answer was given")?);
         match question.picked(&choice) {
             Ok(_) => return Ok(choice),
-            Err(why) => out::print([paint(WARN, why)])?,
+            Err(why) => output::print([paint(WARN, why)])?,
         }
     }
 }
 
 pub fn report(answered: &Answered, format: Format) -> anyhow::Result<()> {
     if format.json {
-        return out::json(answered);
+        return output::json(answered);
     }
     let allows = match answered.delivery {
         Some(Delivery::Confirmed) => "The project now allows",
@@ -207,5 +208,5 @@ pub fn report(answered: &Answered, format: Format) -> anyhow::Result<()> {
         Tone::Bad => BAD,
         _ => BOLD,
     };
-    out::print([format!("{} {what}", paint(style, verb))].into_iter().chain(rule))
+    output::print([format!("{} {what}", paint(style, verb))].into_iter().chain(rule))
 }

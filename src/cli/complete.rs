@@ -8,10 +8,11 @@ use clap_complete::env::{self, EnvCompleter};
 use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
 use serde_json::json;
 
-use super::{Cli, out};
+use super::{Cli, output};
 use crate::client::Client;
 use crate::config::{self, Config, Paths};
-use crate::protocol::{Order, Snapshot, Task, TaskList};
+use crate::model::{Task, TaskList};
+use crate::protocol::{Order, Snapshot};
 use crate::{text, view};
 
 const VARIABLE: &str = "CCBRIDGE_COMPLETE";
@@ -39,7 +40,7 @@ pub fn print_script(shell: Shell) -> anyhow::Result<()> {
     let name = Path::new(&program).file_name().and_then(|name| name.to_str()).unwrap_or("ccbridge");
     let mut script = Vec::new();
     shell.write_registration(VARIABLE, name, name, name, &mut script)?;
-    out::print([String::from_utf8(script)?])
+    output::print([String::from_utf8(script)?])
 }
 
 pub fn targets() -> ArgValueCandidates {

@@ -7,12 +7,12 @@ use anyhow::{Context, ensure};
 use clap::Subcommand;
 use serde_json::{Value, json};
 
-use super::out::{self, BOLD, DIM, WARN, paint};
+use super::output::{self, BOLD, DIM, WARN, paint};
 use super::{Format, complete};
 use crate::client::{self, Client};
-use crate::config::{self, Config, Paths, Shown};
-use crate::protocol::{self, Settings};
-use crate::{setup, text};
+use crate::config::{self, Config, Paths, Redact};
+use crate::protocol::{self, ActiveConfig};
+use crate::{model, setup, text};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -68,13 +68,13 @@ fn assignment(key: &str, value: &Value) -> String {
 fn show(paths: &Paths, format: Format) -> anyhow::Result<()> {
     let settings = match Client::connect(paths) {
         Ok(mut client) => client.ask(&protocol::Command::Config)?,
-        Err(_) => Settings {
-            config: config::load(&paths.config_file())?.shown(),
+        Err(_) => ActiveConfig {
+            config: config::load(&paths.config_file())?.redacted(),
             waiting: Default::default(),
         },
     };
     if format.json {
-        return out::json(&settings);
+        return output::json(&settings);
     }
     let defaults = config::flatten(&json!(Config::default()));
     let line = |(key, value): (String, Value)| {
@@ -90,7 +90,9 @@ fn show(paths: &Paths, format: Format) -> anyhow::Result<()> {
     };
     let heading =
         paint(DIM, format!("# {}", text::line(&text::tilde(paths.config_file(), &paths.home))));
-    out::print([heading].into_iter().chain(config::flatten(&settings.config).into_iter().map(line)))
+    output::print(
+        [heading].into_iter().chain(config::flatten(&settings.config).into_iter().map(line)),
+    )
 }
 
 fn validate(paths: &Paths, named: Option<PathBuf>, format: Format) -> anyhow::Result<ExitCode> {
@@ -103,12 +105,14 @@ fn validate(paths: &Paths, named: Option<PathBuf>, format: Format) -> anyhow::Re
     let warnings = loaded.as_ref().map(Config::warnings).unwrap_or_default();
     let name = text::line(&text::tilde(&file, &paths.home));
     match &loaded {
-        _ if format.json => out::json(
+        _ if format.json => output::json(
             &json!({"file": file.to_string_lossy(), "valid": loaded.is_ok(), "error": loaded.as_ref().err(), "warnings": warnings}),
         )?,
-        Err(error) => out::complain("ccbridge", text::block(error)),
-        Ok(_) if !is_missing => out::print(warned(&warnings).chain([format!("{name} is valid.")]))?,
-        Ok(_) => out::print([format!("There is no {name}, so the defaults apply.")])?,
+        Err(error) => output::complain("ccbridge", text::block(error)),
+        Ok(_) if !is_missing => {
+            output::print(warned(&warnings).chain([format!("{name} is valid.")]))?
+        }
+        Ok(_) => output::print([format!("There is no {name}, so the defaults apply.")])?,
     }
     Ok(ExitCode::from(u8::from(loaded.is_err())))
 }
@@ -132,7 +136,7 @@ pub fn change(
     if let Some(daemon) = daemon.as_mut().filter(|_| config.emit.ctrl.enabled) {
         let keys = Some(edits.iter().map(|&(key, _)| key.into()).collect());
         daemon
-            .ask::<Settings>(&protocol::Command::ApplyConfig { keys })
+            .ask::<ActiveConfig>(&protocol::Command::ApplyConfig { keys })
             .context("the file is saved, but the daemon has not taken it")?;
     }
     Ok(config)
@@ -142,12 +146,12 @@ pub fn change(
 pub fn past_guard(paths: &Paths) -> anyhow::Result<Option<Client>> {
     let mut daemon = Client::connect(paths).ok();
     match daemon.as_mut().map(|daemon| {
-        daemon.ask::<Settings>(&protocol::Command::ApplyConfig { keys: Some(Vec::new()) })
+        daemon.ask::<ActiveConfig>(&protocol::Command::ApplyConfig { keys: Some(Vec::new()) })
     }) {
         Some(Err(error))
             if error
-                .downcast_ref::<protocol::Refusal>()
-                .is_some_and(|refusal| refusal.code == protocol::Code::Guarded) =>
+                .downcast_ref::<model::Refusal>()
+                .is_some_and(|refusal| refusal.code == model::Code::Guarded) =>
         {
             Err(error)
         }
@@ -159,38 +163,43 @@ pub fn past_guard(paths: &Paths) -> anyhow::Result<Option<Client>> {
 pub fn set(paths: &Paths, key: &str, typed: &str) -> anyhow::Result<()> {
     let key = &config::proper_key(key);
     let config = change(paths, &[(key, typed)])?;
-    let value = config::flatten(&config.shown()).remove(key).unwrap_or_default();
+    let value = config::flatten(&config.redacted()).remove(key).unwrap_or_default();
     let next = (key == "claude.dirs" && !config.claude.dirs.is_empty())
         .then(|| "Hook them with: ccbridge setup".into());
-    out::print([assignment(key, &value)].into_iter().chain(warned(&config.warnings())).chain(next))
+    output::print(
+        [assignment(key, &value)].into_iter().chain(warned(&config.warnings())).chain(next),
+    )
 }
 
 fn apply(paths: &Paths, yes: bool) -> anyhow::Result<()> {
     let read = || {
-        client::ask::<Settings>(paths, &protocol::Command::ApplyConfig { keys: Some(Vec::new()) })
+        client::ask::<ActiveConfig>(
+            paths,
+            &protocol::Command::ApplyConfig { keys: Some(Vec::new()) },
+        )
     };
     // The file itself is compared too, since one hidden value looks like another.
     let (before, waiting) = (config::load(&paths.config_file()), read()?.waiting);
     let before = before?;
     if waiting.is_empty() {
-        return out::print(["No edit is waiting.".into()]);
+        return output::print(["No edit is waiting.".into()]);
     }
-    out::print(waiting.iter().map(|(key, value)| assignment(key, value)))?;
+    output::print(waiting.iter().map(|(key, value)| assignment(key, value)))?;
     if !yes {
         let whole = config::flatten(&json!(before));
         if waiting.iter().any(|(key, shown)| whole.get(key) != Some(shown)) {
             let file = text::line(&text::tilde(paths.config_file(), &paths.home));
             let advice =
                 format!("Secrets are not shown. If the edit is not yours, read {file} first.");
-            out::print([paint(WARN, advice)])?;
+            output::print([paint(WARN, advice)])?;
         }
-        out::confirm("Apply?", false)?;
+        output::confirm("Apply?", false)?;
         let is_same = read()?.waiting == waiting && config::load(&paths.config_file())? == before;
         ensure!(is_same, "the file has changed meanwhile; nothing was applied");
     }
-    client::ask::<Settings>(
+    client::ask::<ActiveConfig>(
         paths,
         &protocol::Command::ApplyConfig { keys: Some(waiting.into_keys().collect()) },
     )?;
-    out::print(warned(&before.warnings()).chain(["Applied.".into()]))
+    output::print(warned(&before.warnings()).chain(["Applied.".into()]))
 }

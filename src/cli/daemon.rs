@@ -33,7 +33,7 @@ pub fn main(serve: fn(Option<&str>) -> anyhow::Result<()>) -> ExitCode {
                 serve(None)
             }
             ["--version" | "-V"] => {
-                super::out::print([format!("{NAME} {}", env!("CARGO_PKG_VERSION"))])
+                super::output::print([format!("{NAME} {}", env!("CARGO_PKG_VERSION"))])
             }
             _ => {
                 let cli = env::current_exe().unwrap_or_default().with_file_name("ccbridge");

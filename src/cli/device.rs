@@ -3,11 +3,11 @@
 use clap::Subcommand;
 
 use super::Format;
-use super::out::{self, BAD, DIM, GOOD, WARN, paint};
-use crate::client;
+use super::output::{self, BAD, DIM, GOOD, WARN, paint};
 use crate::config::Paths;
-use crate::protocol::{self, Device, Devices, Link, Status, word};
-use crate::text;
+use crate::model::{Device, Devices, LinkState, wire_name};
+use crate::protocol::{self, Status};
+use crate::{client, text};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -39,9 +39,9 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<()> {
     let send = |command, format: Format, outcome: &dyn Fn(&Device) -> String| {
         let device: Device = client::ask(paths, &command)?;
         if format.json {
-            return out::json(&device);
+            return output::json(&device);
         }
-        out::print([text::line(&format!("{} {}", device.title(), outcome(&device)))])
+        output::print([text::line(&format!("{} {}", device.title(), outcome(&device)))])
     };
     match command {
         Command::List(format) => list(paths, format),
@@ -50,7 +50,7 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<()> {
             send(command, format, &|_| format!("now calls itself {name}."))
         }
         Command::Unpair { device, yes, format } => {
-            out::confirm("The device will have to be paired again. Go on?", yes)?;
+            output::confirm("The device will have to be paired again. Go on?", yes)?;
             send(protocol::Command::DeviceUnpair { device }, format, &|device| {
                 format!("erased its pairings. Now run: bluetoothctl remove {}", device.address)
             })
@@ -61,24 +61,24 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<()> {
 fn list(paths: &Paths, format: Format) -> anyhow::Result<()> {
     let list: Devices = client::ask(paths, &protocol::Command::Devices)?;
     if format.json {
-        return out::json(&list);
+        return output::json(&list);
     }
     if list.devices.is_empty() {
         let status: Status = client::ask(paths, &protocol::Command::Status)?;
         let why = status.health.get("ble").map_or("starting", |health| &health.detail);
-        return out::print([format!("No devices (emit.ble: {}).", text::line(why))]);
+        return output::print([format!("No devices (emit.ble: {}).", text::line(why))]);
     }
     let header = ["DEVICE", "ADDRESS", "LINK", "ENCRYPTED", "BATTERY", "NOTE"];
-    out::print(out::table(&header, list.devices.iter().map(columns)))
+    output::print(output::table(&header, list.devices.iter().map(columns)))
 }
 
 fn columns(device: &Device) -> Vec<String> {
     let report = &device.report;
     let style = match device.link {
-        Link::Linked => GOOD,
-        Link::Connecting | Link::Away => WARN,
-        Link::Failing | Link::Blocked => BAD,
-        Link::Disabled => DIM,
+        LinkState::Linked => GOOD,
+        LinkState::Connecting | LinkState::Away => WARN,
+        LinkState::Failing | LinkState::Blocked => BAD,
+        LinkState::Disabled => DIM,
     };
     let usb = if report.on_usb == Some(true) { ", on USB" } else { "" };
     let own_name = report.own_name.as_ref().filter(|&name| *name != device.name);
@@ -86,7 +86,7 @@ fn columns(device: &Device) -> Vec<String> {
     vec![
         text::opening(&device.name, 30),
         text::line(&device.address),
-        paint(style, word(device.link)),
+        paint(style, wire_name(device.link)),
         report
             .encrypted
             .map_or("-".into(), |yes| if yes { "yes".into() } else { paint(BAD, "no") }),

@@ -5,17 +5,17 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Format;
-use super::out::{self, BAD, BOLD, DIM, GOOD, paint};
+use super::output::{self, BAD, BOLD, DIM, GOOD, paint};
 use crate::config::Paths;
-use crate::protocol::Condition;
+use crate::model::HealthState;
 use crate::setup::doctor;
 use crate::text;
 
 pub fn run(paths: &Paths, format: Format) -> anyhow::Result<ExitCode> {
     let doctor::Findings { checks, is_complete } = doctor::examine(paths);
-    let failing = checks.iter().filter(|check| check.health.state == Condition::Failing).count();
+    let failing = checks.iter().filter(|check| check.health.state == HealthState::Failing).count();
     if format.json {
-        out::json(&json!({"ok": failing == 0, "complete": is_complete, "checks": checks}))?;
+        output::json(&json!({"ok": failing == 0, "complete": is_complete, "checks": checks}))?;
     } else {
         let mut lines = lines(&checks);
         lines.push(match failing {
@@ -23,7 +23,7 @@ pub fn run(paths: &Paths, format: Format) -> anyhow::Result<ExitCode> {
             0 => "\nNo problem in what could be checked.".into(),
             failing => format!("\n{}.", text::count(failing, "problem")),
         });
-        out::print(lines)?;
+        output::print(lines)?;
     }
     Ok(ExitCode::from(u8::from(failing > 0)))
 }
@@ -32,9 +32,9 @@ pub fn lines(checks: &[doctor::Check]) -> Vec<String> {
     let mut lines = Vec::new();
     for check in checks {
         let mark = match check.health.state {
-            Condition::Ok => paint(GOOD, "✓"),
-            Condition::Off => paint(DIM, "·"),
-            Condition::Failing => paint(BAD.bold(), "✗"),
+            HealthState::Ok => paint(GOOD, "✓"),
+            HealthState::Off => paint(DIM, "·"),
+            HealthState::Failing => paint(BAD.bold(), "✗"),
         };
         lines.push(format!("{mark} {:<12} {}", check.name, text::line(&check.health.detail)));
         lines.extend(

@@ -2,10 +2,11 @@
 
 use clap::{Args, Subcommand};
 
-use super::out;
+use super::output;
 use crate::client::order;
 use crate::config::Paths;
-use crate::protocol::{Claim, EventList, Order, TaskEvent, word};
+use crate::model::{ClaimedEvent, EventList, TaskEvent, wire_name};
+use crate::protocol::Order;
 use crate::text;
 
 #[derive(Args)]
@@ -28,7 +29,7 @@ enum Command {
 pub fn run(paths: &Paths, Options { command, json }: Options) -> anyhow::Result<()> {
     let (data, lines) = match command {
         Some(Command::Claim { event }) => {
-            let claim: Claim = order(paths, &Order::EventClaim { event_id: event })?;
+            let claim: ClaimedEvent = order(paths, &Order::EventClaim { event_id: event })?;
             let line = format!(
                 "Event {event} {}.",
                 if claim.first_claim { "is yours" } else { "had been claimed before" }
@@ -44,7 +45,7 @@ pub fn run(paths: &Paths, Options { command, json }: Options) -> anyhow::Result<
             (serde_json::to_value(&list)?, table(&list))
         }
     };
-    if json { out::json(&data) } else { out::print(lines) }
+    if json { output::json(&data) } else { output::print(lines) }
 }
 
 fn table(list: &EventList) -> Vec<String> {
@@ -60,7 +61,7 @@ fn table(list: &EventList) -> Vec<String> {
         vec![
             event.event_id.to_string(),
             text::age(event.at),
-            word(event.kind),
+            wire_name(event.kind),
             task,
             claimed.into(),
             goal,
@@ -70,7 +71,7 @@ fn table(list: &EventList) -> Vec<String> {
         .checked_sub(list.events.len())
         .filter(|&more| more > 0)
         .map(|more| format!("and {more} newer"));
-    out::table(&["EVENT", "AGE", "TYPE", "TASK", "CLAIMED", "GOAL"], list.events.iter().map(row))
+    output::table(&["EVENT", "AGE", "TYPE", "TASK", "CLAIMED", "GOAL"], list.events.iter().map(row))
         .into_iter()
         .chain(more)
         .collect()

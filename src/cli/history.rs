@@ -3,10 +3,11 @@
 use clap::Args;
 
 use super::Format;
-use super::out::{self, BAD, DIM, GOOD, WARN, paint};
+use super::output::{self, BAD, DIM, GOOD, WARN, paint};
 use crate::client::Client;
 use crate::config::Paths;
-use crate::protocol::{By, Command, Delivery, History, HistoryRow, Outcome, Paged, RequestId, Via};
+use crate::model::{By, Delivery, History, HistoryRow, Outcome, RequestId, Via};
+use crate::protocol::{Command, Paged};
 use crate::text;
 
 const PAGE: u32 = 1000;
@@ -69,9 +70,9 @@ pub fn run(paths: &Paths, Options { session, limit, format }: Options) -> anyhow
     let mut opening = Some(r#"{"rows":["#);
     Listing { client: Client::connect(paths)?, session }.walk(limit, |rows| {
         let json = text::inert_json(serde_json::to_string(&rows)?);
-        out::write(&format!("{}{}", opening.take().unwrap_or(","), &json[1..json.len() - 1]))
+        output::write(&format!("{}{}", opening.take().unwrap_or(","), &json[1..json.len() - 1]))
     })?;
-    out::print([format!("{}]}}", opening.unwrap_or_default())])
+    output::print([format!("{}]}}", opening.unwrap_or_default())])
 }
 
 /// Newest last, beside the prompt. It reads twice: to measure the columns, and to print.
@@ -79,25 +80,26 @@ pub fn print_table(paths: &Paths, session: Option<String>, limit: u32) -> anyhow
     let mut listing = Listing { client: Client::connect(paths)?, session };
     let (mut pages, mut widths, mut oldest) = (Vec::new(), [0; HEADER.len()], None);
     listing.walk(limit, |rows| {
-        let measured = out::widths_before_last(&HEADER, &Vec::from_iter(rows.iter().map(columns)));
+        let measured =
+            output::widths_before_last(&HEADER, &Vec::from_iter(rows.iter().map(columns)));
         widths.iter_mut().zip(measured).for_each(|(width, own)| *width = own.max(*width));
         pages.push(Page { limit: rows.len() as u32, before: Some(RequestId(rows[0].id.0 + 1)) });
         oldest = Some(rows);
         Ok(true)
     })?;
     if pages.is_empty() {
-        return out::print(["No requests yet.".into()]);
+        return output::print(["No requests yet.".into()]);
     }
     // Padded titles make the columns of every page as wide as those of the others.
     let titles =
         Vec::from_iter(HEADER.iter().zip(widths).map(|(title, width)| format!("{title:width$}")));
     let header = Vec::from_iter(titles.iter().map(String::as_str));
-    let room = out::room_after(&header, &[]);
+    let room = output::room_after(&header, &[]);
     for (index, page) in pages.into_iter().rev().enumerate() {
         let rows = oldest.take().map_or_else(|| listing.read(page), Ok)?;
         let cells = rows.iter().rev().map(|row| [columns(row), vec![what(row, room)]].concat());
-        let lines = out::table(&header, cells).into_iter().skip(usize::from(index > 0));
-        if !out::write(&lines.map(|line| line + "\n").collect::<String>())? {
+        let lines = output::table(&header, cells).into_iter().skip(usize::from(index > 0));
+        if !output::write(&lines.map(|line| line + "\n").collect::<String>())? {
             break;
         }
     }

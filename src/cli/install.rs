@@ -7,12 +7,13 @@ use std::process::ExitCode;
 use anyhow::{Context, anyhow, bail};
 use clap::Subcommand;
 
-use super::out::{self, DIM, GOOD, WARN, paint};
+use super::output::{self, DIM, GOOD, WARN, paint};
 use crate::client::{self, Client, order};
 use crate::config::{self, Paths};
-use crate::process::tree;
-use crate::protocol::{self, Order, Settings, Task, TaskDetail, TaskList, TaskStatus};
+use crate::model::{Task, TaskDetail, TaskList, TaskStatus};
+use crate::protocol::{self, ActiveConfig, Order};
 use crate::setup::{self, Report};
+use crate::sys::process::tree;
 use crate::text;
 
 #[derive(Subcommand)]
@@ -45,7 +46,7 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
             super::config::past_guard(paths)?;
             let undone = setup::undo_last_allow(paths)?;
             let (rule, file) = (text::line(&undone.rule), text::line(&undone.file));
-            out::print([if undone.removed {
+            output::print([if undone.removed {
                 format!("Removed pattern \"{rule}\" from {file}.")
             } else {
                 format!("Pattern \"{rule}\" was no longer in {file}.")
@@ -70,7 +71,7 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
 
 /// Starting the daemon applies the config edits that wait, which only a person may do.
 fn check_restart(paths: &Paths) -> anyhow::Result<()> {
-    let waiting = match client::ask::<Settings>(paths, &protocol::Command::Config) {
+    let waiting = match client::ask::<ActiveConfig>(paths, &protocol::Command::Config) {
         Ok(settings) => settings.waiting,
         Err(_) if paths.receipt().exists() || paths.last_good_config().exists() => {
             config::keep_held(&config::last_good(paths), &config::usable(paths), |_| false).1
@@ -109,7 +110,7 @@ fn cancel_tasks(paths: &Paths, yes: bool) -> anyhow::Result<Vec<Report>> {
         // The daemon knows of none while it cannot open its database.
         return stop_runners(paths, yes);
     }
-    out::print(super::task::table(under_way.iter(), &paths.home))?;
+    output::print(super::task::table(under_way.iter(), &paths.home))?;
     let count = confirm_cancel(under_way.len(), yes)?;
     for task in under_way {
         order::<TaskDetail>(paths, &Order::TaskCancel { task_id: task.task_id.to_string() })?;
@@ -146,7 +147,7 @@ fn stop_runners(paths: &Paths, yes: bool) -> anyhow::Result<Vec<Report>> {
 /// Returns the number of tasks in words.
 fn confirm_cancel(tasks: usize, yes: bool) -> anyhow::Result<String> {
     let count = text::count(tasks, "task");
-    out::confirm(&format!("Cancel {count}, and uninstall?"), yes)
+    output::confirm(&format!("Cancel {count}, and uninstall?"), yes)
         .with_context(|| format!("uninstalling would cancel {count}"))?;
     Ok(count)
 }
@@ -159,13 +160,13 @@ fn print(reports: Vec<Report>, if_all_well: Option<&str>) -> anyhow::Result<Exit
             Report::Unchanged(message) => (paint(DIM, "·"), message),
             Report::Advice(message) => (paint(WARN, "!"), message),
             Report::Failed(error) => {
-                out::complain("ccbridge", text::block(&format!("{error:#}")));
+                output::complain("ccbridge", text::block(&format!("{error:#}")));
                 failed = true;
                 continue;
             }
         };
-        out::print([format!("{mark} {}", text::block(&message).join("\n"))])?;
+        output::print([format!("{mark} {}", text::block(&message).join("\n"))])?;
     }
-    out::print(if_all_well.filter(|_| !failed).map(|message| format!("\n{message}")))?;
+    output::print(if_all_well.filter(|_| !failed).map(|message| format!("\n{message}")))?;
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

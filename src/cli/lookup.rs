@@ -4,19 +4,19 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use super::out::{self, BOLD, DIM, paint};
-use super::{Aim, Cli, Command, Format, history, show, task};
-use crate::client;
+use super::output::{self, BOLD, DIM, paint};
+use super::{Cli, Command, Format, TargetArgs, history, show, task};
 use crate::config::Paths;
-use crate::protocol::{Code, KnownSession, Order, Refusal, TaskDetail};
-use crate::text;
+use crate::model::{Code, KnownSession, Refusal, TaskDetail};
+use crate::protocol::Order;
 use crate::view::Row;
+use crate::{client, text};
 
 const LAST_REQUESTS: u32 = 5;
 
-pub fn show(paths: &Paths, aim: Aim, follow: bool) -> anyhow::Result<ExitCode> {
-    let (typed, format) = (aim.target.clone(), aim.format);
-    let Err(error) = show::run(paths, aim, follow) else { return Ok(ExitCode::SUCCESS) };
+pub fn show(paths: &Paths, args: TargetArgs, follow: bool) -> anyhow::Result<ExitCode> {
+    let (typed, format) = (args.target.clone(), args.format);
+    let Err(error) = show::run(paths, args, follow) else { return Ok(ExitCode::SUCCESS) };
     let refusal = error.downcast_ref::<Refusal>().filter(|refusal| refusal.code == Code::UnknownId);
     if let Some(session) = refusal.and_then(|refusal| refusal.ended.as_deref()) {
         return show_ended(paths, session, format).map(|()| ExitCode::SUCCESS);
@@ -43,13 +43,15 @@ pub fn show(paths: &Paths, aim: Aim, follow: bool) -> anyhow::Result<ExitCode> {
 
 fn show_ended(paths: &Paths, session: &KnownSession, format: Format) -> anyhow::Result<()> {
     if format.json {
-        return out::json(&serde_json::json!({"session": session, "ended": true, "requests": []}));
+        return output::json(
+            &serde_json::json!({"session": session, "ended": true, "requests": []}),
+        );
     }
     let heading = format!("{}  {}", paint(BOLD, text::line(&session.name)), paint(DIM, "ended"));
     let facts = [
         Row::fact("folder", text::line(&text::tilde(&session.cwd, &paths.home))),
         Row::fact("id", text::line(&session.id)),
     ];
-    out::print([heading].into_iter().chain(out::rows(facts)).chain([String::new()]))?;
+    output::print([heading].into_iter().chain(output::rows(facts)).chain([String::new()]))?;
     history::print_table(paths, Some(session.id.clone()), LAST_REQUESTS)
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Format;
-use super::out::{self, BOLD, DIM, WARN, paint};
+use super::output::{self, BOLD, DIM, WARN, paint};
 use crate::client::Client;
 use crate::config::Paths;
 use crate::protocol::Snapshot;
@@ -12,13 +12,13 @@ use crate::{text, view};
 pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
     let snapshot = Client::connect(paths)?.snapshot()?;
     if format.json {
-        return out::json(&snapshot);
+        return output::json(&snapshot);
     }
     if snapshot.sessions.is_empty()
         && snapshot.active_tasks.is_empty()
         && snapshot.requests.is_empty()
     {
-        return out::print(["No Claude Code session is running.".into()]);
+        return output::print(["No Claude Code session is running.".into()]);
     }
     let tables = [
         (!snapshot.requests.is_empty()).then(|| requests(&snapshot)),
@@ -27,7 +27,7 @@ pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
             super::task::table(snapshot.active_tasks.iter().map(|task| &**task), &paths.home)
         }),
     ];
-    out::print(tables.into_iter().flatten().collect::<Vec<_>>().join(&String::new()))
+    output::print(tables.into_iter().flatten().collect::<Vec<_>>().join(&String::new()))
 }
 
 fn requests(snapshot: &Snapshot) -> Vec<String> {
@@ -42,7 +42,7 @@ fn requests(snapshot: &Snapshot) -> Vec<String> {
             request.preview.clone(),
         ]
     });
-    out::table(&header, rows)
+    output::table(&header, rows)
 }
 
 fn sessions(snapshot: &Snapshot, home: &Path) -> Vec<String> {
@@ -51,7 +51,7 @@ fn sessions(snapshot: &Snapshot, home: &Path) -> Vec<String> {
     for session in &snapshot.sessions {
         rows.push(vec![
             paint(BOLD, text::opening(&session.name, 30)),
-            out::state(session.state),
+            output::state(session.state),
             text::line(&text::tilde(&session.cwd, home)),
             text::opening(session.branch.as_deref().unwrap_or("-"), 30),
             text::quantity(session.tokens),
@@ -69,9 +69,9 @@ fn sessions(snapshot: &Snapshot, home: &Path) -> Vec<String> {
             doing.push(view::within(&session.cwd, agent.activity.as_deref()));
         }
     }
-    let room = out::room_after(&header, &rows);
+    let room = output::room_after(&header, &rows);
     for (row, activity) in rows.iter_mut().zip(doing) {
         row.push(text::shorten(&activity, room));
     }
-    out::table(&header, rows)
+    output::table(&header, rows)
 }

@@ -13,7 +13,7 @@ mod install;
 mod lookup;
 mod ls;
 mod manual;
-mod out;
+mod output;
 mod phone;
 mod pick;
 mod selftest;
@@ -32,7 +32,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand};
 
 use crate::config::Paths;
-use crate::protocol::{Code, Decision, Refusal};
+use crate::model::{Code, Decision, Refusal};
 use crate::{text, tui};
 
 const ABOUT_TARGETS: &str = "\
@@ -57,7 +57,7 @@ enum Command {
     /// Show a request, a session or a task in full
     Show {
         #[command(flatten)]
-        aim: Aim,
+        args: TargetArgs,
         /// Go on printing what the session does, until it ends
         #[arg(long, short)]
         follow: bool,
@@ -67,7 +67,7 @@ enum Command {
     /// Approve a request, once
     Ok {
         #[command(flatten)]
-        aim: Aim,
+        args: TargetArgs,
         /// For a plan: the permission mode to go on in
         #[arg(long, ignore_case = true)]
         mode: Option<answer::PlanMode>,
@@ -75,20 +75,20 @@ enum Command {
     /// Deny a request, with a reason for the model if you like
     No {
         #[command(flatten)]
-        aim: Aim,
+        args: TargetArgs,
         /// The reason; quote it if you give no TARGET
         why: Vec<String>,
     },
     /// Approve a request, and allow exactly this in its project from now on
-    Always(Aim),
+    Always(TargetArgs),
     /// Leave a request to its terminal
-    Pass(Aim),
+    Pass(TargetArgs),
     /// Answer a question or a plan
     Answer(answer::Choices),
     /// Send a session a message
     Send(steer::Message),
     /// Go to a session's tmux pane and window
-    Focus(Aim),
+    Focus(TargetArgs),
     /// Answer from fuzzel, wofi, rofi or another dmenu-style menu
     Pick {
         /// A shell command that reads lines and prints the chosen one [default: pick.command]
@@ -169,7 +169,7 @@ struct Format {
 }
 
 #[derive(Args)]
-struct Aim {
+struct TargetArgs {
     /// A request's id, or the start of a session's or task's name or id [default: the only request]
     #[arg(value_parser = NonEmptyStringValueParser::new(), add = complete::targets())]
     target: Option<String>,
@@ -186,25 +186,25 @@ pub fn main() -> ExitCode {
     let result = Paths::from_env().and_then(|paths| {
         match command {
             Command::Ls(format) => ls::run(&paths, format),
-            Command::Show { aim, follow } => return lookup::show(&paths, aim, follow),
+            Command::Show { args, follow } => return lookup::show(&paths, args, follow),
             Command::Top => tui::run(&paths),
-            Command::Ok { aim, mode: None } => answer::decide(&paths, aim, Decision::Once),
-            Command::Ok { aim, mode: Some(mode) } => answer::approve_plan(&paths, aim, mode),
+            Command::Ok { args, mode: None } => answer::decide(&paths, args, Decision::Once),
+            Command::Ok { args, mode: Some(mode) } => answer::approve_plan(&paths, args, mode),
             Command::Answer(choices) => answer::choose(&paths, choices),
             Command::Send(message) => return steer::send(&paths, message),
-            Command::Focus(aim) => steer::focus(&paths, aim),
+            Command::Focus(args) => steer::focus(&paths, args),
             Command::Pick { menu, format } => pick::run(&paths, menu, format),
             Command::Phone(options) => return phone::run(&paths, options),
             Command::Away { switch, format } => phone::away(&paths, switch, format),
-            Command::Open { target, format } => phone::open(&paths, Aim { target, format }),
+            Command::Open { target, format } => phone::open(&paths, TargetArgs { target, format }),
             Command::Waybar(options) => waybar::run(&paths, options),
             Command::Doctor(format) => return doctor::run(&paths, format),
             Command::Selftest { timeout, format } => return selftest::run(&paths, timeout, format),
             Command::Config(command) => return config::run(&paths, command),
             Command::Completions { shell } => complete::print_script(shell),
-            Command::No { aim, why } => answer::deny(&paths, aim, &why),
-            Command::Always(aim) => answer::decide(&paths, aim, Decision::Always),
-            Command::Pass(aim) => answer::pass(&paths, aim),
+            Command::No { args, why } => answer::deny(&paths, args, &why),
+            Command::Always(args) => answer::decide(&paths, args, Decision::Always),
+            Command::Pass(args) => answer::pass(&paths, args),
             Command::History(options) => history::run(&paths, options),
             Command::Tokens(options) => tokens::run(&paths, options),
             Command::Usage(options) => return usage::run(&paths, options),
@@ -224,11 +224,11 @@ pub fn main() -> ExitCode {
 /// Prints the error, and gives its exit code.
 fn fail(program: &str, error: &anyhow::Error) -> ExitCode {
     let Some(refusal) = error.downcast_ref::<Refusal>() else {
-        out::complain(program, text::block(&format!("{error:#}")));
+        output::complain(program, text::block(&format!("{error:#}")));
         return ExitCode::from(2);
     };
     let candidates = refusal.candidates.iter().map(|candidate| format!("  {candidate}"));
-    out::complain(program, std::iter::once(text::line(&refusal.message)).chain(candidates));
+    output::complain(program, std::iter::once(text::line(&refusal.message)).chain(candidates));
     let absent = matches!(
         refusal.code,
         Code::UnknownId

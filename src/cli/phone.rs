@@ -10,11 +10,12 @@ use qrcode::render::unicode::Dense1x2;
 use serde_json::json;
 
 use super::config::{change, past_guard, warned};
-use super::out::{self, BOLD, DIM, paint};
-use super::{Aim, Format};
+use super::output::{self, BOLD, DIM, paint};
+use super::{Format, TargetArgs};
 use crate::client::{self, Client};
 use crate::config::{self, Config, Paths, Server};
-use crate::protocol::{self, Away, Condition, Health, Opened, Status, TargetFields};
+use crate::model::{self, Health, HealthState};
+use crate::protocol::{self, Away, Opened, Status, TargetFields};
 use crate::{setup, text};
 
 pub const CHANNELS: [&str; 3] = ["ntfy", "claude-app", "phone-cmd"];
@@ -80,23 +81,23 @@ pub fn run(paths: &Paths, Options { command, json, .. }: Options) -> anyhow::Res
             change(paths, &off)?;
             setup::relay::end_all(paths);
             if json {
-                out::json(&json!({"command": command}))?;
+                output::json(&json!({"command": command}))?;
             } else {
                 let was = (!command.is_empty())
                     .then(|| text::line(&format!("emit.phone.command was: {}", json!(command))));
-                out::print(["Nothing goes to a phone any more.".into()].into_iter().chain(was))?;
+                output::print(["Nothing goes to a phone any more.".into()].into_iter().chain(was))?;
             }
         }
         None => {
             let mut health = client::ask::<Status>(paths, &protocol::Command::Status)?.health;
             health.retain(|name, _| CHANNELS.contains(&&**name) || name == "lock");
-            let hint = health.values().all(|health| health.state == Condition::Off).then(|| {
+            let hint = health.values().all(|health| health.state == HealthState::Off).then(|| {
                 "\nSet one up with: ccbridge phone ntfy, or: ccbridge phone claude".into()
             });
             if json {
-                out::json(&health)?
+                output::json(&health)?
             } else {
-                out::print(super::status::parts(&health).into_iter().chain(hint))?
+                output::print(super::status::parts(&health).into_iter().chain(hint))?
             }
         }
     }
@@ -144,7 +145,7 @@ fn ntfy(paths: &Paths, options: Ntfy, json: bool) -> anyhow::Result<ExitCode> {
     };
     let config = save(&edits)?;
     let (ntfy, health) = (&config.emit.phone.ntfy, settled(paths, "ntfy"));
-    let failing = health.as_ref().filter(|health| health.state == Condition::Failing);
+    let failing = health.as_ref().filter(|health| health.state == HealthState::Failing);
     if let Some(health) = failing.filter(|_| moved && !old.topic.0.is_empty()) {
         let old = json!(old);
         save(
@@ -156,15 +157,15 @@ fn ntfy(paths: &Paths, options: Ntfy, json: bool) -> anyhow::Result<ExitCode> {
         anyhow::bail!("{}; the server that you had stays", health.detail);
     }
     if json {
-        out::json(&json!({"server": ntfy.server, "topic": ntfy.topic, "health": health}))?;
+        output::json(&json!({"server": ntfy.server, "topic": ntfy.topic, "health": health}))?;
     } else {
-        out::print(invitation(&config)?)?;
+        output::print(invitation(&config)?)?;
         let problem = health
             .as_ref()
             .map_or(Some("The daemon is not running; start it with: ccbridge setup"), |health| {
-                (health.state != Condition::Ok).then_some(&health.detail)
+                (health.state != HealthState::Ok).then_some(&health.detail)
             });
-        out::print(
+        output::print(
             problem.map_or(vec!["\nThen try it with: ccbridge selftest".into()], |problem| {
                 warned(&[problem.into()]).collect()
             }),
@@ -183,10 +184,10 @@ fn settled(paths: &Paths, channel: &str) -> Option<Health> {
             .health
             .remove(channel)?;
         let patience = match health.state {
-            Condition::Ok => Duration::ZERO,
+            HealthState::Ok => Duration::ZERO,
             // One failure may pass, so the first retry counts too.
-            Condition::Failing => Duration::from_secs(1),
-            Condition::Off => Duration::from_secs(5),
+            HealthState::Failing => Duration::from_secs(1),
+            HealthState::Off => Duration::from_secs(5),
         };
         if started.elapsed() >= patience {
             return Some(health);
@@ -233,7 +234,7 @@ fn invitation(config: &Config) -> anyhow::Result<Vec<String>> {
 fn claude(paths: &Paths, json: bool) -> anyhow::Result<ExitCode> {
     past_guard(paths)?;
     let config = config::load(&paths.config_file())?;
-    let moved = std::env::var_os(protocol::CONFIG_DIR)
+    let moved = std::env::var_os(model::CONFIG_DIR)
         .is_some_and(|dir| !dir.is_empty())
         .then(|| paths.claude.clone());
     let checks = setup::relay::prepare(
@@ -254,9 +255,9 @@ fn claude(paths: &Paths, json: bool) -> anyhow::Result<ExitCode> {
         lines.push("\nRequests now go to the Claude app, by way of your own Claude account, whatever provider their\nsession uses. For a push on your phone, turn on \"Push when actions required\" in Claude Code's /config.\nTry it with: ccbridge selftest".into());
     }
     if json {
-        out::json(&json!({"ok": ready, "checks": checks}))?
+        output::json(&json!({"ok": ready, "checks": checks}))?
     } else {
-        out::print(lines)?
+        output::print(lines)?
     }
     Ok(ExitCode::from(u8::from(!ready)))
 }
@@ -269,7 +270,7 @@ pub fn away(paths: &Paths, switch: Option<Switch>, format: Format) -> anyhow::Re
     let set_up =
         config::load(&paths.config_file()).is_ok_and(|config| config.emit.phone.is_set_up());
     let words = match away {
-        _ if format.json => return out::json(&away),
+        _ if format.json => return output::json(&away),
         Away { away: true, .. } if !set_up => {
             "You are away, but no phone is set up: ccbridge phone --help"
         }
@@ -277,23 +278,26 @@ pub fn away(paths: &Paths, switch: Option<Switch>, format: Format) -> anyhow::Re
         Away { locked: true, .. } => "The screen is locked, so requests go to the phone at once.",
         _ => "You are here.",
     };
-    out::print([words.into()])
+    output::print([words.into()])
 }
 
-pub fn open(paths: &Paths, aim: Aim) -> anyhow::Result<()> {
-    let command = protocol::Command::Open { target: TargetFields::named_or_only(aim.target) };
+pub fn open(paths: &Paths, args: TargetArgs) -> anyhow::Result<()> {
+    let command = protocol::Command::Open { target: TargetFields::named_or_only(args.target) };
     let limit = Instant::now() + Duration::from_secs(35);
     let opened: Opened = Client::connect(paths)?.ask_patiently(&command, || {
         (Instant::now() < limit)
             .then_some(())
             .context("the relay did not start; see: ccbridge phone claude")
     })?;
-    if aim.format.json {
-        return out::json(&opened);
+    if args.format.json {
+        return output::json(&opened);
     }
     let look = format!(
         "To look at it here: tmux -S {} attach -r",
         text::line(&opened.tmux_socket.to_string_lossy())
     );
-    out::print([format!("It is open in the Claude app as \"{}\".", opened.title), paint(DIM, look)])
+    output::print([
+        format!("It is open in the Claude app as \"{}\".", opened.title),
+        paint(DIM, look),
+    ])
 }

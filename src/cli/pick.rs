@@ -3,18 +3,14 @@
 use std::io::Write;
 use std::process::{self, Stdio};
 
-use crate::protocol::Detail;
 use anyhow::{Context, bail, ensure};
 
 use super::{Format, answer, steer};
 use crate::client::{self, Client};
 use crate::config::{Argv, Config, Paths};
-use crate::protocol::{
-    Choice, Command, Decision, Kind, Question, Request, RequestId, Settings, Shown, Snapshot,
-    TargetFields,
-};
-use crate::text;
-use crate::view;
+use crate::model::{Choice, Decision, Question, Request, RequestDetail, RequestId, RequestKind};
+use crate::protocol::{ActiveConfig, Command, SessionDetail, Snapshot, TargetFields};
+use crate::{text, view};
 
 /// The usual menus, and whether each needs Wayland. None of them is to read markup or reorder.
 const MENUS: [(&[&str], bool); 5] = [
@@ -38,7 +34,7 @@ const MENUS: [(&[&str], bool); 5] = [
 /// A menu cuts a longer line without a word.
 const RULE_COLUMNS: usize = 80;
 
-enum Deed {
+enum MenuAction {
     Decide(RequestId, Decision),
     Answer(RequestId),
     GoTo(TargetFields),
@@ -51,7 +47,7 @@ pub fn run(paths: &Paths, menu: Option<String>, format: Format) -> anyhow::Resul
         Some(command) => Argv::shell(command),
         // The daemon's, and not the file's, which a session could have edited.
         None => {
-            serde_json::from_value::<Config>(client.ask::<Settings>(&Command::Config)?.config)?
+            serde_json::from_value::<Config>(client.ask::<ActiveConfig>(&Command::Config)?.config)?
                 .pick
                 .command
         }
@@ -65,11 +61,12 @@ pub fn run(paths: &Paths, menu: Option<String>, format: Format) -> anyhow::Resul
     let index = index.with_context(|| format!("'{start}' is not a line of the menu"))?;
     let by_id = |id: RequestId| TargetFields::named_or_only(Some(id.to_string()));
     let command = match entries.swap_remove(index).1 {
-        Deed::Decide(id, decision) => {
+        MenuAction::Decide(id, decision) => {
             Command::Permission { target: by_id(id), decision, message: None }
         }
-        Deed::Answer(id) => {
-            let shown: Shown = client::ask(paths, &Command::Show { target: TargetFields::id(id) })?;
+        MenuAction::Answer(id) => {
+            let shown: SessionDetail =
+                client::ask(paths, &Command::Show { target: TargetFields::id(id) })?;
             let questions = shown
                 .requests
                 .iter()
@@ -79,8 +76,8 @@ pub fn run(paths: &Paths, menu: Option<String>, format: Format) -> anyhow::Resul
             let Some(answers) = answers? else { return Ok(()) };
             Command::Answer { target: by_id(id), answers }
         }
-        Deed::GoTo(target) => return steer::go_to(paths, target, format),
-        Deed::Nothing => return Ok(()),
+        MenuAction::GoTo(target) => return steer::go_to(paths, target, format),
+        MenuAction::Nothing => return Ok(()),
     };
     answer::report(&client::ask(paths, &command)?, format)
 }
@@ -92,7 +89,7 @@ fn installed() -> anyhow::Result<Argv> {
         "there is no desktop here for a menu; use: ccbridge top"
     );
     let usable = |(words, needs_wayland): &&(&[&str], bool)| {
-        (wayland || !needs_wayland) && crate::process::on_path(words[0]).is_some()
+        (wayland || !needs_wayland) && crate::sys::process::on_path(words[0]).is_some()
     };
     let (words, _) = MENUS.iter().find(usable).context(
         "no menu was found; install fuzzel, wofi, rofi, bemenu or dmenu, or set pick.command",
@@ -101,7 +98,7 @@ fn installed() -> anyhow::Result<Argv> {
 }
 
 /// Each line starts with our own word, and has the id that makes it unlike any other.
-fn entries(snapshot: &Snapshot) -> Vec<(String, Deed)> {
+fn entries(snapshot: &Snapshot) -> Vec<(String, MenuAction)> {
     let mut entries: Vec<_> = snapshot
         .requests
         .iter()
@@ -117,37 +114,41 @@ fn entries(snapshot: &Snapshot) -> Vec<(String, Deed)> {
         );
         entries.push((
             format!("{}  [{tag}]", line.trim_end()),
-            Deed::GoTo(TargetFields::session(session, snapshot)),
+            MenuAction::GoTo(TargetFields::session(session, snapshot)),
         ));
     }
     if entries.is_empty() {
-        entries.push(("No Claude Code session is running".into(), Deed::Nothing));
+        entries.push(("No Claude Code session is running".into(), MenuAction::Nothing));
     }
     entries
 }
 
-fn deeds(request: &Request, session: &str) -> Vec<(String, Deed)> {
+fn deeds(request: &Request, session: &str) -> Vec<(String, MenuAction)> {
     let (id, name) = (request.id(), text::opening(session, 24));
     let line = |verb: &str, what: &str| format!("{verb:<8} {name}  {what}  [{id}]");
     let what = format!("{}: {}", text::opening(request.label(), 40), request.preview);
     match request.kind {
-        Kind::Permission => {
+        RequestKind::Permission => {
             let rule = request.always.as_deref().filter(|rule| text::fits(rule, RULE_COLUMNS));
             let always = rule.map(|rule| {
-                (line("Always", &text::line(rule)), Deed::Decide(id, Decision::Always))
+                (line("Always", &text::line(rule)), MenuAction::Decide(id, Decision::Always))
             });
             let [once, deny] = [("Approve", Decision::Once), ("Deny", Decision::Deny)]
-                .map(|(verb, decision)| (line(verb, &what), Deed::Decide(id, decision)));
+                .map(|(verb, decision)| (line(verb, &what), MenuAction::Decide(id, decision)));
             [Some(once), always, Some(deny)].into_iter().flatten().collect()
         }
-        Kind::Question | Kind::Plan => vec![(line("Answer", &what), Deed::Answer(id))],
-        Kind::Terminal => vec![(line("Go to", &request.preview), Deed::GoTo(TargetFields::id(id)))],
+        RequestKind::Question | RequestKind::Plan => {
+            vec![(line("Answer", &what), MenuAction::Answer(id))]
+        }
+        RequestKind::Terminal => {
+            vec![(line("Go to", &request.preview), MenuAction::GoTo(TargetFields::id(id)))]
+        }
     }
 }
 
 /// `None` if the person backs out. Typing in a menu filters its lines, so words get an empty one.
-fn ask(menu: &Argv, detail: &Detail, question: &Question) -> anyhow::Result<Option<Choice>> {
-    let is_plan = detail.request.kind == Kind::Plan;
+fn ask(menu: &Argv, detail: &RequestDetail, question: &Question) -> anyhow::Result<Option<Choice>> {
+    let is_plan = detail.request.kind == RequestKind::Plan;
     let (heading, own) = match (is_plan, question.multi_select) {
         (true, _) => (
             format!("Read it with: ccbridge show {}", detail.request.id()),

@@ -11,20 +11,20 @@ use anyhow::{Context, bail};
 use serde_json::json;
 
 use super::Format;
-use super::out::{self, BAD, BOLD, DIM, GOOD, paint};
+use super::output::{self, BAD, BOLD, DIM, GOOD, paint};
 use super::phone::CHANNELS;
 use crate::client::{self, Client};
 use crate::config::Paths;
-use crate::protocol::{
-    By, Command, Condition, Decision, Health, History, HistoryRow, Outcome, RequestId, SELFTEST,
-    Status, TargetFields, Via,
+use crate::model::{
+    By, Decision, Health, HealthState, History, HistoryRow, Outcome, RequestId, SELFTEST, Via,
 };
+use crate::protocol::{Command, Status, TargetFields};
 use crate::{setup, text};
 
 const ARRIVAL_LIMIT: Duration = Duration::from_secs(5);
 const SURFACES: [&str; 4] = ["desktop", "ble", "http", "ctrl"];
 
-enum Happened {
+enum Observed {
     Raised(RequestId),
     Typed(String),
     /// With what the hook printed.
@@ -32,7 +32,7 @@ enum Happened {
 }
 
 pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCode> {
-    let say = |line: String| out::print((!format.json).then_some(line));
+    let say = |line: String| output::print((!format.json).then_some(line));
     Client::connect(paths)?;
     let command = setup::hook_command(paths)
         .context("Claude Code would run none of ccbridge's hooks; run `ccbridge setup`, or see why with `ccbridge doctor`")?;
@@ -40,7 +40,7 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
     let (tell, happenings) = mpsc::channel();
     let mut hook = start_hook(&command, &session, paths, tell.clone())?;
     watch(paths.clone(), session.clone(), tell.clone());
-    let Ok(Happened::Raised(id)) = happenings.recv_timeout(ARRIVAL_LIMIT) else {
+    let Ok(Observed::Raised(id)) = happenings.recv_timeout(ARRIVAL_LIMIT) else {
         let _ = hook.kill();
         return outcome(paths, &session, "", &[], format);
     };
@@ -48,9 +48,9 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
     let surfaces = surfaces(paths, id)?;
     for (name, health) in &surfaces {
         let mark = match health.state {
-            Condition::Ok => paint(GOOD, "✓"),
-            Condition::Off => paint(DIM, "·"),
-            Condition::Failing => paint(BAD, "✗"),
+            HealthState::Ok => paint(GOOD, "✓"),
+            HealthState::Off => paint(DIM, "·"),
+            HealthState::Failing => paint(BAD, "✗"),
         };
         say(format!("{mark} {name:<10} {}", text::line(&health.detail)))?;
     }
@@ -62,14 +62,14 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
         std::io::stdin()
             .lines()
             .map_while(Result::ok)
-            .try_for_each(|line| tell.send(Happened::Typed(line)))
+            .try_for_each(|line| tell.send(Observed::Typed(line)))
     });
 
     let deadline = Instant::now() + Duration::from_secs(seconds.into());
     let printed = loop {
         match happenings.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-            Ok(Happened::HookEnded(printed)) => break printed,
-            Ok(Happened::Typed(line)) => {
+            Ok(Observed::HookEnded(printed)) => break printed,
+            Ok(Observed::Typed(line)) => {
                 let decision = match line.trim().to_lowercase().as_str() {
                     "y" | "yes" => Decision::Once,
                     "n" | "no" => Decision::Deny,
@@ -81,7 +81,7 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
                     &Command::Permission { target: TargetFields::id(id), decision, message: None },
                 );
             }
-            Ok(Happened::Raised(_)) => {}
+            Ok(Observed::Raised(_)) => {}
             Err(_) => break String::new(),
         }
     };
@@ -90,7 +90,7 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
     let (later, mut surfaces) = (client::ask::<Status>(paths, &Command::Status)?.health, surfaces);
     for (name, health) in surfaces.iter_mut().filter(|(name, _)| CHANNELS.contains(name)) {
         if let Some(failing) =
-            later.get(*name).filter(|later| later.state == Condition::Failing && *later != health)
+            later.get(*name).filter(|later| later.state == HealthState::Failing && *later != health)
         {
             *health = failing.clone();
             say(format!("{} {name:<10} {}", paint(BAD, "✗"), text::line(&health.detail)))?;
@@ -104,7 +104,7 @@ fn start_hook(
     command: &str,
     session: &str,
     paths: &Paths,
-    tell: mpsc::Sender<Happened>,
+    tell: mpsc::Sender<Observed>,
 ) -> anyhow::Result<Child> {
     let payload = json!({
         "hook_event_name": "PermissionRequest", "session_id": session, "cwd": paths.home.to_string_lossy(),
@@ -119,19 +119,19 @@ fn start_hook(
     let _ = hook.stdin.take().map(|mut input| input.write_all(payload.to_string().as_bytes()));
     let output = hook.stdout.take().context("the hook has no output")?;
     std::thread::spawn(move || {
-        tell.send(Happened::HookEnded(std::io::read_to_string(output).unwrap_or_default()))
+        tell.send(Observed::HookEnded(std::io::read_to_string(output).unwrap_or_default()))
     });
     Ok(hook)
 }
 
-fn watch(paths: Paths, session: String, tell: mpsc::Sender<Happened>) {
+fn watch(paths: Paths, session: String, tell: mpsc::Sender<Observed>) {
     std::thread::spawn(move || {
         let id = client::follow(&paths, |snapshot| {
             let mut requests = snapshot.iter().flat_map(|snapshot| &snapshot.requests);
             let ours = requests.find(|request| request.prompt.session_id == session);
             ours.map_or(ControlFlow::Continue(()), |request| ControlFlow::Break(request.id()))
         });
-        tell.send(Happened::Raised(id))
+        tell.send(Observed::Raised(id))
     });
 }
 
@@ -142,7 +142,7 @@ fn surfaces(paths: &Paths, id: RequestId) -> anyhow::Result<Vec<(&'static str, H
         let url = health.detail.strip_prefix("http://").and_then(|url| url.strip_suffix("/status"));
         Some((
             name,
-            match url.filter(|_| health.state == Condition::Ok).map(fetch_status) {
+            match url.filter(|_| health.state == HealthState::Ok).map(fetch_status) {
                 Some(Ok(body)) if !body.contains(&id.to_string()) => {
                     Health::failing("/status does not list the request")
                 }
@@ -153,7 +153,7 @@ fn surfaces(paths: &Paths, id: RequestId) -> anyhow::Result<Vec<(&'static str, H
     };
     let all = SURFACES.into_iter().chain(CHANNELS).filter_map(tried);
     Ok(all
-        .filter(|(name, health)| !CHANNELS.contains(name) || health.state != Condition::Off)
+        .filter(|(name, health)| !CHANNELS.contains(name) || health.state != HealthState::Off)
         .collect())
 }
 
@@ -181,19 +181,19 @@ fn outcome(
     if row.is_none() && surfaces.is_empty() && !decided {
         bail!("the hook brought no request to the daemon; see why with: ccbridge doctor");
     }
-    let ok = decided && surfaces.iter().all(|(_, health)| health.state != Condition::Failing);
+    let ok = decided && surfaces.iter().all(|(_, health)| health.state != HealthState::Failing);
     if format.json {
         let surfaces: serde_json::Map<_, _> =
             surfaces.iter().map(|(name, health)| ((*name).into(), json!(health))).collect();
-        out::json(&json!({"ok": ok, "surfaces": surfaces, "request": row}))?;
+        output::json(&json!({"ok": ok, "surfaces": surfaces, "request": row}))?;
     } else if decided {
         let who = row.as_ref().map_or("Answered".into(), who_answered);
-        out::print([format!(
+        output::print([format!(
             "\n{} {who}, and the hook gave that answer as it would to Claude Code.",
             paint(GOOD, "✓")
         )])?;
     } else {
-        out::complain("ccbridge", ["nobody answered the test request".into()]);
+        output::complain("ccbridge", ["nobody answered the test request".into()]);
     }
     Ok(ExitCode::from(u8::from(!ok)))
 }

@@ -4,69 +4,75 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::Duration;
 
-use super::Aim;
-use super::out::{self, BOLD, DIM, WARN, paint};
-use crate::client;
+use super::TargetArgs;
+use super::output::{self, BOLD, DIM, WARN, paint};
 use crate::config::Paths;
-use crate::protocol::{Command, Detail, Kind, Shown, Snapshot, Step, StepKind, TargetFields};
+use crate::model::{RequestDetail, RequestKind, Step, StepKind};
+use crate::protocol::{Command, SessionDetail, Snapshot, TargetFields};
+use crate::sys::process;
 use crate::view::{self, Row, Tone};
-use crate::{process, text};
+use crate::{client, text};
 
 const EXIT_LIMIT: Duration = Duration::from_secs(3);
 
-pub fn run(paths: &Paths, aim: Aim, follow: bool) -> anyhow::Result<()> {
-    let target = TargetFields::named_or_only(aim.target);
-    let shown: Shown = client::ask(paths, &Command::Show { target })?;
-    if aim.format.json {
-        out::json(&shown)?;
+pub fn run(paths: &Paths, args: TargetArgs, follow: bool) -> anyhow::Result<()> {
+    let target = TargetFields::named_or_only(args.target);
+    let shown: SessionDetail = client::ask(paths, &Command::Show { target })?;
+    if args.format.json {
+        output::json(&shown)?;
     } else {
-        out::print(whole(&shown, &paths.home))?;
+        output::print(whole(&shown, &paths.home))?;
     }
     if !follow {
         return Ok(());
     }
-    out::exit_with_reader();
-    let mut follower = Follower { paths, json: aim.format.json, last: shown };
+    output::exit_with_reader();
+    let mut follower = Follower { paths, json: args.format.json, last: shown };
     client::follow(paths, |snapshot| match follower.update(snapshot) {
         Ok(true) => ControlFlow::Continue(()),
         end => ControlFlow::Break(end.map(drop)),
     })
 }
 
-fn whole(shown: &Shown, home: &Path) -> Vec<String> {
+fn whole(shown: &SessionDetail, home: &Path) -> Vec<String> {
     let session = &shown.session;
-    let mut lines =
-        vec![format!("{}  {}", paint(BOLD, text::line(&session.name)), out::state(session.state))];
-    lines.extend(out::rows(view::session(shown, home)));
+    let mut lines = vec![format!(
+        "{}  {}",
+        paint(BOLD, text::line(&session.name)),
+        output::state(session.state)
+    )];
+    lines.extend(output::rows(view::session(shown, home)));
     lines.extend((!shown.recent.is_empty()).then(String::new));
-    lines.extend(out::rows(shown.recent.iter().map(view::step)));
+    lines.extend(output::rows(shown.recent.iter().map(view::step)));
     lines.extend(shown.requests.iter().flat_map(|detail| request(detail, home)));
     lines
 }
 
-fn request(detail: &Detail, home: &Path) -> Vec<String> {
+fn request(detail: &RequestDetail, home: &Path) -> Vec<String> {
     let (request, id) = (&detail.request, detail.request.id());
     let how = match request.kind {
-        Kind::Permission if request.task_id.is_some() => format!("ccbridge ok|no {id}"),
-        Kind::Permission if request.always.is_some() => format!("ccbridge ok|always|no|pass {id}"),
-        Kind::Permission => format!("ccbridge ok|no|pass {id}"),
-        Kind::Question => {
+        RequestKind::Permission if request.task_id.is_some() => format!("ccbridge ok|no {id}"),
+        RequestKind::Permission if request.always.is_some() => {
+            format!("ccbridge ok|always|no|pass {id}")
+        }
+        RequestKind::Permission => format!("ccbridge ok|no|pass {id}"),
+        RequestKind::Question => {
             format!("ccbridge answer {id}{}", " CHOICE".repeat(detail.questions.len()))
         }
-        Kind::Plan => format!("ccbridge answer {id} NUMBER, or ccbridge no {id} FEEDBACK"),
-        Kind::Terminal => format!("in its terminal: ccbridge focus {id}"),
+        RequestKind::Plan => format!("ccbridge answer {id} NUMBER, or ccbridge no {id} FEEDBACK"),
+        RequestKind::Terminal => format!("in its terminal: ccbridge focus {id}"),
     };
     let waited = paint(DIM, format!("waiting {}", text::age(request.since)));
     let heading =
         format!("\n{}  {}  {waited}", paint(WARN.bold(), id), text::line(request.label()));
     let rows = view::request(detail, home).into_iter().chain([Row::fact("answer", how)]);
-    std::iter::once(heading).chain(out::rows(rows)).collect()
+    std::iter::once(heading).chain(output::rows(rows)).collect()
 }
 
 struct Follower<'a> {
     paths: &'a Paths,
     json: bool,
-    last: Shown,
+    last: SessionDetail,
 }
 
 impl Follower<'_> {
@@ -89,19 +95,19 @@ impl Follower<'_> {
         };
         let target = TargetFields::session(session, snapshot);
         // It fails if the session or the daemon has just gone, which the next state will tell.
-        let Ok(shown) = client::ask::<Shown>(self.paths, &Command::Show { target }) else {
+        let Ok(shown) = client::ask::<SessionDetail>(self.paths, &Command::Show { target }) else {
             return Ok(true);
         };
         if !self.json {
-            out::print(self.news(&shown))?;
+            output::print(self.news(&shown))?;
         } else if serde_json::to_value(&shown)? != serde_json::to_value(&self.last)? {
-            out::json(&shown)?;
+            output::json(&shown)?;
         }
         self.last = shown;
         Ok(true)
     }
 
-    fn news(&self, shown: &Shown) -> Vec<String> {
+    fn news(&self, shown: &SessionDetail) -> Vec<String> {
         let last = &self.last;
         // A restarted daemon numbers the steps afresh, and dates a prompt a little differently.
         let same = |old: &Step, step: &Step| {
@@ -111,14 +117,14 @@ impl Follower<'_> {
         };
         let fresh =
             shown.recent.iter().filter(|step| !last.recent.iter().any(|old| same(old, step)));
-        let missing_from = |other: &Shown, detail: &Detail| {
+        let missing_from = |other: &SessionDetail, detail: &RequestDetail| {
             other.requests.iter().all(|d| d.request.id() != detail.request.id())
         };
         let settled = last.requests.iter().filter(|detail| missing_from(shown, detail));
-        let mut lines = out::rows(settled.map(|detail| {
+        let mut lines = output::rows(settled.map(|detail| {
             Row::new("  ", Tone::Dim, format!("{} is settled", detail.request.id()))
         }));
-        lines.extend(out::rows(fresh.map(view::step)));
+        lines.extend(output::rows(fresh.map(view::step)));
         let raised = shown.requests.iter().filter(|detail| missing_from(last, detail));
         lines.extend(raised.flat_map(|detail| request(detail, &self.paths.home)));
         if shown.session.running != last.session.running && !shown.session.running {
@@ -128,6 +134,6 @@ impl Follower<'_> {
     }
 
     fn note(&self, note: &str) -> anyhow::Result<()> {
-        out::print((!self.json).then(|| paint(DIM, format!("  {note}"))))
+        output::print((!self.json).then(|| paint(DIM, format!("  {note}"))))
     }
 }

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::Format;
-use super::out::{self, BAD, BOLD, DIM, GOOD, paint};
+use super::output::{self, BAD, BOLD, DIM, GOOD, paint};
 use crate::client::Client;
 use crate::config::Paths;
-use crate::protocol::{Command, Condition, Health, Status};
+use crate::model::{Health, HealthState};
+use crate::protocol::{Command, Status};
 use crate::text::{self, count};
 
 pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
     let status: Status = Client::connect(paths)?.ask(&Command::Status)?;
     if format.json {
-        return out::json(&status);
+        return output::json(&status);
     }
     let Status { version, pid, .. } = &status;
     let mut lines = vec![
@@ -35,17 +36,17 @@ pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
             env!("CARGO_PKG_VERSION")
         ));
     }
-    out::print(lines)
+    output::print(lines)
 }
 
 pub fn parts(health: &BTreeMap<String, Health>) -> Vec<String> {
     let parts = health.iter().map(|(name, health)| {
         let state = match health.state {
-            Condition::Ok => paint(GOOD, "ok"),
-            Condition::Off => paint(DIM, "off"),
-            Condition::Failing => paint(BAD, "failing"),
+            HealthState::Ok => paint(GOOD, "ok"),
+            HealthState::Off => paint(DIM, "off"),
+            HealthState::Failing => paint(BAD, "failing"),
         };
         vec![name.clone(), state, text::line(&health.detail)]
     });
-    out::table(&[], parts)
+    output::table(&[], parts)
 }

@@ -8,13 +8,12 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
-use super::out::{self, DIM, paint};
-use super::{Aim, Format, complete};
+use super::output::{self, DIM, paint};
+use super::{Format, TargetArgs, complete};
 use crate::client::{self, Client};
 use crate::config::Paths;
-use crate::protocol::{
-    Command, Focused, Handled, MAX_LINE, SendStatus, Sent, TargetFields, TurnEnd,
-};
+use crate::model::{MessageReply, SendStatus, SentMessage, TurnEnd};
+use crate::protocol::{Command, Focused, MAX_LINE, TargetFields};
 use crate::view;
 
 #[derive(Args)]
@@ -37,28 +36,28 @@ pub fn send(
 ) -> anyhow::Result<ExitCode> {
     let text = if text.is_empty() || text == ["-"] { read_input()? } else { text.join(" ") };
     let (mut client, target) = (Client::connect(paths)?, TargetFields::named_or_only(Some(target)));
-    let sent: Sent = client.ask(&Command::Send { target, text, wait })?;
+    let sent: SentMessage = client.ask(&Command::Send { target, text, wait })?;
     let taken = matches!(sent.status, SendStatus::Delivered | SendStatus::Queued);
     let (tone, news) = view::sent(&sent);
     match (format.json, taken, wait) {
         (true, true, true) => {}
-        (true, ..) => out::json(&sent)?,
-        (false, true, false) => out::print([paint(out::style(tone), news)])?,
+        (true, ..) => output::json(&sent)?,
+        (false, true, false) => output::print([paint(output::style(tone), news)])?,
         // Standard output is for the reply alone.
         (false, true, true) => writeln!(anstream::stderr(), "{}", paint(DIM, news))?,
-        (false, false, _) => out::complain("ccbridge", [news]),
+        (false, false, _) => output::complain("ccbridge", [news]),
     }
     if !(taken && wait) {
         return Ok(ExitCode::from(u8::from(!taken)));
     }
-    let handled: Handled =
+    let handled: MessageReply =
         client.next(None).context("the message was sent, but its turn's end is not known")?;
     if format.json {
         let mut both = json!(sent);
         (both["outcome"], both["text"]) = (json!(handled.outcome), json!(handled.text));
-        out::json(&both)?;
+        output::json(&both)?;
     } else if !handled.text.is_empty() {
-        out::answer(&handled.text)?;
+        output::answer(&handled.text)?;
     }
     let problem = match handled.outcome {
         TurnEnd::Done => return Ok(ExitCode::SUCCESS),
@@ -69,7 +68,7 @@ pub fn send(
             "no hook told of its turn, so the reply is not known; see `ccbridge show` and `ccbridge doctor`"
         }
     };
-    out::complain("ccbridge", [problem.into()]);
+    output::complain("ccbridge", [problem.into()]);
     Ok(ExitCode::FAILURE)
 }
 
@@ -87,15 +86,15 @@ fn read_input() -> anyhow::Result<String> {
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_end().into())
 }
 
-pub fn focus(paths: &Paths, aim: Aim) -> anyhow::Result<()> {
-    go_to(paths, TargetFields::named_or_only(aim.target), aim.format)
+pub fn focus(paths: &Paths, args: TargetArgs) -> anyhow::Result<()> {
+    go_to(paths, TargetFields::named_or_only(args.target), args.format)
 }
 
 pub fn go_to(paths: &Paths, target: TargetFields, format: Format) -> anyhow::Result<()> {
     let focused: Focused = client::ask(paths, &Command::Focus { target })?;
     if format.json {
-        return out::json(&focused);
+        return output::json(&focused);
     }
     let (tone, news) = view::focused(&focused);
-    out::print([paint(out::style(tone), news)])
+    output::print([paint(output::style(tone), news)])
 }

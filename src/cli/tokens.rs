@@ -7,11 +7,12 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::ZonedDateTime;
 
-use super::out::{self, BOLD, DIM, GOOD, paint};
+use super::output::{self, BOLD, DIM, GOOD, paint};
 use super::{Format, dates};
 use crate::client::{self, Client};
 use crate::config::Paths;
-use crate::protocol::{Command, Counts, Grouping, Status, TokenQuery, TokenReport, TokenRow};
+use crate::model::{Grouping, TokenCounts, TokenQuery, TokenReport, TokenRow};
+use crate::protocol::{Command, Status};
 use crate::text;
 
 const RECENT_DAYS: usize = 14;
@@ -72,15 +73,19 @@ pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
     );
     let recent = options.by.is_none() && query.since.is_none() && query.until.is_none();
     let report = fetch(paths, query)?;
-    report.warnings.iter().for_each(|warning| out::complain("ccbridge", [text::line(warning)]));
+    report.warnings.iter().for_each(|warning| output::complain("ccbridge", [text::line(warning)]));
     match (options.format.json, options.csv) {
-        (true, _) => out::json(&report),
-        (_, true) => out::print([csv(&report)?]),
-        _ if report.rows.is_empty() => out::print([format!(
+        (true, _) => output::json(&report),
+        (_, true) => output::print([csv(&report)?]),
+        _ if report.rows.is_empty() => output::print([format!(
             "No tokens were used{}.",
             if range.is_empty() { " yet" } else { &range }
         )]),
-        _ => out::print(table(&report, if recent { RECENT_DAYS } else { usize::MAX }, &paths.home)),
+        _ => output::print(table(
+            &report,
+            if recent { RECENT_DAYS } else { usize::MAX },
+            &paths.home,
+        )),
     }
 }
 
@@ -167,18 +172,18 @@ fn table(report: &TokenReport, at_most: usize, home: &Path) -> Vec<String> {
         }
         _ => text::line(&text::tilde(&row.key, home)),
     };
-    let line = |name: String, counts: Counts| {
+    let line = |name: String, counts: TokenCounts| {
         [name].into_iter().chain(counts.all().map(text::thousands)).collect::<Vec<_>>()
     };
-    let mut totals = Counts::default();
+    let mut totals = TokenCounts::default();
     rows.iter().for_each(|row| totals += row.counts);
     let mut lines: Vec<_> = rows.iter().map(|row| line(name(row), row.counts)).collect();
     lines.push(line("total".into(), totals).iter().map(|cell| paint(BOLD, cell)).collect());
 
     let title = key_name(report.by).to_uppercase();
     let header = [&title, "INPUT", "OUTPUT", "CACHE WRITE", "CACHE READ", ""];
-    let room = out::columns().map_or(20, |columns| {
-        columns.saturating_sub(out::width_before_last(&header, &lines)).min(40)
+    let room = output::columns().map_or(20, |columns| {
+        columns.saturating_sub(output::width_before_last(&header, &lines)).min(40)
     });
     let most = rows.iter().map(|row| row.counts.output).max().unwrap_or(0).max(1);
     for (line, row) in lines.iter_mut().zip(rows) {
@@ -194,5 +199,5 @@ fn table(report: &TokenReport, at_most: usize, home: &Path) -> Vec<String> {
             ),
         )
     });
-    out::table_with_numbers(&header, lines, 1..5).into_iter().chain(more).collect()
+    output::table_with_numbers(&header, lines, 1..5).into_iter().chain(more).collect()
 }

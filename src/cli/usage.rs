@@ -5,12 +5,14 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 
-use super::out::{self, BAD, DIM, GOOD, WARN, paint};
+use super::output::{self, BAD, DIM, GOOD, WARN, paint};
 use super::task::caller;
 use crate::client::order;
 use crate::config::Paths;
-use crate::protocol::{Order, Usage, UsageStatus, Window, word};
-use crate::{clock, text};
+use crate::model::{Usage, UsageStatus, UsageWindow, wire_name};
+use crate::protocol::Order;
+use crate::sys::clock;
+use crate::text;
 
 const BAR: usize = 24;
 const PROBE_KEY: &str = "usage.allow_cli_refresh_probe";
@@ -56,8 +58,8 @@ pub fn run(paths: &Paths, Options { command, json }: Options) -> anyhow::Result<
         && !json
         && std::io::stdin().is_terminal()
     {
-        out::print(usage.message.as_deref().map(text::line))?;
-        if out::confirm(
+        output::print(usage.message.as_deref().map(text::line))?;
+        if output::confirm(
             "Allow that call? It uses a little of your quota, at most every five minutes.",
             false,
         )
@@ -68,23 +70,23 @@ pub fn run(paths: &Paths, Options { command, json }: Options) -> anyhow::Result<
         }
     }
     match command {
-        _ if json => out::json(&usage)?,
-        Some(Command::Revoke) => out::print([
+        _ if json => output::json(&usage)?,
+        Some(Command::Revoke) => output::print([
             "Usage is off. Tasks on this subscription wait until it is authorized again.".into(),
         ])?,
         Some(Command::Remind) if usage.is_blocked() => {
-            out::print(["You will be told when there is capacity again.".into()])?
+            output::print(["You will be told when there is capacity again.".into()])?
         }
-        Some(Command::Remind) => out::print([
+        Some(Command::Remind) => output::print([
             "No limit is at its ceiling now. You will be told once one has been, and has reset."
                 .into(),
         ])?,
         Some(Command::Authorize { .. }) => {
             let done =
                 "Authorized. ccbridge asks Claude Code for it, and reads no credential.\n".into();
-            out::print([done].into_iter().chain(show(&usage)))?
+            output::print([done].into_iter().chain(show(&usage)))?
         }
-        _ => out::print(show(&usage))?,
+        _ => output::print(show(&usage))?,
     }
     Ok(ExitCode::from(u8::from(
         command == Some(Command::Refresh) && usage.status != UsageStatus::Ok,
@@ -93,7 +95,7 @@ pub fn run(paths: &Paths, Options { command, json }: Options) -> anyhow::Result<
 
 fn show(usage: &Usage) -> Vec<String> {
     let now = clock::now();
-    let row = |(limit, window): (&str, Window)| {
+    let row = |(limit, window): (&str, UsageWindow)| {
         let is_tightest = usage.is_tightest(limit) && usage.limits().count() > 1;
         let bar = text::bar(window.used_pct / 100.0, BAR);
         let style = if usage.status != UsageStatus::Ok {
@@ -125,7 +127,7 @@ fn show(usage: &Usage) -> Vec<String> {
     };
     let mut lines = match usage.fetched_at {
         Some(_) if usage.limits().next().is_none() => vec!["This plan has no limit.".into()],
-        Some(_) => out::table_with_numbers(&[], usage.limits().map(row), 1..2),
+        Some(_) => output::table_with_numbers(&[], usage.limits().map(row), 1..2),
         None => Vec::new(),
     };
     let next = usage
@@ -137,7 +139,7 @@ fn show(usage: &Usage) -> Vec<String> {
         usage
             .message
             .as_deref()
-            .map(|why| format!("{}: {}", paint(WARN, word(usage.status)), text::line(why))),
+            .map(|why| format!("{}: {}", paint(WARN, wire_name(usage.status)), text::line(why))),
     );
     let next = next.or((usage.status == UsageStatus::Stale)
         .then(|| "Ask again with: ccbridge usage refresh".into()));

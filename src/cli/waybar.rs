@@ -5,10 +5,11 @@ use std::ops::ControlFlow;
 use clap::Args;
 use serde_json::json;
 
-use super::out;
+use super::output;
 use crate::client::{self, Client};
 use crate::config::{self, Paths};
-use crate::protocol::{Snapshot, UsageStatus, Window};
+use crate::model::{UsageStatus, UsageWindow};
+use crate::protocol::Snapshot;
 use crate::text::{self, markup};
 use crate::view;
 
@@ -48,12 +49,12 @@ pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
             let tooltip = snapshot.map_or("ccbridge is not running".into(), tooltip);
             json!({"text": text, "alt": state, "class": state, "tooltip": tooltip}).to_string()
         };
-        out::print((last.replace(line.clone()).as_ref() != Some(&line)).then_some(line))
+        output::print((last.replace(line.clone()).as_ref() != Some(&line)).then_some(line))
     };
     if options.once {
         return print(Client::connect(paths).and_then(|client| client.snapshot()).ok().as_ref());
     }
-    out::exit_with_reader();
+    output::exit_with_reader();
     client::follow(paths, |snapshot| match print(snapshot) {
         Ok(()) => ControlFlow::Continue(()),
         error => ControlFlow::Break(error),
@@ -64,7 +65,7 @@ pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
 fn text(snapshot: &Snapshot, format: &config::BarFormat) -> (&'static str, String) {
     let (state, summary) = view::summary(snapshot);
     let Snapshot { total, running, waiting, .. } = *snapshot;
-    let used = |window: Option<Window>| match window {
+    let used = |window: Option<UsageWindow>| match window {
         _ if snapshot.usage.status != UsageStatus::Ok => "?".into(),
         Some(window) => text::percent(window.used_pct.floor()),
         None => "-".into(),

@@ -4,10 +4,11 @@ use std::path::{PathBuf, absolute};
 
 use clap::Subcommand;
 
-use super::{Format, out};
+use super::{Format, output};
 use crate::client::order;
 use crate::config::Paths;
-use crate::protocol::{Order, Workspaces};
+use crate::model::Workspaces;
+use crate::protocol::Order;
 use crate::text;
 
 #[derive(Subcommand)]
@@ -57,8 +58,8 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<()> {
         _ => None,
     };
     match done.or(list.workspaces.is_empty().then(|| "No folder is trusted.".into())) {
-        _ if format.json => out::json(&list),
-        Some(done) => out::print([done]),
-        None => out::print(list.workspaces.iter().map(|dir| text::line(&dir.to_string_lossy()))),
+        _ if format.json => output::json(&list),
+        Some(done) => output::print([done]),
+        None => output::print(list.workspaces.iter().map(|dir| text::line(&dir.to_string_lossy()))),
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Client;
 use crate::config::Paths;
 use crate::protocol::{Command, Snapshot, Topic};
-use crate::watches::Watcher;
+use crate::sys::watcher::Watcher;
 
 /// The daemon sends a heartbeat every 10 s, so this much silence means that it is frozen.
 const SILENCE: Duration = Duration::from_secs(15);

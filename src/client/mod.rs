@@ -7,13 +7,15 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-pub use follow::follow;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::sockopt::socket_peercred;
 use serde::de::DeserializeOwned;
 
 use crate::config::{self, Paths};
-use crate::protocol::{Ack, Caller, Command, MAX_LINE, Order, Paged, Snapshot, Variable};
+use crate::model::{CallerEnv, Variable};
+use crate::protocol::{Ack, Command, MAX_LINE, Order, Paged, Snapshot};
+
+pub use follow::follow;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -37,13 +39,13 @@ pub fn order<T: DeserializeOwned>(paths: &Paths, order: &Order) -> anyhow::Resul
 }
 
 /// This process, as a task or a probe should inherit it.
-pub fn caller() -> Caller {
-    let mut env = crate::process::environment();
+pub fn caller() -> CallerEnv {
+    let mut env = crate::sys::process::environment();
     env.retain(|name, _| Variable::called(name).is_some());
-    if let Some(dir) = env.get_mut(crate::protocol::CONFIG_DIR) {
+    if let Some(dir) = env.get_mut(crate::model::CONFIG_DIR) {
         *dir = std::path::absolute(&dir).map(|dir| dir.display().to_string()).unwrap_or_default();
     }
-    Caller { env, executable: None }
+    CallerEnv { env, executable: None }
 }
 
 pub struct Client {
@@ -69,7 +71,7 @@ impl Client {
         serde_json::from_str(&self.heartbeat).context(MISMATCH)
     }
 
-    /// A refusal comes back as a [`crate::protocol::Refusal`] error.
+    /// A refusal comes back as a [`crate::model::Refusal`] error.
     pub fn ask<T: DeserializeOwned>(&mut self, command: &Command) -> anyhow::Result<T> {
         self.send(command)?;
         self.ack()

@@ -8,7 +8,7 @@ use toml_edit::{DocumentMut, Item, Table};
 
 use super::mistake::{closest, quoted_if_ours};
 use super::spelling::{as_toml, is_name};
-use super::{Config, Shown, load};
+use super::{Config, Redact, load};
 
 /// Every key that takes a value, with that value.
 pub fn flatten(config: &Value) -> BTreeMap<String, Value> {
@@ -37,7 +37,7 @@ pub fn keep_held(
     released: impl Fn(&str) -> bool,
 ) -> (Config, BTreeMap<String, Value>) {
     let (mut merged, mut waiting) = (json!(file), BTreeMap::new());
-    let mut shown = flatten(&file.shown());
+    let mut shown = flatten(&file.redacted());
     for (key, value) in
         flatten(&json!(running)).into_iter().filter(|(key, _)| is_held(key) && !released(key))
     {

@@ -11,7 +11,7 @@ use toml::de::{DeTable, DeValue};
 use super::mistake::{Mistake, line_number};
 use super::reader::Reader;
 use super::{Config, Paths, spelling};
-use crate::disk;
+use crate::sys::disk;
 
 /// A missing file means the defaults.
 pub fn load(file: &Path) -> anyhow::Result<Config> {
@@ -66,7 +66,7 @@ pub(super) fn syntax(text: &str) -> Result<Spanned<DeValue<'_>>, String> {
 mod tests {
     use super::*;
     use crate::config::mistake::known_keys;
-    use crate::config::{EXAMPLE, Shown, set};
+    use crate::config::{EXAMPLE, Redact, set};
 
     #[test]
     fn the_example_is_the_defaults_and_names_every_key() {
@@ -166,7 +166,7 @@ mod tests {
             format!("{config:#?} {:?}", (&phone.command, &ntfy.token, &ntfy.topic, &ntfy.server));
         assert!(!printed.contains("QZ"), "{printed}");
         // Clients read it as a config.
-        let shown: Config = serde_json::from_value(config.shown()).unwrap();
+        let shown: Config = serde_json::from_value(config.redacted()).unwrap();
         assert_eq!(shown.emit.phone.ntfy.server.0, "https://a.example/hidden");
     }
 

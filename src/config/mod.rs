@@ -21,8 +21,8 @@ pub use bar::{BarField, BarFormat};
 pub use edit::{flatten, keep_held, proper_key, set};
 pub use load::{from_bytes, last_good, load, read, usable};
 pub use paths::Paths;
+pub use secret::Redact;
 use secret::SecretWords;
-pub use secret::Shown;
 use serde::{Deserialize, Serialize};
 pub use values::{Argv, Percent, Rooted};
 
@@ -30,7 +30,7 @@ pub use values::{Argv, Percent, Rooted};
 pub const EXAMPLE: &str = include_str!("../../docs/example-config.toml");
 
 /// Declares a table of the file, each key beside its default. `Serialize` gives every value as it
-/// is, for storing. Whatever is printed or sent comes from [`Shown`].
+/// is, for storing. Whatever is printed or sent comes from [`Redact`].
 macro_rules! table {
     ($name:ident { $($key:ident: $kind:ty = $default:expr),* $(,)? }) => {
         #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -45,12 +45,12 @@ macro_rules! table {
             }
         }
 
-        impl $crate::config::Shown for $name {
-            fn shown(&self) -> serde_json::Value {
-                serde_json::json!({ $(stringify!($key): $crate::config::Shown::shown(&self.$key),)* })
+        impl $crate::config::Redact for $name {
+            fn redacted(&self) -> serde_json::Value {
+                serde_json::json!({ $(stringify!($key): $crate::config::Redact::redacted(&self.$key),)* })
             }
         }
-        debug_as_shown!($name);
+        debug_redacted!($name);
     };
 }
 
@@ -200,7 +200,7 @@ impl Config {
     }
 
     pub fn has_secrets(&self) -> bool {
-        self.shown() != serde_json::json!(self)
+        self.redacted() != serde_json::json!(self)
     }
 
     pub fn tokens_file(&self, paths: &Paths) -> PathBuf {

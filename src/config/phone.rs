@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::secret::{Credential, HIDDEN, SecretCommand, hidden};
-use super::{Rooted, Shown};
-use crate::protocol::Payer;
+use super::{Redact, Rooted};
+use crate::model::Payer;
 
 /// Whoever knows these can answer, so turning the phone off forgets them.
 pub const SECRET_KEYS: [&str; 5] = ["topic", "reply_topic", "token", "reply_token", "password"];
@@ -62,7 +62,7 @@ pub enum Provider {
 
 impl Provider {
     pub fn is(self, payer: Payer) -> bool {
-        crate::protocol::word(self) == crate::protocol::word(payer)
+        crate::model::wire_name(self) == crate::model::wire_name(payer)
     }
 }
 
@@ -70,11 +70,11 @@ impl Provider {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Server(pub String);
-debug_as_shown!(Server);
+debug_redacted!(Server);
 
 /// A pasted address often has the topic as its path.
-impl Shown for Server {
-    fn shown(&self) -> Value {
+impl Redact for Server {
+    fn redacted(&self) -> Value {
         match self.0.match_indices('/').nth(2) {
             Some((path, _)) => format!("{}/{HIDDEN}", &self.0[..path]).into(),
             None => self.0.as_str().into(),
@@ -101,10 +101,10 @@ impl TryFrom<String> for Server {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Topic(pub String);
-debug_as_shown!(Topic);
+debug_redacted!(Topic);
 
-impl Shown for Topic {
-    fn shown(&self) -> Value {
+impl Redact for Topic {
+    fn redacted(&self) -> Value {
         hidden(&self.0)
     }
 }

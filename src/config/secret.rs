@@ -15,15 +15,15 @@ use super::{Argv, BarFormat, Device, Fallback, Percent, Rooted, Urgency};
 pub const HIDDEN: &str = "hidden";
 
 /// The type of a key, or a table of them.
-pub trait Shown {
+pub trait Redact {
     /// The value as a person or a client may see it. It is still a valid value for its key.
-    fn shown(&self) -> Value;
+    fn redacted(&self) -> Value;
 }
 
 macro_rules! not_secret {
     ($($kind:ty),*) => {
-        $(impl Shown for $kind {
-            fn shown(&self) -> Value {
+        $(impl Redact for $kind {
+            fn redacted(&self) -> Value {
                 json!(self)
             }
         })*
@@ -33,12 +33,12 @@ macro_rules! not_secret {
 not_secret!(bool, u64, NonZeroU32, String, Percent, Fallback, Urgency, BarFormat, Argv);
 not_secret!(Option<Rooted>, Vec<Rooted>, Vec<Provider>, Vec<Device>);
 
-/// Makes `Debug` print no more than [`Shown`] does.
-macro_rules! debug_as_shown {
+/// Makes `Debug` print no more than [`Redact`] does.
+macro_rules! debug_redacted {
     ($kind:ty) => {
         impl std::fmt::Debug for $kind {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                write!(f, "{}", $crate::config::Shown::shown(self))
+                write!(f, "{}", $crate::config::Redact::redacted(self))
             }
         }
     };
@@ -54,12 +54,12 @@ pub fn hidden(text: &str) -> Value {
 #[serde(transparent)]
 pub struct Credential(String);
 
-impl Shown for Credential {
-    fn shown(&self) -> Value {
+impl Redact for Credential {
+    fn redacted(&self) -> Value {
         hidden(&self.0)
     }
 }
-debug_as_shown!(Credential);
+debug_redacted!(Credential);
 
 impl Deref for Credential {
     type Target = str;
@@ -80,24 +80,24 @@ impl From<Argv> for SecretCommand {
     }
 }
 
-impl Shown for SecretCommand {
-    fn shown(&self) -> Value {
+impl Redact for SecretCommand {
+    fn redacted(&self) -> Value {
         hidden_words(&self.0)
     }
 }
-debug_as_shown!(SecretCommand);
+debug_redacted!(SecretCommand);
 
 /// As [`SecretCommand`], but only ever written as a list, since arguments are appended to it.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct SecretWords(pub Vec<String>);
 
-impl Shown for SecretWords {
-    fn shown(&self) -> Value {
+impl Redact for SecretWords {
+    fn redacted(&self) -> Value {
         hidden_words(&self.0)
     }
 }
-debug_as_shown!(SecretWords);
+debug_redacted!(SecretWords);
 
 fn hidden_words(words: &[String]) -> Value {
     if words.is_empty() { json!([]) } else { json!([HIDDEN]) }

@@ -6,11 +6,11 @@ use super::hub::{Hub, Subject};
 use super::simulate;
 use crate::approvals::{Input, Source};
 use crate::intake::Now;
-use crate::protocol::{
-    Answer, Answered, Code, Delivery, Health, Refusal, Session, Shown, State, Status, Target,
-};
+use crate::model::{Answer, Answered, Code, Delivery, Health, Refusal, Session, SessionState};
+use crate::protocol::{SessionDetail, Status, Target};
 use crate::surfaces::{Call, Who};
-use crate::{disk, focus, setup};
+use crate::sys::disk;
+use crate::{focus, setup};
 
 /// The ack of an Always waits this long for its rule to be logged, so that an undo which follows at
 /// once removes that rule and not the one before.
@@ -165,7 +165,7 @@ impl Hub {
         self.names.session(&snapshot, target).cloned()
     }
 
-    fn show(&mut self, target: &Target) -> Result<Shown, Refusal> {
+    fn show(&mut self, target: &Target) -> Result<SessionDetail, Refusal> {
         let snapshot = self.publish();
         let named = match self.names.subject(&snapshot, target)? {
             Subject::Request(request) => Some(request),
@@ -181,13 +181,13 @@ impl Hub {
                 name,
                 running: true,
                 waiting: true,
-                state: State::Waiting,
+                state: SessionState::Waiting,
                 unattended: true,
                 ..Session::default()
             };
             let (requests, (last_prompt, recent, tokens)) =
                 (self.broker.detail(request.id()).into_iter().collect(), Default::default());
-            return Ok(Shown { session, requests, last_prompt, recent, tokens });
+            return Ok(SessionDetail { session, requests, last_prompt, recent, tokens });
         }
         let session = self.names.session(&snapshot, target)?;
         let ids = snapshot
@@ -196,7 +196,7 @@ impl Hub {
             .filter(|&id| named.is_none_or(|named| named.id() == id));
         let requests = ids.filter_map(|id| self.broker.detail(id)).collect();
         let (last_prompt, recent) = self.sessions.recent(session, Now::read());
-        Ok(Shown {
+        Ok(SessionDetail {
             session: session.clone(),
             requests,
             last_prompt,

@@ -11,26 +11,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-pub(super) use names::Subject;
 use tokio::sync::{broadcast, mpsc, watch};
 
 use super::reload::Reading;
 use super::send::Letter;
 use super::tokens::Tokens;
 use super::{Vital, snapshot};
+use crate::agents::claude::hook::HookEvent;
 use crate::approvals::history::Job;
 use crate::approvals::{self, Broker, Input};
-use crate::claude::hook::HookEvent;
 use crate::config::{Config, Paths};
 use crate::intake::files::{Files, Wish};
 use crate::intake::hooks::Link;
 use crate::intake::{Ask, Event, HookId, Hooked, Now, Owner};
-use crate::process;
-use crate::protocol::{self, Condition, Health, RequestId, Snapshot};
+use crate::model::{self, Health, HealthState, RequestId};
+use crate::protocol::Snapshot;
 use crate::sessions::{self, Sessions};
 use crate::surfaces::{Call, Handle, Who};
+use crate::sys::process;
+use crate::sys::watcher::{Changes, Watcher};
 use crate::tokens;
-use crate::watches::{Changes, Watcher};
+
+pub(super) use names::Subject;
 
 /// How many queued calls, and how many events, may share one snapshot.
 const BATCH: usize = 64;
@@ -85,7 +87,7 @@ pub struct Hub {
     intake: (mpsc::Sender<Event>, mpsc::Receiver<Event>),
     calls: mpsc::UnboundedReceiver<Call>,
     snapshot: watch::Sender<Arc<Snapshot>>,
-    events: broadcast::Sender<protocol::Event>,
+    events: broadcast::Sender<model::Event>,
     stopping: watch::Sender<bool>,
 }
 
@@ -135,7 +137,7 @@ impl Hub {
             names: names::Names::default(),
             presences: HashMap::new(),
             health: BTreeMap::new(),
-            started_at: crate::clock::now(),
+            started_at: crate::sys::clock::now(),
             config: running,
             waiting: BTreeMap::new(),
             letters: HashMap::new(),
@@ -180,7 +182,7 @@ impl Hub {
     }
 
     pub async fn run(&mut self) {
-        let mut hung = crate::disk::hung_paths();
+        let mut hung = crate::sys::disk::hung_paths();
         hung.mark_changed();
         loop {
             self.tick();
@@ -237,7 +239,7 @@ impl Hub {
     }
 
     pub(super) fn announce(&self, title: &str, body: &str) {
-        self.tell(protocol::Event::Notice { title: title.into(), body: body.into() });
+        self.tell(model::Event::Notice { title: title.into(), body: body.into() });
     }
 
     /// It stays in the status until the next start, for whoever missed the notice.
@@ -247,7 +249,7 @@ impl Hub {
         self.set_health("set-aside", Health::failing(earlier.unwrap_or_default() + &what));
     }
 
-    pub(super) fn tell(&self, event: protocol::Event) {
+    pub(super) fn tell(&self, event: model::Event) {
         let _ = self.events.send(event);
     }
 
@@ -287,7 +289,7 @@ impl Hub {
             return;
         }
         match health.state {
-            Condition::Failing => tracing::warn!(part = name, "{}", health.detail),
+            HealthState::Failing => tracing::warn!(part = name, "{}", health.detail),
             _ => tracing::info!(part = name, "{}", health.detail),
         }
         self.health.insert(name.into(), health);
@@ -388,7 +390,7 @@ impl Hub {
                     });
                 }
                 Effect::Tell(mut event) => {
-                    if let protocol::Event::Done(done) = &mut event {
+                    if let model::Event::Done(done) = &mut event {
                         Arc::make_mut(done).session.tokens =
                             self.tokens.of(&done.session.id).output;
                     }

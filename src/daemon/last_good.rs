@@ -3,12 +3,12 @@
 use futures_util::future::OptionFuture;
 use tokio::time::sleep;
 
-use crate::backoff::Backoff;
 use crate::config::Paths;
-use crate::disk;
-use crate::protocol::Health;
+use crate::model::Health;
 use crate::setup::last_good;
 use crate::surfaces::{Call, Handle};
+use crate::sys::backoff::Backoff;
+use crate::sys::disk;
 
 const NAME: &str = "config-copy";
 

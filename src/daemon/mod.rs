@@ -45,10 +45,10 @@ pub fn run(role: Option<&str>) -> anyhow::Result<()> {
         Some(probe::ROLE) => return helper()?.block_on(probe::main()),
         Some(relay::ROLE) => return relay::hook_main(),
         Some(other) => bail!("there is no role {other}"),
-        None => std::sync::LazyLock::force(&crate::process::detach::DAEMON),
+        None => std::sync::LazyLock::force(&crate::sys::process::detach::DAEMON),
     };
     logging::start();
-    crate::process::never_hoard_memory();
+    crate::sys::process::never_hoard_memory();
     let paths = Paths::from_env()?;
     // The first reload says what is wrong with the file, once there are surfaces to say it on.
     let loaded = config::load(&paths.config_file());
@@ -104,7 +104,7 @@ async fn serve(
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (deaths, mut died) = mpsc::unbounded_channel();
-    let hung = crate::disk::hung_among(config.claude_dirs(paths).into_iter().skip(1));
+    let hung = crate::sys::disk::hung_among(config.claude_dirs(paths).into_iter().skip(1));
     let (mut hub, handle) = Hub::new(paths, config, &deaths).context("cannot start a thread")?;
     for claude_dir in config.claude_dirs(paths).into_iter().filter(|dir| !hung.contains(dir)) {
         hub.add_claude_dir(claude_dir, true);

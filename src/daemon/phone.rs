@@ -7,7 +7,8 @@ use tokio::sync::mpsc;
 
 use super::hub::Hub;
 use crate::config::Paths;
-use crate::protocol::{Away, Code, Opened, Refusal, Session, Target};
+use crate::model::{Code, Refusal, Session};
+use crate::protocol::{Away, Opened, Target};
 use crate::surfaces::{Reply, Who};
 
 pub struct Phone {

@@ -8,12 +8,13 @@ use tokio::time::sleep;
 
 use super::hub::Hub;
 use crate::approvals::history::Job;
-use crate::backoff::Backoff;
-use crate::config::{self, Config, Paths, Shown};
-use crate::disk;
+use crate::config::{self, Config, Paths, Redact};
 use crate::intake::files::Wish;
-use crate::protocol::{Code, Condition, Health, Refusal, Settings};
+use crate::model::{Code, Health, HealthState, Refusal};
+use crate::protocol::ActiveConfig;
 use crate::setup::{self, Unhooked};
+use crate::sys::backoff::Backoff;
+use crate::sys::disk;
 
 /// What the files say now.
 pub struct Reading {
@@ -81,7 +82,7 @@ impl Hub {
         &mut self,
         reading: Reading,
         released: impl Fn(&str) -> bool,
-    ) -> Result<Settings, Refusal> {
+    ) -> Result<ActiveConfig, Refusal> {
         self.watch(&reading);
         self.report_hooks(&reading);
         let file = reading.config.map_err(|error| {
@@ -131,7 +132,8 @@ impl Hub {
             .cloned()
             .chain(hooked)
             .partition(|dir| reading.hung.contains(dir));
-        watched.extend(std::env::var_os("TZ").is_none().then(|| crate::clock::ZONE_FILE.into()));
+        watched
+            .extend(std::env::var_os("TZ").is_none().then(|| crate::sys::clock::ZONE_FILE.into()));
         jiff::tz::reset_system_time_zone_cache();
         self.tokens.zone_changed.notify_one();
         self.files.wish(Wish::Watch(watched));
@@ -182,8 +184,8 @@ impl Hub {
         });
     }
 
-    pub(super) fn settings(&self) -> Settings {
-        Settings { config: self.config.borrow().shown(), waiting: self.waiting.clone() }
+    pub(super) fn settings(&self) -> ActiveConfig {
+        ActiveConfig { config: self.config.borrow().redacted(), waiting: self.waiting.clone() }
     }
 
     /// As [`Self::complain`], and returns whether the problem is another than before.
@@ -195,7 +197,7 @@ impl Hub {
 
     /// Says so once, until it has been mended.
     pub(super) fn complain(&mut self, part: &'static str, title: &str, problem: String) {
-        if self.health.get(part).is_none_or(|health| health.state != Condition::Failing) {
+        if self.health.get(part).is_none_or(|health| health.state != HealthState::Failing) {
             self.announce(title, &problem);
         }
         self.set_health(part, Health::failing(problem));

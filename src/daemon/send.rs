@@ -5,17 +5,18 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::hub::Hub;
-use crate::claude::inbox;
+use crate::agents::claude::inbox;
 use crate::intake::Now;
-use crate::protocol::{Code, Handled, Refusal, Sent, Target};
+use crate::model::{Code, MessageReply, Refusal, SentMessage};
+use crate::protocol::Target;
 use crate::surfaces::{Reply, Who};
 
 const WRITE_LIMIT: Duration = Duration::from_secs(2);
 
 /// Who is waiting to hear of a message.
 pub enum Letter {
-    Posted(Reply<(Sent, oneshot::Receiver<Handled>)>),
-    Taken(oneshot::Sender<Handled>),
+    Posted(Reply<(SentMessage, oneshot::Receiver<MessageReply>)>),
+    Taken(oneshot::Sender<MessageReply>),
 }
 
 impl Hub {
@@ -24,7 +25,7 @@ impl Hub {
         target: &Target,
         text: String,
         who: &Who,
-        reply: Reply<(Sent, oneshot::Receiver<Handled>)>,
+        reply: Reply<(SentMessage, oneshot::Receiver<MessageReply>)>,
     ) {
         let posted = self.guard(who).and_then(|()| {
             if text.trim().is_empty() {
@@ -51,7 +52,7 @@ impl Hub {
         });
     }
 
-    pub(super) fn on_sent(&mut self, sent: Sent) {
+    pub(super) fn on_sent(&mut self, sent: SentMessage) {
         self.letters.retain(|_, letter| !matches!(letter, Letter::Taken(end) if end.is_closed()));
         if let Some(Letter::Posted(reply)) = self.letters.remove(&sent.message_id) {
             let (end, handled) = oneshot::channel();
@@ -60,7 +61,7 @@ impl Hub {
         }
     }
 
-    pub(super) fn on_handled(&mut self, handled: Handled) {
+    pub(super) fn on_handled(&mut self, handled: MessageReply) {
         if let Some(Letter::Taken(end)) = self.letters.remove(&handled.message_id) {
             let _ = end.send(handled);
         }

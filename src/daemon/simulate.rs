@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use crate::claude::hook::{Environment, HookEvent, Payload};
+use crate::agents::claude::hook::{Environment, HookEvent, Payload};
 use crate::intake::hooks::{self, Link};
 use crate::intake::{Event, HookId, Hooked, Now};
-use crate::protocol::{Code, Refusal, RequestId};
+use crate::model::{Code, Refusal, RequestId};
 use crate::surfaces::Reply;
 
 /// With no event, raises a sample request whose session ends with it.

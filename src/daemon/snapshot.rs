@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use crate::approvals::Broker;
-use crate::protocol::{Kind, Snapshot};
+use crate::model::RequestKind;
+use crate::protocol::Snapshot;
 use crate::sessions::Sessions;
 use crate::text;
 
@@ -15,7 +16,8 @@ pub fn build(
     away: bool,
 ) -> Snapshot {
     let asking: HashSet<_> = broker.requests().map(|(session, _)| session).collect();
-    let permissions = || broker.requests().filter(|(_, request)| request.kind == Kind::Permission);
+    let permissions =
+        || broker.requests().filter(|(_, request)| request.kind == RequestKind::Permission);
     let mut seen = HashSet::new();
     let oldest: Vec<_> = permissions()
         .filter(|(_, r)| seen.insert((&r.prompt.session_id, r.pid)))

@@ -12,9 +12,9 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
-use crate::backoff::Backoff;
 use crate::config::Paths;
-use crate::watches::Watcher;
+use crate::sys::backoff::Backoff;
+use crate::sys::watcher::Watcher;
 use crate::{client, store};
 
 /// Announces that the runtime folder has changed, and is this daemon's again.

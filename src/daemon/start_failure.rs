@@ -5,10 +5,11 @@
 use std::fs;
 use std::path::PathBuf;
 
+use crate::client;
 use crate::config::Paths;
 use crate::setup::notice;
 use crate::store::file;
-use crate::{client, disk};
+use crate::sys::disk;
 
 const TITLE: &str = "ccbridge cannot start";
 

@@ -12,11 +12,11 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::sockets;
-use crate::backoff::Backoff;
 use crate::config::{Config, Paths, Phone};
-use crate::process;
-use crate::protocol::{Condition, Health, Via};
+use crate::model::{Health, HealthState, Via};
 use crate::surfaces::{Call, Handle, Who, ble, ctrl, desktop, http, phone};
+use crate::sys::backoff::Backoff;
+use crate::sys::process;
 
 /// A surface that has run this long had recovered, so its next failure is a first one.
 const RECOVERED_AFTER: Duration = Duration::from_secs(60);
@@ -142,7 +142,7 @@ async fn keep_running(
         let report_and_pause = async {
             let status = reporter.ask(Call::Status).await;
             let has_said_why = status.is_ok_and(|status| {
-                status.health.get(name).is_some_and(|health| health.state == Condition::Failing)
+                status.health.get(name).is_some_and(|health| health.state == HealthState::Failing)
             });
             if crashed || !has_said_why {
                 let what = if crashed { "crashed" } else { "stopped" };

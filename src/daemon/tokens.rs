@@ -7,11 +7,11 @@ use tokio::sync::{Notify, oneshot};
 
 use super::Vital;
 use super::hub::{Hub, Later};
-use crate::clock;
 use crate::config::{Config, Paths};
-use crate::protocol::{Counts, Refusal, TokenQuery, TokenReport};
+use crate::model::{Refusal, TokenCounts, TokenQuery, TokenReport};
+use crate::sys::clock;
+use crate::sys::watcher::Watcher;
 use crate::tokens::{self, Figures, Job, News, Progress};
-use crate::watches::Watcher;
 
 const NAME: &str = "tokens";
 /// The first heartbeat waits this long for its figures. Hooks from the last daemon wait meanwhile.
@@ -60,7 +60,7 @@ impl Tokens {
         let _ = self.jobs.send(job);
     }
 
-    pub fn of(&self, session: &str) -> Counts {
+    pub fn of(&self, session: &str) -> TokenCounts {
         self.figures.sessions.get(session).copied().unwrap_or_default()
     }
 }

@@ -14,7 +14,8 @@ use tmux::Pane;
 use window::Desktop;
 
 use crate::config::Argv;
-use crate::protocol::{Code, Focused, Refusal, Session};
+use crate::model::{Code, Refusal, Session};
+use crate::protocol::Focused;
 
 /// A notification waits for the answer, and comes anyway without one.
 const IN_VIEW_LIMIT: Duration = Duration::from_millis(400);

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use serde_json::Value;
 use tokio::process::Command;
 
-use crate::{disk, process};
+use crate::sys::{disk, process};
 
 /// All that is taken from a process's environment, which also holds its secrets.
 const VARIABLES: [&str; 13] = [

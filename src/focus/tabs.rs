@@ -6,7 +6,7 @@ use std::fs;
 use serde_json::Value;
 
 use super::process::Seat;
-use crate::disk;
+use crate::sys::disk;
 
 /// A session's tab, in a terminal that can be asked about it.
 pub enum Tab<'a> {

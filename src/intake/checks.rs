@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use crate::claude::file_change::{FileCall, FileChange};
-use crate::claude::hook::{Call, Environment};
-use crate::claude::on_disk::OnDisk;
-use crate::claude::rule::{self, NoRule, Rule};
-use crate::claude::{self, bypass, other_hooks, project};
+use crate::agents::claude::file_change::{FileCall, FileChange};
+use crate::agents::claude::hook::{Call, Environment};
+use crate::agents::claude::on_disk::OnDisk;
+use crate::agents::claude::rule::{self, NoRule, Rule};
+use crate::agents::claude::{self, bypass, other_hooks, project};
 use crate::config::Paths;
-use crate::protocol::Kind;
-use crate::{disk, process};
+use crate::model::RequestKind;
+use crate::sys::{disk, process};
 
 /// The rule that Always would add.
 pub async fn rule(
@@ -93,7 +93,7 @@ pub async fn file_change(
 
 /// Whether the call is a plan whose session has been in bypass mode.
 pub async fn was_bypassing(tool: &str, pid: Option<u32>, transcript: Option<&str>) -> bool {
-    if claude::tool::kind(tool) != Kind::Plan {
+    if claude::tool::kind(tool) != RequestKind::Plan {
         return false;
     }
     let transcript = PathBuf::from(transcript.unwrap_or_default());

@@ -6,14 +6,14 @@ use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use super::hooks::Link;
-use crate::claude::file_change::FileChange;
-use crate::claude::hook::{Environment, Payload};
-use crate::claude::registry::{Dialog, Entry};
-use crate::claude::rule::{NoRule, Rule};
-use crate::claude::tool::Fingerprint;
-use crate::claude::transcript::Line;
-use crate::clock;
-use crate::protocol::{Health, RequestId, TaskId, ToolInput};
+use crate::agents::claude::file_change::FileChange;
+use crate::agents::claude::hook::{Environment, Payload};
+use crate::agents::claude::registry::{Dialog, Entry};
+use crate::agents::claude::rule::{NoRule, Rule};
+use crate::agents::claude::tool::Fingerprint;
+use crate::agents::claude::transcript::Line;
+use crate::model::{Health, RequestId, TaskId, ToolInput};
+use crate::sys::clock;
 
 pub enum Event {
     /// A hook that waits for nothing.

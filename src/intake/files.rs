@@ -12,11 +12,11 @@ use super::follower::Follower;
 use super::project::Project;
 use super::registry::Registry;
 use super::source::{self, Report, Source, Unread};
-use crate::claude::{registry, transcript};
-use crate::disk;
-use crate::protocol::Health;
+use crate::agents::claude::{registry, transcript};
+use crate::model::Health;
+use crate::sys::disk;
+use crate::sys::watcher::{Changes, Watch, Watcher, WatcherStatus};
 use crate::text::count;
-use crate::watches::{Changes, Condition, Watch, Watcher};
 
 /// What is to be read.
 #[derive(Clone, Debug, PartialEq)]
@@ -213,7 +213,7 @@ impl Source for SettingsFile {
 
 async fn report_health(
     mut reports: watch::Receiver<Reports>,
-    mut watches: watch::Receiver<Condition>,
+    mut watches: watch::Receiver<WatcherStatus>,
     events: mpsc::Sender<Event>,
 ) {
     loop {
@@ -229,7 +229,7 @@ async fn report_health(
     }
 }
 
-fn health(reports: &Reports, watches: &Condition) -> [(&'static str, Health); 4] {
+fn health(reports: &Reports, watches: &WatcherStatus) -> [(&'static str, Health); 4] {
     let failing = |is_part: fn(&Key) -> bool| {
         let of_part = reports.iter().filter(|(key, _)| is_part(key));
         let mut problems: Vec<_> =

@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use super::source::{Report, Source};
 use super::{Event, Now, Transcribed};
-use crate::claude::transcript::{self, Item};
-use crate::tail::{MAX_LINE, Tail};
-use crate::watches::{Changes, Watch};
-use crate::{clock, disk};
+use crate::agents::claude::transcript::{self, Item};
+use crate::sys::tail::{MAX_LINE, Tail};
+use crate::sys::watcher::{Changes, Watch};
+use crate::sys::{clock, disk};
 
 /// How far back to look for the calls that were open when following began.
 const LOOK_BACK: u64 = 4 << 20;

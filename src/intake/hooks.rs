@@ -18,10 +18,10 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::{Ask, Event, HookId, Hooked, Now, checks};
-use crate::claude::file_change::FileChange;
-use crate::claude::hook::{ARGUMENT, Environment, HookEvent, Payload, Ruling};
-use crate::claude::tool::Fingerprint;
-use crate::protocol::RequestId;
+use crate::agents::claude::file_change::FileChange;
+use crate::agents::claude::hook::{ARGUMENT, Environment, HookEvent, Payload, Ruling};
+use crate::agents::claude::tool::Fingerprint;
+use crate::model::RequestId;
 
 const MAX_PAYLOAD: usize = 32 << 20;
 const MAX_HEADER: usize = 64 << 10;
@@ -74,7 +74,7 @@ impl Header {
             env.pid = None;
         }
         let (number, now) = (|name| self.get(name)?.parse::<i64>().ok(), Now::read().event_time());
-        let stamped = number("at").map_or(now, crate::clock::event_time);
+        let stamped = number("at").map_or(now, crate::sys::clock::event_time);
         // A hook that comes back says how long it has waited, in case the clock was set meanwhile.
         let counted =
             self.get("resume").and(number("waited")).map(|waited| now.saturating_sub(waited));

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::Event;
 use super::source::{Report, Source};
-use crate::claude::project;
-use crate::watches::{Changes, Watch};
+use crate::agents::claude::project;
+use crate::sys::watcher::{Changes, Watch};
 
 pub struct Project {
     pub cwd: String,

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use super::source::{Report, Source};
 use super::{Event, Now};
-use crate::claude::registry::{self, Entry};
-use crate::watches::{Changes, Watch};
-use crate::{clock, disk, process};
+use crate::agents::claude::registry::{self, Entry};
+use crate::sys::watcher::{Changes, Watch};
+use crate::sys::{clock, disk, process};
 
 pub struct Registry {
     claude_dir: PathBuf,

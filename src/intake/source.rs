@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tokio::sync::{Notify, mpsc};
 
 use super::Event;
-use crate::backoff::Backoff;
-use crate::disk;
-use crate::watches::{Changes, Watch};
+use crate::sys::backoff::Backoff;
+use crate::sys::disk;
+use crate::sys::watcher::{Changes, Watch};
 
 /// Files that belong together, such as one session's transcripts.
 pub trait Source: Send + 'static {

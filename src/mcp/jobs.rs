@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use super::presets::{self, Presets};
 use super::{Does, Server, arguments, caller, tool};
-use crate::protocol::{Effort, Order, Reason, Submission, TaskDetail, TaskMode, TaskStatus};
+use crate::model::{Effort, Reason, TaskDetail, TaskMode, TaskStatus};
+use crate::protocol::{Order, Submission};
 
 pub const GUIDE: &str = "Runs jobs on the Claude Code of this machine. Call start, then progress until the status is neither queued \
     nor running. What the user's settings do not allow is put to the user, and you cannot approve it. A result is another \

@@ -22,7 +22,8 @@ use tokio::time::{Duration, Instant};
 
 use crate::client;
 use crate::config::Paths;
-use crate::protocol::{Caller, Code, Order, Refusal, TaskDetail, word};
+use crate::model::{CallerEnv, Code, Refusal, TaskDetail, wire_name};
+use crate::protocol::Order;
 
 /// Codex gives a tool 60 s.
 const MAX_WAIT_SECONDS: u64 = 50;
@@ -122,10 +123,10 @@ fn arguments<T: DeserializeOwned>(given: Value) -> anyhow::Result<T> {
     })
 }
 
-fn caller() -> Caller {
+fn caller() -> CallerEnv {
     let executable =
         std::env::var_os("CLAUDE_CODE_BRIDGE_EXECUTABLE").filter(|path| !path.is_empty());
-    Caller { executable: executable.map(Into::into), ..client::caller() }
+    CallerEnv { executable: executable.map(Into::into), ..client::caller() }
 }
 
 impl Server {
@@ -159,7 +160,7 @@ impl Server {
                     .message
                     .clone()
                     .or(detail.task.activity.clone())
-                    .unwrap_or_else(|| word(detail.task.status));
+                    .unwrap_or_else(|| wire_name(detail.task.status));
                 let progress =
                     ProgressNotificationParam::new(token, started.elapsed().as_secs_f64())
                         .with_total(seconds as f64);
@@ -219,7 +220,7 @@ impl ServerHandler for Server {
             }
             Err(error) => {
                 let refusal = error.downcast_ref::<Refusal>();
-                let code = refusal.map_or("failed".into(), |refusal| word(refusal.code));
+                let code = refusal.map_or("failed".into(), |refusal| wire_name(refusal.code));
                 let mut failure = json!({"error": code, "message": format!("{error:#}")});
                 if let Some(refusal) = refusal.filter(|refusal| !refusal.candidates.is_empty()) {
                     failure["candidates"] = json!(refusal.candidates);

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::config::{self, Paths};
-use crate::disk;
-use crate::protocol::{Effort, MAX_PROMPT};
+use crate::model::{Effort, MAX_PROMPT};
+use crate::sys::disk;
 
 const MAX_PRESETS: usize = 32;
 const IDS: &str = "CLAUDE_CODE_BRIDGE_PRESET_IDS";

@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 
 use super::{Does, Server, arguments, caller, tool};
 use crate::client::Client;
-use crate::clock;
-use crate::protocol::{Effort, Order, Submission, TaskMode};
+use crate::model::{Effort, TaskMode};
+use crate::protocol::{Order, Submission};
+use crate::sys::clock;
 
 pub const GUIDE: &str = "Delegates work to the Claude Code on this machine. Submit a task, then call get_cc_task with wait_seconds \
     until it ends, and with full=true for the result. Tasks are on disk, and survive your session and restarts. One that \

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Choice, KnownSession, RequestId, Session, Snapshot};
+use super::Snapshot;
+use crate::model::{Choice, Code, Decision, Refusal, RequestId, Session};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "cmd", rename_all = "snake_case")]
@@ -63,7 +64,7 @@ pub enum Command {
         limit: Option<u32>,
         session: Option<String>,
     },
-    Tokens(super::TokenQuery),
+    Tokens(crate::model::TokenQuery),
     Devices,
     DeviceName {
         device: Option<String>,
@@ -94,36 +95,6 @@ pub enum Topic {
     Tasks,
     #[serde(other)]
     Unknown,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Decision {
-    Once,
-    Always,
-    Deny,
-}
-
-/// What a person can do with a request.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Answer {
-    Once,
-    Always,
-    Deny(Option<String>),
-    /// One for each question.
-    Choices(Vec<Choice>),
-    /// Leave it to the terminal.
-    Pass,
-}
-
-impl Answer {
-    pub fn new(decision: Decision, message: Option<String>) -> Self {
-        match decision {
-            Decision::Once => Self::Once,
-            Decision::Always => Self::Always,
-            Decision::Deny => Self::Deny(message.filter(|text| !text.trim().is_empty())),
-        }
-    }
 }
 
 /// Which request a command is about.
@@ -167,63 +138,6 @@ impl TargetFields {
             Self { only: Some(true), .. } => Ok(Target::Only),
             _ => Err(Refusal::new(Code::UnknownCommand, "missing field `id`")),
         }
-    }
-}
-
-/// The stable `error` of an ack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Code {
-    Malformed,
-    LineTooLong,
-    UnknownCommand,
-    UnknownId,
-    NothingPending,
-    Ambiguous,
-    TooSoon,
-    NeedsTerminal,
-    NeedsAnswer,
-    BadAnswer,
-    AlwaysNotOffered,
-    NoInbox,
-    NoWindow,
-    Guarded,
-    NothingToUndo,
-    UnknownProject,
-    UnknownTask,
-    UnknownEvent,
-    Invalid,
-    Untrusted,
-    CannotStart,
-    WrongState,
-    NotAuthorized,
-    #[serde(other)]
-    Failed,
-}
-
-/// Why a command was not carried out. The message may quote a session and is not yet revealed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
-pub struct Refusal {
-    #[serde(rename = "error")]
-    pub code: Code,
-    #[serde(default)]
-    pub message: String,
-    /// Already revealed and cut.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub candidates: Vec<String>,
-    /// The session that was named, if the reason is that it has ended.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ended: Option<Box<KnownSession>>,
-}
-
-impl Refusal {
-    pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), candidates: Vec::new(), ended: None }
-    }
-
-    pub fn ambiguous(message: impl Into<String>, candidates: Vec<String>) -> Self {
-        Self { candidates, ..Self::new(Code::Ambiguous, message) }
     }
 }
 

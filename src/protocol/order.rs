@@ -4,10 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Effort, TaskMode, TaskStatus};
-
-/// Of a prompt or instructions, in characters.
-pub const MAX_PROMPT: usize = 100_000;
+use crate::model::{CallerEnv, Effort, TaskMode, TaskStatus};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "cmd", rename_all = "snake_case")]
@@ -18,14 +15,14 @@ pub enum Order {
         #[serde(default)]
         ignore_usage: bool,
         #[serde(flatten)]
-        caller: Caller,
+        caller: CallerEnv,
     },
     TaskResume {
         task_id: String,
         prompt: Option<String>,
         deadline: Option<i64>,
         #[serde(flatten)]
-        caller: Caller,
+        caller: CallerEnv,
     },
     TaskCancel {
         task_id: String,
@@ -60,11 +57,11 @@ pub enum Order {
         path: PathBuf,
     },
     WorkspaceList,
-    Usage(Caller),
-    UsageRefresh(Caller),
-    UsageAuthorize(Caller),
-    UsageRevoke(Caller),
-    UsageRemind(Caller),
+    Usage(CallerEnv),
+    UsageRefresh(CallerEnv),
+    UsageAuthorize(CallerEnv),
+    UsageRevoke(CallerEnv),
+    UsageRemind(CallerEnv),
 }
 
 impl Order {
@@ -114,5 +111,5 @@ pub struct Submission {
     /// Gated only once usage has been authorized.
     pub job: bool,
     #[serde(flatten)]
-    pub caller: Caller,
+    pub caller: CallerEnv,
 }

@@ -2,9 +2,9 @@
 //! transcript when one is queued or held, and the UserPromptSubmit hook when it is read.
 
 use super::Effect;
-use crate::claude::inbox;
+use crate::agents::claude::inbox;
 use crate::intake::{Now, SessionKey};
-use crate::protocol::{Handled, SendStatus, Sent, TurnEnd};
+use crate::model::{MessageReply, SendStatus, SentMessage, TurnEnd};
 
 /// A message that has left no trace by then was dropped.
 const SILENCE_MS: u64 = 3000;
@@ -49,7 +49,12 @@ impl Message {
                 SendStatus::Refused => Some(REFUSED.into()),
             };
             let session_name = self.session_name.clone();
-            effects.push(Effect::Sent(Sent { message_id: self.id, session_name, status, detail }));
+            effects.push(Effect::Sent(SentMessage {
+                message_id: self.id,
+                session_name,
+                status,
+                detail,
+            }));
         }
     }
 }
@@ -216,7 +221,7 @@ impl Messages {
     ) {
         for message in self.all.extract_if(.., |message| which(message)) {
             let (outcome, text) = message.stopped.unwrap_or((otherwise, String::new()));
-            effects.push(Effect::Handled(Handled { message_id: message.id, outcome, text }));
+            effects.push(Effect::Handled(MessageReply { message_id: message.id, outcome, text }));
         }
     }
 }

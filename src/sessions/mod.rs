@@ -15,12 +15,12 @@ use std::sync::Arc;
 use messages::Messages;
 use session::Session;
 
-use crate::claude::hook::HookEvent;
-use crate::claude::inbox;
-use crate::claude::registry::Entry;
+use crate::agents::claude::hook::HookEvent;
+use crate::agents::claude::inbox;
+use crate::agents::claude::registry::Entry;
 use crate::intake::files::Wish;
 use crate::intake::{Hooked, Now, Owner, Screen, SessionKey, Transcribed};
-use crate::protocol::{self, Code, Done, Event, Handled, Refusal, Sent, Step};
+use crate::model::{self, Code, Event, FinishedTurn, MessageReply, Refusal, SentMessage, Step};
 use crate::text;
 
 const MAX_ENTRIES: usize = 8;
@@ -40,8 +40,8 @@ pub enum Effect {
     Began(String),
     Ended(SessionKey),
     /// What became of a message at first, and in the end.
-    Sent(Sent),
-    Handled(Handled),
+    Sent(SentMessage),
+    Handled(MessageReply),
 }
 
 /// What a change gives rise to.
@@ -85,7 +85,7 @@ impl Sessions {
     /// Starts to follow a message. Returns its id, and the socket that it is to be written to.
     pub fn post(
         &mut self,
-        to: &protocol::Session,
+        to: &model::Session,
         text: String,
         now: Now,
     ) -> Result<(u64, PathBuf), Refusal> {
@@ -119,7 +119,7 @@ impl Sessions {
     }
 
     /// The session's last prompt and steps.
-    pub fn recent(&self, of: &protocol::Session, now: Now) -> (Option<String>, Vec<Step>) {
+    pub fn recent(&self, of: &model::Session, now: Now) -> (Option<String>, Vec<Step>) {
         let session = self.find(&of.id, of.pid).and_then(|key| self.live.get(&key));
         session.map(|session| session.recent.view(now)).unwrap_or_default()
     }
@@ -212,7 +212,7 @@ impl Sessions {
             }
             if session.done_due().is_some_and(|due| due <= now.steady) {
                 let turn = session.take_done().filter(|_| !asking(session.key));
-                let done = turn.map(|turn| Done { session: session.view(false), turn });
+                let done = turn.map(|turn| FinishedTurn { session: session.view(false), turn });
                 self.out.effects.extend(done.map(|done| Effect::Tell(Event::Done(Arc::new(done)))));
             }
         }
@@ -230,7 +230,7 @@ impl Sessions {
     }
 
     /// Oldest first.
-    pub fn views(&self, asking: impl Fn(SessionKey) -> bool) -> Vec<protocol::Session> {
+    pub fn views(&self, asking: impl Fn(SessionKey) -> bool) -> Vec<model::Session> {
         self.live.values().map(|session| session.view(asking(session.key))).collect()
     }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::intake::Now;
-use crate::protocol::{Failure, Step, StepKind};
+use crate::model::{Failure, Step, StepKind};
 
 const MAX_STEPS: usize = 20;
 

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use super::recent::Recent;
 use super::{Effect, Outbox};
-use crate::claude::hook::{self, BackgroundTask, Call, HookEvent};
-use crate::claude::registry::{Activity, Dialog, Entry};
-use crate::claude::transcript::{self, Item};
+use crate::agents::claude::hook::{self, BackgroundTask, Call, HookEvent};
+use crate::agents::claude::registry::{Activity, Dialog, Entry};
+use crate::agents::claude::transcript::{self, Item};
 use crate::intake::files::Wish;
 use crate::intake::{Hooked, Now, Owner, Screen, SessionKey, Transcribed};
-use crate::protocol::{self, Event, SELFTEST, State, StepKind, Turn, TurnEnd};
+use crate::model::{self, Event, SELFTEST, SessionState, StepKind, Turn, TurnEnd};
 use crate::text;
 
 /// Turn events wait in a queue for slow readers, so each is bounded.
@@ -43,7 +43,7 @@ pub struct Session {
     name: Option<String>,
     registered: bool,
     unattended: bool,
-    provider: Option<protocol::Payer>,
+    provider: Option<model::Payer>,
     transcript: Option<PathBuf>,
     /// A search for the transcript has been asked for.
     locating: bool,
@@ -59,7 +59,7 @@ pub struct Session {
     /// When to say that the last turn is done, on the steady clock.
     done_at: Option<u64>,
     calls: Vec<OpenCall>,
-    agents: Vec<protocol::Agent>,
+    agents: Vec<model::SubAgent>,
     reported: VecDeque<String>,
 }
 
@@ -293,7 +293,7 @@ impl Session {
         self.done_at.take().and(self.last_turn.clone())
     }
 
-    pub fn view(&self, asking: bool) -> protocol::Session {
+    pub fn view(&self, asking: bool) -> model::Session {
         let waiting = asking || self.dialog().is_some();
         let running = waiting || self.is_running();
         let activity = |agent: Option<&String>| {
@@ -301,9 +301,9 @@ impl Session {
             call.map(|call| call.label.clone())
         };
         let agents: Vec<_> = (self.agents.iter())
-            .map(|agent| protocol::Agent { activity: activity(Some(&agent.id)), ..agent.clone() })
+            .map(|agent| model::SubAgent { activity: activity(Some(&agent.id)), ..agent.clone() })
             .collect();
-        protocol::Session {
+        model::Session {
             id: self.id.clone(),
             cwd: self.cwd.clone(),
             running,
@@ -311,9 +311,9 @@ impl Session {
             agent_type: None,
             name: self.name(),
             state: match (waiting, running) {
-                (true, _) => State::Waiting,
-                (_, true) => State::Busy,
-                _ => State::Idle,
+                (true, _) => SessionState::Waiting,
+                (_, true) => SessionState::Busy,
+                _ => SessionState::Idle,
             },
             branch: self.branch.clone(),
             activity: activity(None).or_else(|| agents.iter().find_map(|a| a.activity.clone())),
@@ -406,7 +406,7 @@ impl Session {
         if self.agents.iter().all(|agent| agent.id != id) {
             let kind = kind.filter(|kind| !kind.is_empty()).unwrap_or("agent");
             out.entry(format!("agent start: {}", text::opening(kind, 60)));
-            self.agents.push(protocol::Agent { id: id.into(), kind: kind.into(), activity: None });
+            self.agents.push(model::SubAgent { id: id.into(), kind: kind.into(), activity: None });
         }
     }
 

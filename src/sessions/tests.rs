@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::claude::hook::Environment;
-use crate::claude::transcript::{Item, Line};
-use crate::protocol::State;
+use crate::agents::claude::hook::Environment;
+use crate::agents::claude::transcript::{Item, Line};
+use crate::model::SessionState;
 
 const GRACE: u64 = 10_000;
 
@@ -59,7 +59,7 @@ impl World {
             .count()
     }
 
-    fn listed(&self) -> Vec<(String, State)> {
+    fn listed(&self) -> Vec<(String, SessionState)> {
         self.sessions.views(|_| false).into_iter().map(|view| (view.id, view.state)).collect()
     }
 }
@@ -118,7 +118,7 @@ fn clear_leaves_no_ghost_whichever_source_speaks_first() {
         world.registry(7, "old", "busy");
         order.iter().for_each(|&step| steps[step](&mut world));
         world.hook("old", "SubagentStop", json!({"agent_id": "a"}));
-        assert_eq!(world.listed(), [("new".into(), State::Idle)], "{order:?}");
+        assert_eq!(world.listed(), [("new".into(), SessionState::Idle)], "{order:?}");
     }
 }
 
@@ -129,7 +129,7 @@ fn two_terminals_on_one_session_are_two_sessions() {
     world.registry(8, "s", "idle");
     assert_eq!(world.listed().len(), 2);
     world.sessions.on_exit(7);
-    assert_eq!(world.listed(), [("s".into(), State::Idle)]);
+    assert_eq!(world.listed(), [("s".into(), SessionState::Idle)]);
     assert!(
         !world
             .sessions
@@ -143,13 +143,13 @@ fn two_terminals_on_one_session_are_two_sessions() {
 fn with_no_registry_the_transcript_tells_of_escape() {
     let mut world = World::new();
     world.hook("s", "UserPromptSubmit", json!({}));
-    assert_eq!(world.listed(), [("s".into(), State::Busy)]);
+    assert_eq!(world.listed(), [("s".into(), SessionState::Busy)]);
     let line = Line { at: None, items: vec![Item::Interrupted] };
     world.sessions.on_transcript(
         &Transcribed { session_id: "s".into(), agent_id: None, line, old: false },
         world.now,
     );
-    assert_eq!(world.listed(), [("s".into(), State::Idle)]);
+    assert_eq!(world.listed(), [("s".into(), SessionState::Idle)]);
 }
 
 #[test]

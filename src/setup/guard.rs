@@ -1,9 +1,9 @@
 //! The guard, for commands that change files while the daemon is down.
 
-use crate::claude::registry::{self, Entry};
+use crate::agents::claude::registry::{self, Entry};
 use crate::config::Paths;
-use crate::protocol::{Code, Refusal};
-use crate::{disk, process};
+use crate::model::{Code, Refusal};
+use crate::sys::{disk, process};
 
 /// Refuses if this process runs inside a Claude Code session or a task.
 pub fn check(paths: &Paths) -> Result<(), Refusal> {

@@ -8,11 +8,11 @@ use serde_json::json;
 
 use super::receipt::Receipt;
 use super::{Report, Run};
-use crate::claude::hook::{EVENTS, PERMISSION_REQUEST};
-use crate::claude::settings::{self, HookCommand, Settings};
+use crate::agents::claude::hook::{EVENTS, PERMISSION_REQUEST};
+use crate::agents::claude::settings::{self, HookCommand, Settings};
 use crate::config::Paths;
 use crate::store::file;
-use crate::{disk, process};
+use crate::sys::{disk, process};
 
 impl Run<'_> {
     pub(super) fn add_hooks(&mut self, path: &Path, program: &str) -> anyhow::Result<()> {

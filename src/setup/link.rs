@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 
 use super::{Report, Run, missing, program};
-use crate::process;
+use crate::sys::process;
 
 const NAME: &str = "ccb";
 

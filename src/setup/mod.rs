@@ -17,16 +17,17 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use crate::store::file;
 use anyhow::{Context, ensure};
-pub use hooks::{Unhooked, hook_command, hooked_files};
 use receipt::Receipt;
-pub use undo::undo_last_allow;
 
-use crate::claude::headless::Places;
-use crate::claude::project;
-use crate::claude::settings::HOOK_PROGRAM;
+use crate::agents::claude::headless::Places;
+use crate::agents::claude::project;
+use crate::agents::claude::settings::HOOK_PROGRAM;
 use crate::config::{self, Paths};
+use crate::store::file;
+
+pub use hooks::{Unhooked, hook_command, hooked_files};
+pub use undo::undo_last_allow;
 
 /// One line of what setup tells the user.
 #[derive(Debug)]
@@ -54,7 +55,7 @@ pub fn install(
     let mut run = Run::new(paths)?;
     run.find_hung(&files);
     run.receipt.folders.extend(missing(&paths.state));
-    run.receipt.claude = crate::process::on_path("claude")
+    run.receipt.claude = crate::sys::process::on_path("claude")
         .filter(|path| path.is_absolute())
         .or(run.receipt.claude.take());
     // What was hooked earlier must follow an upgrade too, and the user should know that it still is.
@@ -119,7 +120,12 @@ pub fn places(paths: &Paths, config: &config::Config) -> Places {
         config.tasks.executable.as_ref().map(|path| path.resolve(paths)),
         Receipt::load(paths).ok().and_then(|receipt| receipt.claude),
     );
-    Places { home: paths.home.clone(), env: crate::process::environment(), configured, recorded }
+    Places {
+        home: paths.home.clone(),
+        env: crate::sys::process::environment(),
+        configured,
+        recorded,
+    }
 }
 
 /// Sets keys in the config file, and returns the config that the file now holds.
@@ -174,7 +180,7 @@ impl<'a> Run<'a> {
 
     /// Waits for all the settings files at once. Those that hang then fail without a wait each.
     fn find_hung(&self, files: &[PathBuf]) {
-        crate::disk::hung_among(files.iter().chain(self.receipt.hooked.keys()).cloned());
+        crate::sys::disk::hung_among(files.iter().chain(self.receipt.hooked.keys()).cloned());
     }
 
     fn shown(&self, path: &Path) -> String {

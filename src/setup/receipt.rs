@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
-use crate::claude::settings::Blanks;
+use crate::agents::claude::settings::Blanks;
 use crate::config::Paths;
 use crate::store::file;
 

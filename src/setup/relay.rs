@@ -6,14 +6,16 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::doctor::Check;
-use crate::claude::headless::stream::{self, Account, INITIALIZE, Line};
-use crate::claude::headless::{Cli, Launch, Places, Said};
-use crate::claude::relay::{self, DOUBTFUL_SWITCHES, Obstacles, SWITCHES};
-use crate::claude::state::{self, State};
+use crate::agents::claude::headless::stream::{self, Account, INITIALIZE, Line};
+use crate::agents::claude::headless::{Cli, Launch, Places, Said};
+use crate::agents::claude::relay::{self, DOUBTFUL_SWITCHES, Obstacles, SWITCHES};
+use crate::agents::claude::state::{self, State};
 use crate::config::{self, Config, Paths};
-use crate::process::{self, detach};
-use crate::protocol::{CONFIG_DIR, Command, Condition, Health, Payer, Status};
-use crate::{client, disk, store};
+use crate::model::{CONFIG_DIR, Health, HealthState, Payer};
+use crate::protocol::{Command, Status};
+use crate::sys::disk;
+use crate::sys::process::{self, detach};
+use crate::{client, store};
 
 const SET_UP: &str = "ccbridge phone claude";
 
@@ -52,7 +54,7 @@ pub fn examine(paths: &Paths) -> Vec<Check> {
     {
         checks.push(Check::failing(NAME, "Claude Code does not trust the relays' folder", SET_UP));
     }
-    checks.retain(|check| check.health.state != Condition::Ok);
+    checks.retain(|check| check.health.state != HealthState::Ok);
     // Those that fail come first, so that the daemon's own report does not repeat one.
     checks.sort_by_key(|check| check.fix.is_none());
     checks.into_iter().map(|check| Check { name: NAME.into(), ..check }).collect()

@@ -12,8 +12,8 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use super::{Report, Run, quoted, unit};
 use crate::client::daemon_pid;
 use crate::config::Paths;
-use crate::store::file;
-use crate::{process, store};
+use crate::store::{self, file};
+use crate::sys::process;
 
 pub(super) const UNIT: &str = "ccbridge.service";
 const START_LIMIT: Duration = Duration::from_secs(10);

@@ -2,10 +2,10 @@
 
 use anyhow::Context;
 
-use crate::claude::project;
-use crate::claude::settings::Settings;
+use crate::agents::claude::project;
+use crate::agents::claude::settings::Settings;
 use crate::config::Paths;
-use crate::protocol::{Code, Refusal, Undone};
+use crate::model::{Code, Refusal, Undone};
 use crate::store::allow_log::{Log, Target};
 use crate::store::file;
 
@@ -34,7 +34,7 @@ fn undo(paths: &Paths) -> anyhow::Result<Option<Undone>> {
     };
     let rule = addition.pattern.clone();
     let (named, to_read) = (path.clone(), path.clone());
-    let text = crate::disk::wait(named, move || file::read(&to_read))??;
+    let text = crate::sys::disk::wait(named, move || file::read(&to_read))??;
     let edited = Settings::parse(text.unwrap_or_default())
         .and_then(|mut settings| Ok((settings.remove_allow(&rule)?, settings)));
     let (removed, settings) =

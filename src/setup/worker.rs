@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitOptions, set_parent_process_death_signal, waitpid};
 
-use crate::process;
+use crate::sys::process;
 
 /// A child that has finished and is not stuck exits well within this.
 const EXIT_WAIT: Duration = Duration::from_millis(200);

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use rustix::fs::{Access, access};
 
-use crate::{disk, store};
+use crate::store;
+use crate::sys::disk;
 
 /// `None` if there is no such file. Fails for a file that hangs, or is no plain file.
 pub fn read(path: &Path) -> anyhow::Result<Option<String>> {

@@ -8,10 +8,12 @@ use serde_json::Value;
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use crate::config::Config;
+use crate::model::{
+    Answer, Answered, Code, Event, Health, History, MessageReply, Refusal, RequestDetail,
+    RequestId, SentMessage, Session, TokenQuery, TokenReport, Undone, Via,
+};
 use crate::protocol::{
-    Answer, Answered, Away, Code, Detail, Event, Focused, Handled, Health, History, Opened, Order,
-    Refusal, RequestId, Sent, Session, Settings, Shown, Snapshot, Status, Target, TokenQuery,
-    TokenReport, Undone, Via,
+    ActiveConfig, Away, Focused, Opened, Order, SessionDetail, Snapshot, Status, Target,
 };
 
 pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
@@ -41,15 +43,15 @@ pub enum Call {
     /// Waits for the transcript to tell whether a recent answer decided its call.
     Confirm(RequestId, Reply<bool>),
     Dismissed(RequestId),
-    Detail(RequestId, Reply<Detail>),
-    Show(Target, Reply<Shown>),
+    Detail(RequestId, Reply<RequestDetail>),
+    Show(Target, Reply<SessionDetail>),
     History {
         limit: u32,
         session: Option<String>,
         reply: Reply<History>,
     },
     /// The receiver gets the end of the turn that handles the message.
-    Send(Target, String, Who, Reply<(Sent, oneshot::Receiver<Handled>)>),
+    Send(Target, String, Who, Reply<(SentMessage, oneshot::Receiver<MessageReply>)>),
     Focus(Target, Who, Reply<Focused>),
     Tokens(TokenQuery, Reply<TokenReport>),
     Order(Order, Who, Reply<Value>),
@@ -60,9 +62,9 @@ pub enum Call {
     Open(Target, Who, Reply<Opened>),
     /// Where the sessions that are to be opened go.
     Relays(mpsc::UnboundedSender<(Session, Reply<Opened>)>),
-    Config(Reply<Settings>),
+    Config(Reply<ActiveConfig>),
     /// Applies the named edits that wait, or all of them.
-    ApplyConfig(Option<Vec<String>>, Who, Reply<Settings>),
+    ApplyConfig(Option<Vec<String>>, Who, Reply<ActiveConfig>),
     Status(Reply<Status>),
     Undo(Who, Reply<Undone>),
     Simulate(Option<Value>, Who, Reply<Option<RequestId>>),
@@ -79,7 +81,7 @@ pub struct Handle {
     pub snapshot: watch::Receiver<Arc<Snapshot>>,
     pub config: watch::Receiver<Arc<Config>>,
     pub events: broadcast::Sender<Event>,
-    pub devices: super::roster::Roster,
+    pub devices: super::roster::DeviceList,
     pub calls: mpsc::UnboundedSender<Call>,
     /// Turns true when the surface is to stop.
     pub stopping: watch::Receiver<bool>,

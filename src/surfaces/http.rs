@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Call, Handle};
 use crate::config::Http;
-use crate::protocol::Health;
+use crate::model::Health;
 use crate::text;
 
 pub const NAME: &str = "http";

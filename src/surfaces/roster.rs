@@ -7,8 +7,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use super::Reply;
-use crate::protocol::name::{self, Fit, Named};
-use crate::protocol::{Code, Device, Devices, Link, Refusal, word};
+use crate::model::name::{self, Fit, Named};
+use crate::model::{Code, Device, Devices, LinkState, Refusal, wire_name};
 use crate::text;
 
 /// The stock firmware cuts a longer name.
@@ -17,40 +17,44 @@ const MAX_NAME: usize = 23;
 const PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Errand {
+pub enum DeviceCommand {
     Name(String),
     Unpair,
 }
 
-pub struct Seat {
+pub struct DeviceEntry {
     pub device: Device,
     /// There while it is linked.
-    pub errands: Option<mpsc::Sender<(Errand, Reply<()>)>>,
+    pub commands: Option<mpsc::Sender<(DeviceCommand, Reply<()>)>>,
 }
 
 /// By address.
 #[derive(Clone, Default)]
-pub struct Roster(pub(super) watch::Sender<BTreeMap<String, Seat>>);
+pub struct DeviceList(pub(super) watch::Sender<BTreeMap<String, DeviceEntry>>);
 
-impl Roster {
+impl DeviceList {
     pub fn list(&self) -> Devices {
         Devices { devices: self.0.borrow().values().map(|seat| seat.device.clone()).collect() }
     }
 
-    pub(super) fn update(&self, address: &str, change: impl FnOnce(&mut Seat)) {
+    pub(super) fn update(&self, address: &str, change: impl FnOnce(&mut DeviceEntry)) {
         self.0.send_modify(|seats| seats.get_mut(address).map_or((), change));
     }
 
     /// Returns the device, once it has acknowledged the command.
-    pub async fn send(&self, called: Option<&str>, errand: Errand) -> Result<Device, Refusal> {
+    pub async fn send(
+        &self,
+        called: Option<&str>,
+        errand: DeviceCommand,
+    ) -> Result<Device, Refusal> {
         errand.check()?;
         let device = self.find(called)?;
         let refuse = |code, why: &str| Refusal::new(code, format!("{} {why}", device.title()));
-        let errands = self.0.borrow().get(&device.address).and_then(|seat| seat.errands.clone());
+        let commands = self.0.borrow().get(&device.address).and_then(|seat| seat.commands.clone());
         let unlinked =
-            || refuse(Code::WrongState, &format!("is not linked: {}", word(device.link)));
+            || refuse(Code::WrongState, &format!("is not linked: {}", wire_name(device.link)));
         let (reply, acked) = oneshot::channel();
-        let queued = errands.ok_or_else(unlinked)?.try_send((errand, reply));
+        let queued = commands.ok_or_else(unlinked)?.try_send((errand, reply));
         queued.map_err(|_| refuse(Code::Failed, "is busy; try again"))?;
         match timeout(PATIENCE, acked).await {
             Ok(Ok(result)) => result.map(|()| device),
@@ -66,7 +70,7 @@ impl Roster {
         let found = match called {
             Some(typed) => name::find(typed, devices)?.map(|(device, _)| device),
             None => {
-                devices.retain(|device| device.link != Link::Disabled);
+                devices.retain(|device| device.link != LinkState::Disabled);
                 if devices.len() > 1 {
                     let message = format!("that could mean {} devices; name one", devices.len());
                     let candidates = devices.iter().map(Device::describe).collect();
@@ -92,7 +96,7 @@ impl Named for Device {
     }
 }
 
-impl Errand {
+impl DeviceCommand {
     pub fn command(&self) -> &'static str {
         match self {
             Self::Name(_) => "name",

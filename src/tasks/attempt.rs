@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::wire::Exit;
-use crate::protocol::{Task, TaskId, word};
+use super::runner_messages::Exit;
+use crate::model::{Task, TaskId, wire_name};
 use crate::store::file;
 use crate::text;
 
@@ -84,10 +84,10 @@ impl Folder {
         });
         let facts = [
             ("Task", Some(format!("{}, attempt {}", task.task_id, task.attempt))),
-            ("Status", Some(word(task.status))),
+            ("Status", Some(wire_name(task.status))),
             ("Why", task.message.clone()),
             ("Folder", Some(task.workdir.display().to_string())),
-            ("Mode", Some(word(task.mode))),
+            ("Mode", Some(wire_name(task.mode))),
             ("Model", task.served_model.clone()),
             ("Tokens", tokens),
         ];

@@ -1,8 +1,8 @@
 //! Finds the task that a command names.
 
 use super::{Tasks, unknown_task};
-use crate::protocol::name::{self, Fit, Named};
-use crate::protocol::{Refusal, RequestId, TaskId};
+use crate::model::name::{self, Fit, Named};
+use crate::model::{Refusal, RequestId, TaskId};
 use crate::text;
 
 struct Candidate<'a>(TaskId, &'a Tasks);

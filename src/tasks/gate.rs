@@ -1,10 +1,9 @@
 //! Whether the plan's quota lets a task run. Plain functions of the time, in epoch seconds.
 
 use super::record::Record;
-use crate::claude::headless::limits::names_a_family;
-use crate::config;
-use crate::protocol::{Payer, Reason, TaskStatus, Usage, UsageStatus, Window};
-use crate::text;
+use crate::agents::claude::headless::limits::names_a_family;
+use crate::model::{Payer, Reason, TaskStatus, Usage, UsageStatus, UsageWindow};
+use crate::{config, text};
 
 /// A 429 and a reading may round one reset this many seconds apart.
 const SAME_RESET: i64 = 60;
@@ -93,7 +92,7 @@ pub fn judge(record: &Record, usage: &Usage, config: &config::Usage, now: i64) -
     }
 }
 
-fn closed(blocking: &[(&str, Window)], config: &config::Usage, until: Option<i64>) -> Gate {
+fn closed(blocking: &[(&str, UsageWindow)], config: &config::Usage, until: Option<i64>) -> Gate {
     let causes: Vec<_> = blocking
         .iter()
         .map(|(limit, window)| {
@@ -129,7 +128,11 @@ mod tests {
 
     fn usage(five_hour: f64, weekly: f64) -> Usage {
         let window = |used_pct, ceiling, resets_in| {
-            Some(Window { used_pct, resets_at: Some(T + resets_in), ceiling_pct: Some(ceiling) })
+            Some(UsageWindow {
+                used_pct,
+                resets_at: Some(T + resets_in),
+                ceiling_pct: Some(ceiling),
+            })
         };
         let (five_hour, weekly) = (window(five_hour, 90.0, 1000), window(weekly, 95.0, 5000));
         Usage {
@@ -207,7 +210,7 @@ mod tests {
     #[test]
     fn a_models_limit_holds_its_own_tasks_and_those_of_an_unknown_model() {
         let mut usage = usage(1.0, 1.0);
-        let full = Window { used_pct: 97.0, resets_at: Some(T + 70), ceiling_pct: Some(95.0) };
+        let full = UsageWindow { used_pct: 97.0, resets_at: Some(T + 70), ceiling_pct: Some(95.0) };
         usage.models.insert("opus".into(), full);
         for (asked, resolved, held) in [
             (Some("opus"), None, true),

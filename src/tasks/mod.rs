@@ -1,19 +1,19 @@
 //! Durable tasks. Each change is on disk, with its events, before anything follows from it.
 
 mod attempt;
+mod commands;
 mod find;
 mod gate;
-pub mod link;
 mod occupancy;
-mod orders;
 pub mod preflight;
 mod record;
 pub mod runner;
+pub mod runner_link;
+pub mod runner_messages;
 mod schedule;
 mod start;
 mod submit;
 mod table;
-pub mod wire;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -22,23 +22,24 @@ use std::time::Instant;
 
 use attempt::Folder;
 use clap::ValueEnum;
-use link::{Begin, Heard, Link};
-pub use orders::Requeue;
 use preflight::Versions;
 use record::{Record, Texts};
+use runner_link::{Begin, Heard, Link};
+use runner_messages::{Exit, FromRunner, Prompt, Settled, ToRunner};
 use rusqlite::Connection;
-pub use submit::Draft;
 use table::Table;
 use tokio::sync::mpsc;
-use wire::{Exit, FromRunner, Prompt, Settled, ToRunner};
 
-use crate::claude::headless::limits::Reading;
-use crate::claude::headless::stream::Account;
-use crate::claude::headless::{Places, Surroundings};
+use crate::agents::claude::headless::limits::Reading;
+use crate::agents::claude::headless::stream::Account;
+use crate::agents::claude::headless::{Places, Surroundings};
 use crate::config::Config;
-use crate::protocol::{
+use crate::model::{
     Blocked, Code, Env, EventType, Reason, Refusal, Task, TaskEvent, TaskId, TaskStatus,
 };
+
+pub use commands::Requeue;
+pub use submit::Draft;
 
 const MAX_IN_HEARTBEAT: usize = 50;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::record::Record;
 use super::{Entry, PathState, Purpose};
-use crate::protocol::{Reason, TaskId, TaskStatus};
+use crate::model::{Reason, TaskId, TaskStatus};
 
 /// Each is a whole CLI.
 const MAX_PAYER_CHECKS: usize = 2;

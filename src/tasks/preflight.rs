@@ -8,12 +8,12 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::record::Record;
-use crate::claude::headless::stream::EMIT_STATE;
-use crate::claude::headless::{Launch, NEEDS_VERSION, Places, Profile};
-use crate::claude::state::State;
-use crate::protocol::{Code, Env, Refusal, TaskMode, word};
-use crate::tail::Stamp;
-use crate::{disk, process};
+use crate::agents::claude::headless::stream::EMIT_STATE;
+use crate::agents::claude::headless::{Launch, NEEDS_VERSION, Places, Profile};
+use crate::agents::claude::state::State;
+use crate::model::{Code, Env, Refusal, TaskMode, wire_name};
+use crate::sys::tail::Stamp;
+use crate::sys::{disk, process};
 
 /// What each CLI said to `--version`, for as long as its file stays the same.
 pub type Versions = Arc<Mutex<HashMap<PathBuf, (Stamp, Option<String>)>>>;
@@ -86,7 +86,7 @@ impl Preflight {
             let quoted = shlex::try_quote(&folder).unwrap_or(folder.clone());
             let message = format!(
                 "{} mode needs a trusted folder. A person can run: ccbridge workspace trust {quoted}",
-                word(task.mode)
+                wire_name(task.mode)
             );
             return Err(Failure::Refused(Refusal::new(Code::Untrusted, message)));
         }
@@ -113,7 +113,7 @@ impl Preflight {
             .map_err(|error| cannot_start(format!("{error:#}")))?;
         launch.args.push("--include-partial-messages".into());
         launch.option("model", task.model.as_ref());
-        launch.option("effort", task.effort.map(word));
+        launch.option("effort", task.effort.map(wire_name));
         launch.option("max-turns", record.max_turns);
         launch.option("max-budget-usd", record.budget_usd);
         Ok(launch)

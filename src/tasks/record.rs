@@ -4,16 +4,16 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use super::wire::Exit;
-use crate::claude::headless::Surroundings;
-use crate::claude::headless::stream::Account;
-use crate::claude::transcript;
-use crate::clock::Anchor;
-use crate::disk;
-use crate::process::tree::Member;
-use crate::protocol::{
-    Attempt, Counts, EventType, Payer, Reason, Task, TaskMode, TaskStatus as Status,
+use super::runner_messages::Exit;
+use crate::agents::claude::headless::Surroundings;
+use crate::agents::claude::headless::stream::Account;
+use crate::agents::claude::transcript;
+use crate::model::{
+    Attempt, EventType, Payer, Reason, Task, TaskMode, TaskStatus as Status, TokenCounts,
 };
+use crate::sys::clock::Anchor;
+use crate::sys::disk;
+use crate::sys::process::tree::Member;
 
 /// A 429 that names no reset is tried again after this many seconds, and this often.
 const LIMIT_PAUSE: i64 = 300;
@@ -47,7 +47,7 @@ pub struct Record {
     /// While an attempt has a runner: the mark of its processes, and the session that it runs.
     pub running: Option<(String, String)>,
     pub survivors: Vec<Member>,
-    pub session_tokens: Counts,
+    pub session_tokens: TokenCounts,
     pub attempts: Vec<Attempt>,
 }
 
@@ -143,10 +143,13 @@ impl Record {
         self.limited_until =
             exit.limited_until.or(bare.then_some(exit.ended_at + LIMIT_PAUSE)).filter(|_| waits);
         // The CLI counts over all resumes, and a failed call can report nothing at all.
-        let total = exit.tokens.filter(|total| *total != Counts::default());
+        let total = exit.tokens.filter(|total| *total != TokenCounts::default());
         self.task.tokens = total.map(|total| total.since(self.session_tokens)).or(exit.tokens);
-        self.session_tokens =
-            if saved.is_some() { total.unwrap_or(self.session_tokens) } else { Counts::default() };
+        self.session_tokens = if saved.is_some() {
+            total.unwrap_or(self.session_tokens)
+        } else {
+            TokenCounts::default()
+        };
         (self.task.session_id, self.task.blocked) = (saved, exit.blocked.clone());
         self.task.served_model = exit.served_model.clone().or(self.task.served_model.take());
         (self.running, self.cancelling, self.ignore_usage) = (None, false, false);

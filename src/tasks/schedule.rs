@@ -8,15 +8,15 @@ use std::time::Instant;
 use super::gate::{self, Gate};
 use super::occupancy::Occupancy;
 use super::record::{Record, Texts};
-use super::wire::{Exit, ToRunner};
+use super::runner_messages::{Exit, ToRunner};
 use super::{Effect, News, PathState, Purpose, Tasks};
-use crate::backoff::Backoff;
-use crate::claude::headless::Surroundings;
-use crate::clock::Anchor;
-use crate::process::tree::Member;
-use crate::protocol::{
+use crate::agents::claude::headless::Surroundings;
+use crate::model::{
     Attempt, Code, Env, Reason, Refusal, TaskId, TaskMode, TaskStatus as Status, Usage,
 };
+use crate::sys::backoff::Backoff;
+use crate::sys::clock::Anchor;
+use crate::sys::process::tree::Member;
 
 /// Of runners in a row that went before they sent the prompt.
 const MAX_FALSE_STARTS: u32 = 6;

@@ -1,11 +1,11 @@
 //! What a task's runner is given.
 
-use super::link::Begin;
 use super::preflight::Preflight;
-use super::wire::{Spec, Work};
+use super::runner_link::Begin;
+use super::runner_messages::{Spec, Work};
 use super::{Purpose, Tasks};
-use crate::process::detach;
-use crate::protocol::{Refusal, TaskId, TaskMode};
+use crate::model::{Refusal, TaskId, TaskMode};
+use crate::sys::process::detach;
 
 const UNATTENDED: &str = "You are running as a delegated task. Your last message is its whole result, so make that complete. \
     Stop your background commands before that message: the task waits for them, and then ends every process that is left. \

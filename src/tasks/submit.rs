@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::Tasks;
-use super::orders::{check_deadline, check_length, invalid};
+use super::commands::{check_deadline, check_length, invalid};
 use super::preflight::{Failure, Preflight, resolve};
 use super::record::{Record, Texts};
-use crate::claude::headless::{Surroundings, resolve_login};
-use crate::clock::Anchor;
-use crate::protocol::{Env, MAX_PROMPT, Refusal, Submission, Task, TaskId, TaskStatus as Status};
+use crate::agents::claude::headless::{Surroundings, resolve_login};
+use crate::model::{Env, MAX_PROMPT, Refusal, Task, TaskId, TaskStatus as Status};
+use crate::protocol::Submission;
+use crate::sys::clock::Anchor;
 
 const MAX_OPEN: usize = 1000;
 const MAX_NAME: usize = 200;

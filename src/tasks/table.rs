@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::record::{Record, Texts};
-use crate::protocol::{EventList, RequestId, TaskEvent, TaskId, TaskStatus, word};
+use crate::model::{EventList, RequestId, TaskEvent, TaskId, TaskStatus, wire_name};
 
 const LISTED_EVENTS: u32 = 200;
 const EVENT: &str = "SELECT event, id, claimed_at, done_at FROM events";
@@ -64,8 +64,9 @@ impl Table {
     }
 
     pub fn newest(&self, limit: u32, status: Option<TaskStatus>) -> Result<Vec<Record>> {
-        let only =
-            status.map(|status| format!("WHERE status = '{}'", word(status))).unwrap_or_default();
+        let only = status
+            .map(|status| format!("WHERE status = '{}'", wire_name(status)))
+            .unwrap_or_default();
         self.0
             .prepare(&format!("SELECT record FROM tasks {only} ORDER BY id DESC LIMIT ?"))?
             .query_map([limit], parsed)?
@@ -89,7 +90,7 @@ impl Table {
             sql,
             params![
                 task.task_id.0.0,
-                word(task.status),
+                wire_name(task.status),
                 record.is_open(),
                 key,
                 json!(record).to_string(),

@@ -9,9 +9,9 @@ use rusqlite::Result;
 
 use super::scan::{self, Progress, Read};
 use super::table::{Origin, Table};
-use super::walk::{Found, Lively, Walk};
-use crate::protocol::Counts;
-use crate::{disk, process};
+use super::walk::{Found, RecentFolders, Walk};
+use crate::model::TokenCounts;
+use crate::sys::{disk, process};
 
 /// Bytes of transcripts in one transaction. Small at first, so that the cores start to overlap;
 /// then large, since each transaction rewrites most of the table.
@@ -23,7 +23,7 @@ const LARGEST_WAVE: u64 = 512 << 20;
 pub struct Figures {
     pub all: u64,
     pub today: u64,
-    pub sessions: HashMap<String, Counts>,
+    pub sessions: HashMap<String, TokenCounts>,
 }
 
 pub struct Ledger {
@@ -35,7 +35,7 @@ pub struct Ledger {
     origin: Origin,
     today: Range<i64>,
     roots: Vec<PathBuf>,
-    lively: Lively,
+    recent_folders: RecentFolders,
     /// The folders to watch are no longer those that were last asked for.
     pub rewatch: bool,
 }
@@ -47,7 +47,7 @@ impl Ledger {
             today: table.output(today.clone())?,
             sessions: HashMap::new(),
         };
-        let (progress, roots, lively) = Default::default();
+        let (progress, roots, recent_folders) = Default::default();
         Ok(Self {
             table,
             figures,
@@ -56,7 +56,7 @@ impl Ledger {
             origin,
             today,
             roots,
-            lively,
+            recent_folders,
             rewatch: false,
         })
     }
@@ -81,14 +81,14 @@ impl Ledger {
     pub fn remove_root(&mut self, root: &Path) -> Result<()> {
         let last_look = self.catch_up(Some(&[root.into()].into()));
         self.roots.retain(|other| other != root);
-        self.lively.forget(root);
+        self.recent_folders.forget(root);
         self.rewatch = true;
         last_look.and(self.table.forget_files(|file| file.starts_with(root), &Default::default()))
     }
 
     pub fn take_folders_to_watch(&mut self) -> Option<Vec<PathBuf>> {
         std::mem::take(&mut self.rewatch)
-            .then(|| self.roots.iter().cloned().chain(self.lively.folders()).collect())
+            .then(|| self.roots.iter().cloned().chain(self.recent_folders.folders()).collect())
     }
 
     pub fn set_today(&mut self, today: Range<i64>) -> Result<()> {
@@ -122,7 +122,7 @@ impl Ledger {
         if let Some(first) = walk.hung.first() {
             walk.problem = Some(disk::hung_error(first).to_string());
         }
-        self.rewatch |= self.lively.learn(&mut walk);
+        self.rewatch |= self.recent_folders.learn(&mut walk);
         self.problem = walk.problem.or(paths.and(self.problem.take()));
         if paths.is_none() {
             let present = walk.files.iter().map(|file| &*file.path).collect();
@@ -186,7 +186,7 @@ impl Ledger {
         }
         let (growth, Figures { all, today, sessions }) =
             (self.table.commit(reads)?, &mut self.figures);
-        let mut by_source = HashMap::<u32, Counts>::new();
+        let mut by_source = HashMap::<u32, TokenCounts>::new();
         for call in growth {
             let counts = call.tokens.counts();
             *all += if call.at >= self.origin.since { counts.output } else { 0 };

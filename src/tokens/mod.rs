@@ -14,20 +14,22 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use tokio::sync::oneshot;
-
-use crate::backoff::Backoff;
-use crate::claude::transcript;
-use crate::config::Paths;
-use crate::protocol::{Code, Health, Refusal, TokenQuery, TokenReport};
-use crate::text::count;
-use crate::watches::{Changes, Watch};
-use crate::{clock, disk, store};
-pub use ledger::Figures;
 use ledger::Ledger;
-pub use scan::Progress;
 use table::{Origin, Table};
+use tokio::sync::oneshot;
 use totals_file::Found;
+
+use crate::agents::claude::transcript;
+use crate::config::Paths;
+use crate::model::{Code, Health, Refusal, TokenQuery, TokenReport};
+use crate::store;
+use crate::sys::backoff::Backoff;
+use crate::sys::watcher::{Changes, Watch};
+use crate::sys::{clock, disk};
+use crate::text::count;
+
+pub use ledger::Figures;
+pub use scan::Progress;
 
 /// `tokens.json` is flushed to the disk, so a run of calls shares one write.
 const WRITE_AFTER: Duration = Duration::from_secs(1);
@@ -181,7 +183,7 @@ impl Accountant {
                         Err(Refusal::new(Code::Failed, format!("cannot write the ledger: {error}")))
                     }
                 });
-                crate::process::return_free_memory();
+                crate::sys::process::return_free_memory();
             }
             self.update_watches();
         }
@@ -206,7 +208,7 @@ impl Accountant {
                 Job::Track(session) => result = result.and(self.ledger.track(session)),
                 Job::Untrack(session) => {
                     self.ledger.figures.sessions.remove(&session);
-                    crate::process::return_free_memory();
+                    crate::sys::process::return_free_memory();
                 }
                 Job::Today(today) => {
                     result = result.and(self.ledger.set_today(today));

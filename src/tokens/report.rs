@@ -8,8 +8,8 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 
 use super::table::Table;
-use crate::claude::bill::Source;
-use crate::protocol::{Code, Counts, Grouping, Refusal, TokenQuery, TokenReport, TokenRow};
+use crate::agents::claude::token_usage::Source;
+use crate::model::{Code, Grouping, Refusal, TokenCounts, TokenQuery, TokenReport, TokenRow};
 
 pub fn report(table: &Table, query: &TokenQuery) -> Result<TokenReport, Refusal> {
     let failed = |error| Refusal::new(Code::Failed, format!("cannot read the ledger: {error}"));
@@ -49,7 +49,7 @@ pub fn report(table: &Table, query: &TokenQuery) -> Result<TokenReport, Refusal>
     });
     summed.map_err(failed)?;
 
-    let (mut rows, mut totals) = (BTreeMap::<String, TokenRow>::new(), Counts::default());
+    let (mut rows, mut totals) = (BTreeMap::<String, TokenRow>::new(), TokenCounts::default());
     for (number, group) in groups {
         let date = TimeZone::UTC
             .to_datetime(Timestamp::from_second(number * 86_400).unwrap_or_default())
@@ -82,7 +82,7 @@ pub fn report(table: &Table, query: &TokenQuery) -> Result<TokenReport, Refusal>
     Ok(TokenReport { by: query.by, rows, totals, warnings: Vec::new() })
 }
 
-fn add(row: &mut TokenRow, counts: Counts, cache_write_1h: u64, calls: u64, at: i64) {
+fn add(row: &mut TokenRow, counts: TokenCounts, cache_write_1h: u64, calls: u64, at: i64) {
     row.counts += counts;
     row.cache_write_1h += cache_write_1h;
     row.cache_write_5m = row.counts.cache_write - row.cache_write_1h;

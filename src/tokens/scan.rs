@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
 use super::walk::{self, Found};
-use crate::claude::bill::{Call, Memory, Reader, Source};
-use crate::process;
-use crate::protocol::Scan;
-use crate::tail::{MAX_LINE, Tail};
+use crate::agents::claude::token_usage::{Call, Memory, Reader, Source};
+use crate::model::Scan;
+use crate::sys::process;
+use crate::sys::tail::{MAX_LINE, Tail};
 
 /// Less than this is read faster than a thread starts and a person notices.
 pub const MUCH: u64 = 4 << 20;

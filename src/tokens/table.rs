@@ -8,9 +8,9 @@ use std::path::Path;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::scan::{Position, Read};
-use crate::claude::bill::{Call, Source, Tokens};
-use crate::protocol::Counts;
-use crate::tail::Stamp;
+use crate::agents::claude::token_usage::{Call, Source, Tokens};
+use crate::model::TokenCounts;
+use crate::sys::tail::Stamp;
 
 const COLUMNS: &str = "key, at, source, input, output, cache_write_5m, cache_write_1h, cache_read";
 
@@ -202,8 +202,8 @@ impl Table {
         self.0.query_row(sql, [during.start, during.end], |row| row.get(0)).map(i64::unsigned_abs)
     }
 
-    pub fn session(&self, session: &str) -> Result<Counts> {
-        let mut counts = Counts::default();
+    pub fn session(&self, session: &str) -> Result<TokenCounts> {
+        let mut counts = TokenCounts::default();
         // Most sessions are new, and need no look through the calls.
         if !self.sources_of(session)?.is_empty() {
             let sql = format!(

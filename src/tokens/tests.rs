@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::ledger::Ledger;
 use super::table::{Origin, Table};
 use super::*;
-use crate::protocol::Grouping;
+use crate::model::Grouping;
 
 struct Disk(tempfile::TempDir);
 
@@ -203,7 +203,7 @@ fn damage_is_survived_and_counted() {
             &line(4)[..200],
             "\n",
             &line(5).replace(":10", ":-1"),
-            &"x".repeat(crate::tail::MAX_LINE + 1),
+            &"x".repeat(crate::sys::tail::MAX_LINE + 1),
             "\n",
         ]
         .concat(),

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::Figures;
 use super::table::Origin;
-use crate::disk;
 use crate::store::file;
+use crate::sys::disk;
 
 #[derive(Serialize, Deserialize)]
 struct Totals {

@@ -6,9 +6,9 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::claude::bill;
-use crate::disk;
-use crate::tail::Stamp;
+use crate::agents::claude::token_usage;
+use crate::sys::disk;
+use crate::sys::tail::Stamp;
 
 /// Watches are shared by all of a user's programs. A live session's folders are watched besides.
 const MAX_PROJECTS: usize = 128;
@@ -75,7 +75,7 @@ impl Walk {
                 let (inner, kind) = (entry.path(), entry.file_type().ok());
                 let meta = match kind {
                     _ if self.hung.contains(&inner) => continue,
-                    Some(kind) if kind.is_file() && !bill::has_calls(&inner) => continue,
+                    Some(kind) if kind.is_file() && !token_usage::has_calls(&inner) => continue,
                     // People link a moved project's folder. Deeper links could only make a loop.
                     Some(kind) if kind.is_symlink() && (depth == 0 || inner.is_file()) => {
                         inner.metadata()
@@ -85,7 +85,7 @@ impl Walk {
                 changed = changed.max(self.entry(inner, meta, depth + 1).unwrap_or(changed));
             }
             self.folders.extend((depth > 0).then_some((path, depth, changed)));
-        } else if meta.is_file() && bill::has_calls(&path) {
+        } else if meta.is_file() && token_usage::has_calls(&path) {
             let modified = jiff::Timestamp::try_from(changed).unwrap_or_default().as_millisecond();
             let born = meta.created().map_or(changed, |born| born.min(changed));
             self.files.push(Found {
@@ -112,9 +112,9 @@ pub fn problem(path: &Path, error: &io::Error) -> Option<String> {
 
 /// The folders that changed last.
 #[derive(Default)]
-pub struct Lively(HashMap<PathBuf, (usize, SystemTime)>);
+pub struct RecentFolders(HashMap<PathBuf, (usize, SystemTime)>);
 
-impl Lively {
+impl RecentFolders {
     /// Returns whether they are now others.
     pub fn learn(&mut self, walk: &mut Walk) -> bool {
         let mut all = self.0.clone();

@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 use ratatui::crossterm::event::{Event, KeyEventKind};
 
 use super::keys::Mode;
-use crate::protocol::{
-    Command, Detail, Request, RequestId, Session, Shown, Snapshot, TargetFields, Task, TaskId,
-};
+use crate::model::{Request, RequestDetail, RequestId, Session, Task, TaskId};
+use crate::protocol::{Command, SessionDetail, Snapshot, TargetFields};
 use crate::view::{self, Row, Tone};
 
 /// Before this, a key may have been meant for what was selected before.
@@ -19,7 +18,7 @@ pub enum Input {
     Terminal(Event),
     /// `None` while the daemon is out of reach.
     State(Option<Box<Snapshot>>),
-    Fetched(Item, Option<Box<Shown>>),
+    Fetched(Item, Option<Box<SessionDetail>>),
     Notice(Tone, String),
     Quit,
 }
@@ -60,7 +59,7 @@ pub struct App {
     /// The screen was too small for all of the form.
     pub cramped: bool,
     /// The selected item in full, and its rows at the width that they were last wrapped to.
-    shown: Option<Box<Shown>>,
+    shown: Option<Box<SessionDetail>>,
     rows: Option<(usize, Vec<Row>)>,
     /// The user moved to the selection while requests were waiting, so none of them takes it.
     chosen: bool,
@@ -157,7 +156,7 @@ impl App {
     }
 
     /// The selected request, once all of it is in the detail pane.
-    pub fn detail(&self) -> Option<&Detail> {
+    pub fn detail(&self) -> Option<&RequestDetail> {
         let id = self.request()?.id();
         self.shown.as_ref()?.requests.iter().find(|detail| detail.request.id() == id)
     }

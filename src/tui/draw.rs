@@ -10,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::app::{App, Item};
 use super::keys::{Form, HELP, Mode, Purpose};
-use crate::protocol::{Kind, Request, Session};
+use crate::model::{Request, RequestKind, Session};
 use crate::text;
 use crate::view::{self, Row, Tone};
 
@@ -18,12 +18,12 @@ use crate::view::{self, Row, Tone};
 const NARROW: usize = 64;
 
 #[derive(Clone, Copy)]
-struct Pen {
+struct Painter {
     colour: bool,
     width: usize,
 }
 
-impl Pen {
+impl Painter {
     fn span(self, tone: Tone, text: impl Into<String>) -> Span<'static> {
         let colour = |colour| if self.colour { Style::new().fg(colour) } else { Style::new() };
         let style = match tone {
@@ -62,25 +62,25 @@ impl Pen {
 
 /// `now` is in epoch seconds.
 pub fn screen(frame: &mut Frame, app: &mut App, now: i64) {
-    let (pen, height) = (
-        Pen { colour: app.colour, width: frame.area().width.into() },
+    let (painter, height) = (
+        Painter { colour: app.colour, width: frame.area().width.into() },
         usize::from(frame.area().height),
     );
     if matches!(app.mode, Mode::Help) {
         let keys = HELP.map(|(keys, what)| {
-            Line::from(vec![pen.cell(Tone::Bold, keys, 7), pen.span(Tone::Plain, what)])
+            Line::from(vec![painter.cell(Tone::Bold, keys, 7), painter.span(Tone::Plain, what)])
         });
-        let lines = [pen.rule("Keys", "")]
+        let lines = [painter.rule("Keys", "")]
             .into_iter()
             .chain(keys)
-            .chain([Line::default(), pen.span(Tone::Dim, "Any key goes back.").into()]);
+            .chain([Line::default(), painter.span(Tone::Dim, "Any key goes back.").into()]);
         return frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()), frame.area());
     }
-    let (mut footer, (list, selected)) = (footer(app, pen), list(app, pen, now));
+    let (mut footer, (list, selected)) = (footer(app, painter), list(app, painter, now));
     app.cramped = footer.len() > height.saturating_sub(2).max(1);
     footer.drain(..footer.len().saturating_sub(height.saturating_sub(2).max(1)));
     let free = height.saturating_sub(footer.len() + 1);
-    let wanted_below = app.rows(pen.width).len() + 1;
+    let wanted_below = app.rows(painter.width).len() + 1;
     let list_height = list
         .len()
         .min((free * 2 / 5).max(free.saturating_sub(wanted_below).min(free * 3 / 5)).max(1));
@@ -88,10 +88,10 @@ pub fn screen(frame: &mut Frame, app: &mut App, now: i64) {
     let [top, above, below, bottom] =
         Layout::vertical(heights.map(|rows| Constraint::Length(rows as u16))).areas(frame.area());
 
-    frame.render_widget(header(app, pen), top);
+    frame.render_widget(header(app, painter), top);
     let first = (selected + 1 + list_height / 2).min(list.len()).saturating_sub(list_height);
     frame.render_widget(Paragraph::new(list[first..].to_vec()), above);
-    detail(frame, app, pen, below);
+    detail(frame, app, painter, below);
     if let (Mode::Form(form), Some(last)) = (&app.mode, footer.last())
         && !matches!(form.purpose, Purpose::Always(_))
     {
@@ -100,7 +100,7 @@ pub fn screen(frame: &mut Frame, app: &mut App, now: i64) {
     frame.render_widget(Paragraph::new(footer), bottom);
 }
 
-fn header(app: &App, pen: Pen) -> Line<'static> {
+fn header(app: &App, painter: Painter) -> Line<'static> {
     let state = &app.snapshot;
     let counts = [
         (Tone::Warn, view::counts(state).0, "waiting"),
@@ -110,31 +110,31 @@ fn header(app: &App, pen: Pen) -> Line<'static> {
     let counts = counts
         .into_iter()
         .filter(|count| count.1 > 0)
-        .map(|(tone, n, what)| pen.span(tone, format!("  {n} {what}")));
-    let offline = (app.online == Some(false)).then(|| pen.span(Tone::Bad, "  offline"));
-    let today = (state.tokens_today > 0 && pen.width >= NARROW).then(|| {
-        pen.span(Tone::Dim, format!("  {} tokens today", text::quantity(state.tokens_today)))
+        .map(|(tone, n, what)| painter.span(tone, format!("  {n} {what}")));
+    let offline = (app.online == Some(false)).then(|| painter.span(Tone::Bad, "  offline"));
+    let today = (state.tokens_today > 0 && painter.width >= NARROW).then(|| {
+        painter.span(Tone::Dim, format!("  {} tokens today", text::quantity(state.tokens_today)))
     });
     let mut used = 0;
-    [pen.span(Tone::Bold, "ccbridge")]
+    [painter.span(Tone::Bold, "ccbridge")]
         .into_iter()
         .chain(offline)
         .chain(counts)
         .chain(
             view::task::usage(&state.usage)
-                .map(|(tone, words)| pen.span(tone, format!("  {words}"))),
+                .map(|(tone, words)| painter.span(tone, format!("  {words}"))),
         )
         .chain(today)
         // Whole or not at all: half a number would be another number.
         .take_while(|span| {
             used += span.width();
-            used <= pen.width
+            used <= painter.width
         })
         .collect()
 }
 
 /// Its lines, and which of them is selected.
-fn list(app: &App, pen: Pen, now: i64) -> (Vec<Line<'static>>, usize) {
+fn list(app: &App, painter: Painter, now: i64) -> (Vec<Line<'static>>, usize) {
     let state = &app.snapshot;
     if state.sessions.is_empty() && state.active_tasks.is_empty() {
         let why = match app.online {
@@ -144,9 +144,9 @@ fn list(app: &App, pen: Pen, now: i64) -> (Vec<Line<'static>>, usize) {
         };
         return (
             Row::new("", Tone::Dim, why)
-                .wrapped(pen.width)
+                .wrapped(painter.width)
                 .iter()
-                .map(|row| pen.row(row))
+                .map(|row| painter.row(row))
                 .collect(),
             0,
         );
@@ -160,58 +160,61 @@ fn list(app: &App, pen: Pen, now: i64) -> (Vec<Line<'static>>, usize) {
             .iter()
             .map(|session| text::opening(&session.name, 30))
             .chain(state.active_tasks.iter().map(|task| task.task_id.to_string())),
-        (pen.width / 4).min(24),
+        (painter.width / 4).min(24),
     );
     let places =
-        widest(&mut state.sessions.iter().map(|session| place(session, app)), pen.width / 4);
+        widest(&mut state.sessions.iter().map(|session| place(session, app)), painter.width / 4);
 
     let requests = state.requests.iter().map(|request| {
         (
             Item::Request(request.id()),
-            request_cells(request, state.name_of(request), names, pen, now),
+            request_cells(request, state.name_of(request), names, painter, now),
         )
     });
-    let sessions = state.sessions.iter().map(|session| {
-        let (tone, word) = view::state(session.state);
-        let mut cells = vec![
-            pen.cell(Tone::Bold, &text::opening(&session.name, 30), names),
-            pen.cell(tone, word, 7),
-        ];
-        cells.extend(
-            (pen.width >= NARROW).then(|| pen.cell(Tone::Dim, &place(session, app), places)),
-        );
-        cells.extend(
-            (pen.width >= NARROW)
-                .then(|| pen.span(Tone::Dim, format!("{:>5}  ", text::quantity(session.tokens)))),
-        );
-        let agents = (!session.agents.is_empty())
-            .then(|| format!("[{}] ", text::count(session.agents.len(), "agent")));
-        let doing =
-            agents.unwrap_or_default() + &view::within(&session.cwd, session.activity.as_deref());
-        cells.push(pen.span(Tone::Plain, text::shorten(&doing, Some(room_after(&cells, pen)))));
-        (Item::of(session), cells)
-    });
+    let sessions =
+        state.sessions.iter().map(|session| {
+            let (tone, word) = view::state(session.state);
+            let mut cells = vec![
+                painter.cell(Tone::Bold, &text::opening(&session.name, 30), names),
+                painter.cell(tone, word, 7),
+            ];
+            cells.extend(
+                (painter.width >= NARROW)
+                    .then(|| painter.cell(Tone::Dim, &place(session, app), places)),
+            );
+            cells.extend((painter.width >= NARROW).then(|| {
+                painter.span(Tone::Dim, format!("{:>5}  ", text::quantity(session.tokens)))
+            }));
+            let agents = (!session.agents.is_empty())
+                .then(|| format!("[{}] ", text::count(session.agents.len(), "agent")));
+            let doing = agents.unwrap_or_default()
+                + &view::within(&session.cwd, session.activity.as_deref());
+            cells.push(
+                painter.span(Tone::Plain, text::shorten(&doing, Some(room_after(&cells, painter)))),
+            );
+            (Item::of(session), cells)
+        });
     let tasks = state.active_tasks.iter().map(|task| {
         let (tone, word) = view::task::status(task.status);
         let mut cells = vec![
-            pen.cell(Tone::Bold, &task.task_id.to_string(), names),
-            pen.cell(tone, word, word.len().max(7)),
+            painter.cell(Tone::Bold, &task.task_id.to_string(), names),
+            painter.cell(tone, word, word.len().max(7)),
         ];
-        cells.push(pen.span(
+        cells.push(painter.span(
             Tone::Plain,
-            text::shorten(&view::task::gist(task), Some(room_after(&cells, pen))),
+            text::shorten(&view::task::gist(task), Some(room_after(&cells, painter))),
         ));
         (Item::Task(task.task_id), cells)
     });
     let (mut lines, mut selected) = (Vec::new(), 0);
     for (index, (item, cells)) in requests.chain(sessions).chain(tasks).enumerate() {
         if index == 0 && !state.requests.is_empty() {
-            lines.push(pen.rule(&text::count(state.requests.len(), "request"), ""));
+            lines.push(painter.rule(&text::count(state.requests.len(), "request"), ""));
         }
         if index == state.requests.len() + state.sessions.len() {
-            lines.push(pen.rule(&text::count(state.active_tasks.len(), "task"), ""));
+            lines.push(painter.rule(&text::count(state.active_tasks.len(), "task"), ""));
         } else if index == state.requests.len() {
-            lines.push(pen.rule(&text::count(state.sessions.len(), "session"), ""));
+            lines.push(painter.rule(&text::count(state.sessions.len(), "session"), ""));
         }
         let is_selected = app.selected == Some(item);
         selected = if is_selected { lines.len() } else { selected };
@@ -221,7 +224,7 @@ fn list(app: &App, pen: Pen, now: i64) -> (Vec<Line<'static>>, usize) {
             // One style for the whole bar, which then reads well in any theme.
             let text = line.to_string();
             line = Line::styled(
-                text.unicode_pad(pen.width, Alignment::Left, true).into_owned(),
+                text.unicode_pad(painter.width, Alignment::Left, true).into_owned(),
                 Modifier::REVERSED,
             );
         }
@@ -234,22 +237,24 @@ fn request_cells(
     request: &Request,
     name: &str,
     names: usize,
-    pen: Pen,
+    painter: Painter,
     now: i64,
 ) -> Vec<Span<'static>> {
     let mut cells = vec![
-        pen.cell(Tone::Bold, &text::opening(name, 30), names),
-        pen.cell(Tone::Warn, &text::duration((now - request.since) * 1000), 7),
+        painter.cell(Tone::Bold, &text::opening(name, 30), names),
+        painter.cell(Tone::Warn, &text::duration((now - request.since) * 1000), 7),
     ];
-    if pen.width >= NARROW {
-        cells.push(pen.span(Tone::Dim, text::opening(request.label(), 24) + ": "));
+    if painter.width >= NARROW {
+        cells.push(painter.span(Tone::Dim, text::opening(request.label(), 24) + ": "));
     }
-    cells.push(pen.span(Tone::Plain, text::squeeze(&request.preview, room_after(&cells, pen))));
+    cells.push(
+        painter.span(Tone::Plain, text::squeeze(&request.preview, room_after(&cells, painter))),
+    );
     cells
 }
 
-fn room_after(cells: &[Span], pen: Pen) -> usize {
-    pen.width.saturating_sub(2 + cells.iter().map(Span::width).sum::<usize>())
+fn room_after(cells: &[Span], painter: Painter) -> usize {
+    painter.width.saturating_sub(2 + cells.iter().map(Span::width).sum::<usize>())
 }
 
 fn place(session: &Session, app: &App) -> String {
@@ -257,7 +262,7 @@ fn place(session: &Session, app: &App) -> String {
     text::opening(&(text::tilde(&session.cwd, &app.home) + &branch), 100)
 }
 
-fn detail(frame: &mut Frame, app: &mut App, pen: Pen, area: Rect) {
+fn detail(frame: &mut Frame, app: &mut App, painter: Painter, area: Rect) {
     let title = match (app.request(), app.session()) {
         (Some(request), _) => format!(
             "{} · {}",
@@ -266,7 +271,7 @@ fn detail(frame: &mut Frame, app: &mut App, pen: Pen, area: Rect) {
         ),
         (None, Some(session)) => text::opening(&session.name, 60),
         (None, None) if matches!(app.mode, Mode::Form(_)) => {
-            return frame.render_widget(pen.rule("It has gone", ""), area);
+            return frame.render_widget(painter.rule("It has gone", ""), area);
         }
         (None, None) => match app.task() {
             Some(task) => task.task_id.to_string(),
@@ -274,7 +279,7 @@ fn detail(frame: &mut Frame, app: &mut App, pen: Pen, area: Rect) {
         },
     };
     app.page = usize::from(area.height).saturating_sub(1);
-    let (page, total) = (app.page, app.rows(pen.width).len());
+    let (page, total) = (app.page, app.rows(painter.width).len());
     app.scroll = app.scroll.min(total.saturating_sub(page));
     let scroll = app.scroll;
     // What is out of sight is announced first.
@@ -283,37 +288,37 @@ fn detail(frame: &mut Frame, app: &mut App, pen: Pen, area: Rect) {
         (above, 0) => format!(" ↑ {above} more"),
         (_, below) => format!(" ↓ {below} more: Space"),
     };
-    let rows = app.rows(pen.width).iter().skip(scroll).take(page).map(|row| pen.row(row));
+    let rows = app.rows(painter.width).iter().skip(scroll).take(page).map(|row| painter.row(row));
     frame.render_widget(
-        Paragraph::new([pen.rule(&title, &note)].into_iter().chain(rows).collect::<Vec<_>>()),
+        Paragraph::new([painter.rule(&title, &note)].into_iter().chain(rows).collect::<Vec<_>>()),
         area,
     );
 }
 
-fn footer(app: &App, pen: Pen) -> Vec<Line<'static>> {
+fn footer(app: &App, painter: Painter) -> Vec<Line<'static>> {
     let wrapped = |rows: Vec<Row>| {
         rows.iter()
-            .flat_map(|row| row.wrapped(pen.width))
-            .map(|row| pen.row(&row))
+            .flat_map(|row| row.wrapped(painter.width))
+            .map(|row| painter.row(&row))
             .collect::<Vec<_>>()
     };
     let notice = app
         .notice
         .iter()
-        .map(|(tone, notice)| Row::new("", *tone, text::squeeze(notice, pen.width * 3)));
+        .map(|(tone, notice)| Row::new("", *tone, text::squeeze(notice, painter.width * 3)));
     let Mode::Form(form) = &app.mode else {
-        return wrapped(notice.collect()).into_iter().chain([hints(app, pen)]).collect();
+        return wrapped(notice.collect()).into_iter().chain([hints(app, painter)]).collect();
     };
     let (title, rows) = form_text(form);
-    let mut lines = vec![pen.rule(&title, " Enter, or Esc")];
+    let mut lines = vec![painter.rule(&title, " Enter, or Esc")];
     lines.extend(wrapped(rows.into_iter().chain(notice).collect()));
     if !matches!(form.purpose, Purpose::Always(_)) {
         let end = &form.typed
-            [form.typed.floor_char_boundary(form.typed.len().saturating_sub(4 * pen.width))..];
+            [form.typed.floor_char_boundary(form.typed.len().saturating_sub(4 * painter.width))..];
         // A space that was just typed is no padding.
         let typed = text::line(end.trim_end_matches(' ')) + &end[end.trim_end_matches(' ').len()..];
         lines.push(
-            format!("> {}", typed.unicode_truncate_start(pen.width.saturating_sub(3)).0).into(),
+            format!("> {}", typed.unicode_truncate_start(painter.width.saturating_sub(3)).0).into(),
         );
     }
     lines
@@ -337,13 +342,15 @@ fn form_text(form: &Form) -> (String, Vec<Row>) {
 }
 
 /// The keys that matter most for the selection, as many as fit.
-fn hints(app: &App, pen: Pen) -> Line<'static> {
+fn hints(app: &App, painter: Painter) -> Line<'static> {
     let own: &[_] = match app.request() {
-        Some(request) if request.kind == Kind::Permission && request.always.is_some() => {
+        Some(request) if request.kind == RequestKind::Permission && request.always.is_some() => {
             &[("y", "approve"), ("n", "deny"), ("A", "always")]
         }
-        Some(request) if request.kind == Kind::Permission => &[("y", "approve"), ("n", "deny")],
-        Some(request) if request.kind != Kind::Terminal => &[("a", "answer"), ("n", "deny")],
+        Some(request) if request.kind == RequestKind::Permission => {
+            &[("y", "approve"), ("n", "deny")]
+        }
+        Some(request) if request.kind != RequestKind::Terminal => &[("a", "answer"), ("n", "deny")],
         _ => &[],
     };
     let general: &[_] = if app.session().is_some() {
@@ -351,7 +358,7 @@ fn hints(app: &App, pen: Pen) -> Line<'static> {
     } else {
         &[("q", "quit")]
     };
-    let mut room = pen.width.checked_sub("? keys".len());
+    let mut room = painter.width.checked_sub("? keys".len());
     let fitting = own.iter().chain(general).take_while(|(key, what)| {
         room = room.and_then(|room| room.checked_sub(key.len() + what.len() + 3));
         room.is_some()
@@ -359,7 +366,7 @@ fn hints(app: &App, pen: Pen) -> Line<'static> {
     fitting
         .chain(&[("?", "keys")])
         .flat_map(|(key, what)| {
-            [pen.span(Tone::Bold, *key), pen.span(Tone::Dim, format!(" {what}  "))]
+            [painter.span(Tone::Bold, *key), painter.span(Tone::Dim, format!(" {what}  "))]
         })
         .collect()
 }

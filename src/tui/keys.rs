@@ -5,7 +5,8 @@ use std::time::Instant;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::app::App;
-use crate::protocol::{Choice, Command, Decision, Kind, MAX_LINE, Question, Request, TargetFields};
+use crate::model::{Choice, Decision, Question, Request, RequestKind};
+use crate::protocol::{Command, MAX_LINE, TargetFields};
 use crate::text;
 use crate::view::Tone;
 
@@ -122,11 +123,11 @@ impl App {
         };
         match (key, request.kind) {
             ('p', _) => self.run(Command::Pass { target }),
-            (_, Kind::Terminal) => {
+            (_, RequestKind::Terminal) => {
                 self.refuse("Only its terminal can answer this; Enter goes there")
             }
             ('n', _) => self.open(target, Purpose::Deny),
-            (_, Kind::Question | Kind::Plan) => {
+            (_, RequestKind::Question | RequestKind::Plan) => {
                 self.open(target, Purpose::Answer(detail.questions.clone(), Vec::new()))
             }
             ('y', _) => {

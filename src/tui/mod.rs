@@ -18,11 +18,11 @@ use ratatui::crossterm::{cursor, execute};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::client;
 use crate::config::Paths;
-use crate::protocol::{Answered, Command, Focused};
-use crate::text;
+use crate::model::Answered;
+use crate::protocol::{Command, Focused};
 use crate::view::{self, Tone};
+use crate::{client, text};
 
 pub fn run(paths: &Paths) -> anyhow::Result<()> {
     ensure!(

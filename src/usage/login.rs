@@ -7,13 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::FRESH_FOR;
 use super::probe::{LOGIN_REFUSED, Outcome, Problem};
-use crate::backoff::Backoff;
-use crate::claude::headless::Surroundings;
-use crate::claude::headless::limits::Reading;
-use crate::clock::Anchor;
-use crate::config;
-use crate::protocol::{Usage, UsageStatus, Window};
-use crate::text;
+use crate::agents::claude::headless::Surroundings;
+use crate::agents::claude::headless::limits::Reading;
+use crate::model::{Usage, UsageStatus, UsageWindow};
+use crate::sys::backoff::Backoff;
+use crate::sys::clock::Anchor;
+use crate::{config, text};
 
 pub const OFF: &str = "usage is off until a person runs `ccbridge usage authorize`";
 const SPACING: i64 = 300;
@@ -59,7 +58,7 @@ impl Login {
     pub fn view(&self, config: &config::Usage, now: i64) -> Usage {
         let (status, message) = self.judge(config, now);
         let reading = self.reading.as_ref();
-        let under = |window: Window, ceiling: config::Percent| Window {
+        let under = |window: UsageWindow, ceiling: config::Percent| UsageWindow {
             ceiling_pct: Some(ceiling.0),
             ..window
         };
@@ -270,7 +269,7 @@ fn expiry(reading: &Reading) -> i64 {
 }
 
 fn is_skewed(reading: &Reading, now: i64) -> bool {
-    let impossible = |(window, length): (Option<Window>, i64)| {
+    let impossible = |(window, length): (Option<UsageWindow>, i64)| {
         window.and_then(|window| window.resets_at).is_some_and(|reset| {
             !(-RESET_BEHIND..=length + RESET_AHEAD).contains(&(reset - reading.fetched_at))
         })

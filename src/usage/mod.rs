@@ -8,16 +8,18 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-pub use login::Demand;
 use login::Login;
 use probe::{Outcome, Prepare, Probe, Problem};
 use rusqlite::Connection;
 
-use crate::claude::headless::limits::Reading;
-use crate::claude::headless::{Launch, Places, Profile, Surroundings};
-use crate::clock::Anchor;
-use crate::protocol::{Code, Env, Refusal, Usage, UsageStatus};
-use crate::{config, disk};
+use crate::agents::claude::headless::limits::Reading;
+use crate::agents::claude::headless::{Launch, Places, Profile, Surroundings};
+use crate::config;
+use crate::model::{Code, Env, Refusal, Usage, UsageStatus};
+use crate::sys::clock::Anchor;
+use crate::sys::disk;
+
+pub use login::Demand;
 
 /// In seconds.
 const FRESH_FOR: i64 = 300;

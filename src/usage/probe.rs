@@ -10,14 +10,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::claude::headless::limits::Reading;
-use crate::claude::headless::stream::{self, Account, GET_USAGE, INITIALIZE, Line};
-use crate::claude::headless::{self, Cli, Launch, Said};
-use crate::claude::hook::is_truthy;
-use crate::claude::state::State;
-use crate::process::detach;
-use crate::protocol::Payer;
-use crate::{clock, lines};
+use crate::agents::claude::headless::limits::Reading;
+use crate::agents::claude::headless::stream::{self, Account, GET_USAGE, INITIALIZE, Line};
+use crate::agents::claude::headless::{self, Cli, Launch, Said};
+use crate::agents::claude::hook::is_truthy;
+use crate::agents::claude::state::State;
+use crate::model::Payer;
+use crate::sys::process::detach;
+use crate::sys::{clock, json_lines};
 
 pub const ROLE: &str = "probe";
 /// After this the daemon counts it as failed, and leaves it running.
@@ -53,7 +53,7 @@ pub async fn ask(prepare: Prepare, runtime: &Path) -> Outcome {
     let probe = prepared.map_err(anyhow::Error::from).flatten();
     let probe = probe.map_err(|error| Problem::CannotRun(format!("{error:#}")))?;
     let stream = detach::spawn(ROLE, &detach::fresh_mark(ROLE), runtime).await;
-    let mut line = lines::Line::new(
+    let mut line = json_lines::Line::new(
         stream.map_err(|error| Problem::CannotRun(format!("cannot start a probe: {error}")))?,
     );
     line.send(&probe);
@@ -63,7 +63,7 @@ pub async fn ask(prepare: Prepare, runtime: &Path) -> Outcome {
 
 /// `ccbridged --role probe`.
 pub async fn main() -> anyhow::Result<()> {
-    let mut line = lines::Line::new(detach::arrive().await?);
+    let mut line = json_lines::Line::new(detach::arrive().await?);
     if let Some(probe) = line.next::<Probe>().await {
         line.send(&run(&probe).await);
     }

@@ -2,10 +2,10 @@ use serde_json::json;
 
 use super::login::{Demand, Login};
 use super::probe::Problem;
-use crate::claude::headless::limits::Reading;
-use crate::clock::Anchor;
+use crate::agents::claude::headless::limits::Reading;
 use crate::config;
-use crate::protocol::UsageStatus as Status;
+use crate::model::UsageStatus as Status;
+use crate::sys::clock::Anchor;
 
 const T: i64 = 1_800_000_000;
 const TASKS: Demand = Demand { tasks: true, resume_at: None, sessions: false };

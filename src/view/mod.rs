@@ -9,7 +9,7 @@ pub use session::{counts, facts as session, step, summary};
 use unicode_truncate::UnicodeTruncateStr;
 use unicode_width::UnicodeWidthStr;
 
-use crate::protocol::{Answered, SendStatus, Sent, State};
+use crate::model::{Answered, SendStatus, SentMessage, SessionState};
 use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,11 +72,11 @@ impl Row {
     }
 }
 
-pub fn state(state: State) -> (Tone, &'static str) {
+pub fn state(state: SessionState) -> (Tone, &'static str) {
     match state {
-        State::Idle => (Tone::Dim, "idle"),
-        State::Busy => (Tone::Good, "busy"),
-        State::Waiting => (Tone::Warn, "waiting"),
+        SessionState::Idle => (Tone::Dim, "idle"),
+        SessionState::Busy => (Tone::Good, "busy"),
+        SessionState::Waiting => (Tone::Warn, "waiting"),
     }
 }
 
@@ -92,7 +92,7 @@ pub fn within(cwd: &str, activity: Option<&str>) -> String {
 
 /// What follows the verb in the report of an answer.
 pub fn answered(answered: &Answered) -> (Tone, &'static str, String) {
-    use crate::protocol::{Delivery, Outcome};
+    use crate::model::{Delivery, Outcome};
     let (tone, confirmed, sent) = match answered.outcome {
         Some(Outcome::Passed) => (Tone::Bold, "Left to the terminal", "Left to the terminal"),
         _ if answered.said.is_some() => (Tone::Good, "Answered", "Answer sent"),
@@ -116,7 +116,7 @@ pub fn focused(focused: &crate::protocol::Focused) -> (Tone, String) {
     }
 }
 
-pub fn sent(sent: &Sent) -> (Tone, String) {
+pub fn sent(sent: &SentMessage) -> (Tone, String) {
     let (name, detail) = (text::line(&sent.session_name), sent.detail.as_deref());
     match (sent.status, detail.unwrap_or_default()) {
         (SendStatus::Delivered, _) => (Tone::Good, format!("Delivered to {name}")),

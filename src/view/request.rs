@@ -3,24 +3,24 @@
 use std::path::Path;
 
 use super::{BAR, Row, Tone};
-use crate::protocol::{Change, Detail, Kind, Question};
+use crate::model::{Change, Question, RequestDetail, RequestKind};
 use crate::text;
 use crate::text::diff::{Diff, Mark};
 
 /// Unchanged lines that are shown on each side of a change.
 const CONTEXT: usize = 3;
 
-pub fn request(detail: &Detail, home: &Path) -> Vec<Row> {
-    let Detail { request, action, questions, .. } = detail;
+pub fn request(detail: &RequestDetail, home: &Path) -> Vec<Row> {
+    let RequestDetail { request, action, questions, .. } = detail;
     let mut rows = Vec::new();
     match request.kind {
-        Kind::Question if !questions.is_empty() => {
+        RequestKind::Question if !questions.is_empty() => {
             for question in questions {
                 rows.extend(quoted(Tone::Bold, &question.question));
                 rows.extend(options(question));
             }
         }
-        Kind::Plan => {
+        RequestKind::Plan => {
             rows.extend(quoted(Tone::Plain, action.body.as_ref().unwrap_or(&action.subject)));
             rows.extend(questions.iter().flat_map(options));
         }
@@ -47,7 +47,7 @@ pub fn request(detail: &Detail, home: &Path) -> Vec<Row> {
 }
 
 pub fn options(question: &Question) -> Vec<Row> {
-    let option = |(number, option): (usize, &crate::protocol::QuestionOption)| {
+    let option = |(number, option): (usize, &crate::model::QuestionOption)| {
         let about = Some(&option.description).filter(|about| !about.is_empty());
         let about = about.map(|about| format!(" — {}", text::line(about))).unwrap_or_default();
         Row::new(format!("    {number}. "), Tone::Plain, text::line(&option.label) + &about)

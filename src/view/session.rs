@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use super::{Row, Tone};
-use crate::protocol::{Shown, Snapshot, Step, StepKind, TaskStatus, word};
+use crate::model::{Step, StepKind, TaskStatus, wire_name};
+use crate::protocol::{SessionDetail, Snapshot};
 use crate::text;
 
-pub fn facts(shown: &Shown, home: &Path) -> Vec<Row> {
+pub fn facts(shown: &SessionDetail, home: &Path) -> Vec<Row> {
     let session = &shown.session;
     let known = [
         ("folder", Some(text::line(&text::tilde(&session.cwd, home)))),
@@ -25,7 +26,7 @@ pub fn facts(shown: &Shown, home: &Path) -> Vec<Row> {
     known.chain(agents).collect()
 }
 
-pub(super) fn tokens(counts: crate::protocol::Counts) -> String {
+pub(super) fn tokens(counts: crate::model::TokenCounts) -> String {
     let [input, output, write, read] = counts.all().map(text::quantity);
     format!("{output} out, {input} in, cache {write} written and {read} read")
 }
@@ -38,7 +39,7 @@ pub fn step(step: &Step) -> Row {
         StepKind::Interrupted => ('!', Tone::Warn, "interrupted"),
     };
     let (mark, tone, text) = match step.failure {
-        Some(failure) => ('✗', Tone::Warn, format!("({}) {text}", word(failure))),
+        Some(failure) => ('✗', Tone::Warn, format!("({}) {text}", wire_name(failure))),
         None => (mark, tone, text.into()),
     };
     Row::new(format!("  {} {mark} ", text::clock(step.at_ms / 1000, "%H:%M:%S")), tone, text)

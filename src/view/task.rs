@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Row, Tone};
-use crate::protocol::{Payer, Task, TaskStatus, Usage, UsageStatus, Window, word};
+use crate::model::{Payer, Task, TaskStatus, Usage, UsageStatus, UsageWindow, wire_name};
 use crate::text;
 
 pub fn status(status: TaskStatus) -> (Tone, &'static str) {
@@ -40,7 +40,7 @@ pub fn gist(task: &Task) -> String {
 
 pub fn facts(task: &Task, home: &Path) -> Vec<Row> {
     let line = |text: &Option<String>| text.as_deref().map(text::line);
-    let mode = if task.synthetic { "no tools".into() } else { word(task.mode) };
+    let mode = if task.synthetic { "no tools".into() } else { wire_name(task.mode) };
     let known = [
         ("goal", Some(text::line(&task.goal))),
         ("why", line(&task.message)),
@@ -64,7 +64,7 @@ pub fn usage(usage: &Usage) -> Option<(Tone, String)> {
     let (tone, note) = match usage.status {
         UsageStatus::Ok if usage.is_blocked() => (Tone::Warn, String::new()),
         UsageStatus::Ok => (Tone::Dim, String::new()),
-        status => (Tone::Dim, format!(" ({})", word(status).to_lowercase().replace('_', " "))),
+        status => (Tone::Dim, format!(" ({})", wire_name(status).to_lowercase().replace('_', " "))),
     };
     let shown = usage.limits().filter(|&(limit, _)| {
         matches!(limit, Usage::FIVE_HOUR | Usage::WEEKLY) || usage.is_tightest(limit)
@@ -75,7 +75,7 @@ pub fn usage(usage: &Usage) -> Option<(Tone, String)> {
 }
 
 /// `opus 97%`. A bar prints it unescaped, so a model's name keeps only its plain characters.
-pub fn limit((limit, window): (&str, Window)) -> String {
+pub fn limit((limit, window): (&str, UsageWindow)) -> String {
     let plain = |c: &char| c.is_ascii_alphanumeric() || " .-".contains(*c);
     let name = match limit {
         Usage::FIVE_HOUR => "5h".into(),

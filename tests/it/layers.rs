@@ -90,7 +90,7 @@ fn each_layer_keeps_to_its_imports() {
                 layer == "surfaces" && !module.starts_with("surfaces/phone/relay");
             let wrong = others.filter(|name| {
                 allowed.contains_key(name) && !may.contains(name)
-                    || is_plain_surface && name == "claude"
+                    || is_plain_surface && name == "agents"
             });
             breaches.extend(wrong.map(|name| format!("{} uses {name}", module.display())));
         }

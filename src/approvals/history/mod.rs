@@ -1,6 +1,6 @@
 //! The history, on a thread of its own so that the disk never delays an answer or a start.
 
-mod marks;
+mod checkpoint;
 mod session_log;
 mod table;
 mod unwritten;
@@ -10,17 +10,17 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use marks::Marks;
+use checkpoint::Checkpoint;
 use session_log::SessionLog;
 use table::Table;
 use tokio::sync::oneshot;
 use unwritten::Unwritten;
 
-use crate::backoff::Backoff;
 use crate::config::Paths;
-use crate::protocol::{
+use crate::model::{
     Code, Health, HistoryRow, KnownSession, Outcome, Refusal, RequestId, RowsAsJson,
 };
+use crate::sys::backoff::Backoff;
 use crate::{store, text};
 
 /// How many sessions, and how many requests, are remembered by name after they have gone.
@@ -70,14 +70,14 @@ pub fn spawn(
     let ((jobs, queue), (found, last_id)) = (mpsc::channel(), mpsc::channel());
     let paths = paths.clone();
     std::thread::Builder::new().name("history".into()).spawn(move || {
-        let mut marks = Marks::load(paths.state.join("history-marks.json"));
+        let mut checkpoint = Checkpoint::load(paths.state.join("history-marks.json"));
         let sessions = SessionLog::new(paths.state.join("sessions.jsonl"));
         tell(News::Recalled { sessions: sessions.read(), requests: Vec::new() });
         match table::peek_last_id(&paths.database()) {
-            Ok(id) => marks.note_id(id),
+            Ok(id) => checkpoint.note_id(id),
             Err(error) => tracing::debug!(%error, "cannot read the history's last id yet"),
         }
-        let _ = found.send(marks.last_id());
+        let _ = found.send(checkpoint.last_id());
         let writer = Writer {
             unwritten: Unwritten::load(paths.runtime.join("unwritten-history.json")),
             table: None,
@@ -86,7 +86,7 @@ pub fn spawn(
             backoff: Backoff::default(),
             paths,
             retention_days,
-            marks,
+            checkpoint,
             sessions,
             tell,
         };
@@ -107,7 +107,7 @@ struct Writer<T> {
     /// Until then, the table's `pending` rows are those of an earlier run.
     has_marked_lost: bool,
     unwritten: Unwritten,
-    marks: Marks,
+    checkpoint: Checkpoint,
     sessions: SessionLog,
     failure: Option<Failure>,
     backoff: Backoff,
@@ -124,17 +124,18 @@ impl<T: Fn(News)> Writer<T> {
                     Err(RecvTimeoutError::Disconnected) => return,
                     first => first.ok(),
                 };
-            self.marks.look_at_clock();
+            self.checkpoint.look_at_clock();
             let (mut queries, mut changed) = (Vec::new(), false);
             for job in first.into_iter().chain(queue.try_iter().take(MAX_BATCH)) {
                 match job {
                     Job::Record(row) => {
-                        self.marks.note_id(row.id);
+                        self.checkpoint.note_id(row.id);
                         self.unwritten.add(*row);
                         changed = true;
                     }
                     Job::Remember(session) => {
-                        self.sessions.add(&session, self.marks.delete_before(self.retention_days));
+                        self.sessions
+                            .add(&session, self.checkpoint.delete_before(self.retention_days));
                     }
                     Job::Retain(days) => (self.retention_days, changed) = (days, true),
                     Job::Query(query, reply) => queries.push((query, reply)),
@@ -154,7 +155,7 @@ impl<T: Fn(News)> Writer<T> {
             if is_due || listing_starts {
                 self.write();
             } else if changed {
-                self.marks.save();
+                self.checkpoint.save();
             }
             for (query, reply) in queries {
                 let _ = reply.send(self.page(&query));
@@ -164,7 +165,7 @@ impl<T: Fn(News)> Writer<T> {
 
     /// Tries to bring the table up to date, and reports how that went.
     fn write(&mut self) {
-        self.marks.save();
+        self.checkpoint.save();
         let health = match self.try_write() {
             Ok(()) => {
                 (self.failure, self.backoff) = (None, Backoff::default());
@@ -194,7 +195,7 @@ impl<T: Fn(News)> Writer<T> {
             Some(table) => table,
             None => self.open()?,
         };
-        let expired = self.marks.rows_to_delete(self.retention_days);
+        let expired = self.checkpoint.rows_to_delete(self.retention_days);
         let written =
             self.table.insert(table).write(!self.has_marked_lost, self.unwritten.rows(), expired);
         written.with_context(|| format!("cannot write {}", self.paths.database().display()))?;
@@ -207,10 +208,10 @@ impl<T: Fn(News)> Writer<T> {
         let file = self.paths.database();
         let table = Table::open(&file, |what| (self.tell)(News::SetAside(what)))?;
         let unreadable = || format!("cannot read {}", file.display());
-        self.marks.note_id(table.last_id().with_context(unreadable)?);
-        self.marks.start_clock(table.last_asked_at().with_context(unreadable)?);
-        self.marks.save();
-        self.sessions.compact(self.marks.delete_before(self.retention_days));
+        self.checkpoint.note_id(table.last_id().with_context(unreadable)?);
+        self.checkpoint.start_clock(table.last_asked_at().with_context(unreadable)?);
+        self.checkpoint.save();
+        self.sessions.compact(self.checkpoint.delete_before(self.retention_days));
         let (sessions, requests) = table.recall(REMEMBERED).with_context(unreadable)?;
         (self.tell)(News::Recalled { sessions, requests });
         Ok(table)
@@ -223,7 +224,7 @@ impl<T: Fn(News)> Writer<T> {
         let Some(table) = &self.table else {
             return Err(failed(self.failure.as_ref().map_or("", |failure| &failure.why)));
         };
-        let expired = self.marks.rows_to_hide(self.retention_days);
+        let expired = self.checkpoint.rows_to_hide(self.retention_days);
         let mut rows = table.page(query, expired).map_err(|error| failed(&error.to_string()))?;
         if !self.has_marked_lost {
             let pending = rows.iter_mut().filter(|row| row.outcome == Outcome::Pending);

@@ -7,8 +7,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use super::REMEMBERED;
-use crate::protocol::KnownSession;
-use crate::{disk, store};
+use crate::model::KnownSession;
+use crate::store;
+use crate::sys::disk;
 
 pub struct SessionLog {
     file: PathBuf,

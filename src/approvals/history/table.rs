@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Query;
-use super::marks::Expired;
-use crate::protocol::{HistoryRow, KnownSession, RequestId, word};
+use super::checkpoint::Expired;
+use crate::model::{HistoryRow, KnownSession, RequestId, wire_name};
 use crate::store;
 
 /// Short, since a listing waits behind it and the back-off brings the next try.
@@ -113,14 +113,14 @@ impl Table {
             row.session_name,
             row.cwd,
             row.agent_type,
-            word(row.kind),
+            wire_name(row.kind),
             row.tool,
             row.subject,
             row.tool_use_id,
-            word(row.outcome),
-            row.delivery.map(word),
-            row.by.map(word),
-            row.via.map(word),
+            wire_name(row.outcome),
+            row.delivery.map(wire_name),
+            row.by.map(wire_name),
+            row.via.map(wire_name),
             row.client,
             row.note,
             row.waited_ms,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use super::Query;
-use crate::protocol::{HistoryRow, Outcome, RequestId};
+use crate::model::{HistoryRow, Outcome, RequestId};
 use crate::store::file;
 
 const MAX_ROWS: usize = 10_000;

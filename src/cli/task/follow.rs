@@ -5,12 +5,12 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::super::out::{self, DIM, paint};
-use crate::client;
+use super::super::output::{self, DIM, paint};
 use crate::config::Paths;
-use crate::protocol::{Attempt, Order, Refusal, TaskDetail, TaskId, TaskStatus};
-use crate::tail::{MAX_LINE, Tail};
-use crate::{text, view};
+use crate::model::{Attempt, Refusal, TaskDetail, TaskId, TaskStatus};
+use crate::protocol::Order;
+use crate::sys::tail::{MAX_LINE, Tail};
+use crate::{client, text, view};
 
 const LOOK_EVERY_MS: u32 = 250;
 
@@ -37,10 +37,10 @@ impl Logs {
 /// A step was revealed as it was written. It is checked all the same, since a log is only a file.
 fn reveal(line: &str) -> String {
     let unmarked = line.replace(['⏎', '⇥', '⟨', '⟩'], "_");
-    if Attempt::is_step_line(line) && out::prose(&unmarked) == unmarked.trim_end_matches(' ') {
+    if Attempt::is_step_line(line) && output::prose(&unmarked) == unmarked.trim_end_matches(' ') {
         line.into()
     } else {
-        out::prose(line)
+        output::prose(line)
     }
 }
 
@@ -83,7 +83,7 @@ pub fn follow(
         };
         let note = note.unwrap_or_default();
         if std::mem::replace(&mut last, note.clone()) != note && !note.is_empty() {
-            writeln!(anstream::stderr(), "{}", paint(out::WARN, note))?;
+            writeln!(anstream::stderr(), "{}", paint(output::WARN, note))?;
         }
     }
 }

@@ -9,17 +9,19 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Args, Subcommand};
-pub use options::caller;
 use options::{Description, Prompt};
 use serde_json::{Value, json};
 
-use super::out::{self, BOLD, DIM, paint};
+use super::output::{self, BOLD, DIM, paint};
 use super::{Format, complete, dates};
 use crate::client::order;
 use crate::config::Paths;
-use crate::protocol::{Order, Task, TaskDetail, TaskList, TaskStatus};
+use crate::model::{Task, TaskDetail, TaskList, TaskStatus};
+use crate::protocol::Order;
 use crate::text;
 use crate::view::task as view;
+
+pub use options::caller;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -129,12 +131,12 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
         Command::List { limit, status, format } => {
             let list: TaskList = order(paths, &Order::TaskList { limit: Some(limit), status })?;
             match list.tasks.is_empty() {
-                _ if format.json => out::json(&list)?,
-                true if status.is_some() || limit == 0 => out::print(["No such tasks.".into()])?,
+                _ if format.json => output::json(&list)?,
+                true if status.is_some() || limit == 0 => output::print(["No such tasks.".into()])?,
                 true => {
-                    out::print(["No tasks. Give it one: ccbridge task run --prompt '…'".into()])?
+                    output::print(["No tasks. Give it one: ccbridge task run --prompt '…'".into()])?
                 }
-                false => out::print(table(list.tasks.iter().rev(), &paths.home))?,
+                false => output::print(table(list.tasks.iter().rev(), &paths.home))?,
             }
             return Ok(ExitCode::SUCCESS);
         }
@@ -145,7 +147,7 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
     let detail: TaskDetail = order(paths, &asked)?;
     let task = &detail.task;
     if format.json {
-        out::json(&detail)?;
+        output::json(&detail)?;
     } else {
         let next = match task.status {
             TaskStatus::Created => Some("start"),
@@ -156,10 +158,10 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
         let next = next.map(|next| {
             paint(DIM, format!("  {:<11}ccbridge task {next} {}", "next", task.task_id))
         });
-        out::print(
+        output::print(
             [heading(task)]
                 .into_iter()
-                .chain(out::rows(view::facts(task, &paths.home)))
+                .chain(output::rows(view::facts(task, &paths.home)))
                 .chain(next),
         )?;
     }
@@ -168,7 +170,7 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
 
 fn status(task: &Task) -> String {
     let (tone, word) = view::status(task.status);
-    paint(out::style(tone), word)
+    paint(output::style(tone), word)
 }
 
 fn heading(task: &Task) -> String {
@@ -185,9 +187,9 @@ pub fn table<'a>(tasks: impl Iterator<Item = &'a Task>, home: &Path) -> Vec<Stri
         )
     };
     let (mut rows, gists): (Vec<_>, Vec<_>) = tasks.map(row).unzip();
-    let room = out::room_after(&header, &rows);
+    let room = output::room_after(&header, &rows);
     rows.iter_mut().zip(gists).for_each(|(row, gist)| row.push(text::shorten(&gist, room)));
-    out::table(&header, rows)
+    output::table(&header, rows)
 }
 
 /// Standard output is for the result alone.
@@ -227,13 +229,13 @@ fn result(detail: &TaskDetail, format: Format) -> anyhow::Result<ExitCode> {
     let (task, text) = (&detail.task, detail.full.as_ref().and_then(|full| full.result.as_deref()));
     let complete = task.status == TaskStatus::Completed;
     if format.json {
-        out::json(detail)?;
+        output::json(detail)?;
     } else {
-        out::answer(text.unwrap_or_default())?;
+        output::answer(text.unwrap_or_default())?;
         let why =
             task.message.as_deref().map(|why| format!(": {}", text::line(why))).unwrap_or_default();
         if !complete {
-            out::complain("ccbridge", [format!("{}{why}", heading(task))]);
+            output::complain("ccbridge", [format!("{}{why}", heading(task))]);
         }
     }
     Ok(ExitCode::from(u8::from(!complete)))
@@ -248,13 +250,13 @@ fn logs(paths: &Paths, which: Which, follow: bool) -> anyhow::Result<()> {
                 String::from_utf8_lossy(&std::fs::read(&attempt.log).unwrap_or_default()).into();
             fields
         });
-        out::json(&json!({"task_id": detail.task.task_id, "logs": attempts.collect::<Vec<_>>()}))
+        output::json(&json!({"task_id": detail.task.task_id, "logs": attempts.collect::<Vec<_>>()}))
     } else if follow {
-        out::exit_with_reader();
-        let last = follow::follow(paths, detail.task.task_id, out::print)?;
-        out::print([heading(&last.task)])
+        output::exit_with_reader();
+        let last = follow::follow(paths, detail.task.task_id, output::print)?;
+        output::print([heading(&last.task)])
     } else {
-        out::print(follow::Logs::default().read(&detail))
+        output::print(follow::Logs::default().read(&detail))
     }
 }
 
@@ -262,15 +264,15 @@ fn prune(paths: &Paths, typed: &str, yes: bool, format: Format) -> anyhow::Resul
     let period = dates::period(typed, &jiff::ZonedDateTime::now())
         .with_context(|| format!("--older-than {typed}"))?;
     let before = if period.end - period.start == 1 { period.end } else { period.start };
-    out::confirm(
+    output::confirm(
         &format!("Delete the tasks that ended before {}?", text::clock(before, "%F %H:%M")),
         yes,
     )?;
     let pruned: Value = order(paths, &Order::TaskPrune { before })?;
     let count = pruned["pruned"].as_u64().unwrap_or(0) as usize;
     if format.json {
-        out::json(&pruned)
+        output::json(&pruned)
     } else {
-        out::print([format!("Deleted {}.", text::count(count, "task"))])
+        output::print([format!("Deleted {}.", text::count(count, "task"))])
     }
 }

@@ -9,7 +9,8 @@ use clap::Args;
 use jiff::{Span, ZonedDateTime};
 
 use crate::cli::Format;
-use crate::protocol::{CONFIG_DIR, Caller, Effort, MAX_PROMPT, Submission, TaskMode};
+use crate::model::{CONFIG_DIR, CallerEnv, Effort, MAX_PROMPT, TaskMode};
+use crate::protocol::Submission;
 use crate::{client, text};
 
 #[derive(Args)]
@@ -81,7 +82,7 @@ fn deadline(typed: &str) -> anyhow::Result<i64> {
 }
 
 /// A shell with no `CLAUDE_CONFIG_DIR` means the usual login, whatever the daemon has.
-pub fn caller() -> Caller {
+pub fn caller() -> CallerEnv {
     let mut caller = client::caller();
     caller.env.entry(CONFIG_DIR.into()).or_default();
     caller

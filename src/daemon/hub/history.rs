@@ -9,7 +9,7 @@ use super::{Hub, Later};
 use crate::approvals::history::{self, Job, News, Query};
 use crate::config::{Config, Paths};
 use crate::daemon::Vital;
-use crate::protocol::{History, HistoryRow, RequestId, UnreadRows};
+use crate::model::{History, HistoryRow, RequestId, UnreadRows};
 use crate::surfaces::Reply;
 
 pub(super) const NAME: &str = "history";

@@ -5,10 +5,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::approvals::history::{REMEMBERED, SessionFilter};
-use crate::protocol::name::{self, Fit, Named};
-use crate::protocol::{
-    Code, KnownSession, Refusal, Request, RequestId, Session, Snapshot, Target, TaskId,
-};
+use crate::model::name::{self, Fit, Named};
+use crate::model::{Code, KnownSession, Refusal, Request, RequestId, Session, TaskId};
+use crate::protocol::{Snapshot, Target};
 use crate::text;
 
 /// Of a remembered id, name or folder, in bytes.
@@ -146,7 +145,8 @@ impl Names {
         if is_known || [id, name, cwd].iter().any(|text| text.len() > MAX_NAME) {
             return None;
         }
-        let (id, name, cwd, seen_at) = (id.into(), name.into(), cwd.into(), crate::clock::now());
+        let (id, name, cwd, seen_at) =
+            (id.into(), name.into(), cwd.into(), crate::sys::clock::now());
         let mut session = KnownSession { id, name, cwd, seen_at, former_names: Vec::new() };
         if let Some(known) = known {
             let earlier = std::iter::once(&known.name).chain(&known.former_names);

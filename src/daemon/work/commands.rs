@@ -6,10 +6,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::desk::Desk;
-use crate::claude::headless::{Surroundings, resolve_login};
-use crate::clock;
-use crate::protocol::{Caller, Code, Env, Order, Reason, Refusal, TaskId};
+use crate::agents::claude::headless::{Surroundings, resolve_login};
+use crate::model::{CallerEnv, Code, Env, Reason, Refusal, TaskId};
+use crate::protocol::Order;
 use crate::setup::places;
+use crate::sys::clock;
 use crate::tasks::preflight::resolve;
 use crate::tasks::{Draft, Requeue};
 
@@ -183,7 +184,7 @@ impl Desk {
     /// Goes on with the real path of the caller's Claude Code folder.
     fn with_login(
         &self,
-        caller: &Caller,
+        caller: &CallerEnv,
         then: impl FnOnce(&mut Self, PathBuf, (Surroundings, Env)) -> Result<Step, Refusal>
         + Send
         + 'static,

@@ -12,17 +12,18 @@ use serde_json::Value;
 use super::super::hub::Later;
 use super::commands::{Step, Wait};
 use super::{Job, Summary};
-use crate::backoff::Backoff;
-use crate::claude::headless::resolve_login;
-use crate::claude::registry;
-use crate::clock::Anchor;
+use crate::agents::claude::headless::resolve_login;
+use crate::agents::claude::registry;
 use crate::config::{Config, Paths};
-use crate::protocol::{Code, Health, Refusal};
+use crate::model::{Code, Health, Refusal};
 use crate::setup::places;
+use crate::store;
 use crate::surfaces::Reply;
+use crate::sys::backoff::Backoff;
+use crate::sys::clock::{self, Anchor};
+use crate::sys::disk;
 use crate::tasks::{self, Tasks};
 use crate::usage::{self, Demand, Meter};
-use crate::{clock, disk, store};
 
 /// For another program's lock on the database. Every command waits meanwhile.
 const LOCK_WAIT: Duration = Duration::from_secs(1);

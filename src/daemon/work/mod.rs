@@ -16,16 +16,15 @@ use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::hub::{Hub, Later};
-use crate::backoff::Backoff;
 use crate::config::{Config, Paths};
-use crate::protocol::{
-    Code, Event, Health, Order, Refusal, Snapshot, Task, TaskEvent, TaskId, TaskStatus, Usage,
-};
+use crate::model::{Code, Event, Health, Refusal, Task, TaskEvent, TaskId, TaskStatus, Usage};
+use crate::protocol::{Order, Snapshot};
 use crate::surfaces::{Reply, Who};
-use crate::tasks::link::Heard;
+use crate::sys::backoff::Backoff;
+use crate::sys::{clock, process};
+use crate::tasks::runner_link::Heard;
 use crate::tasks::{self, Effect};
 use crate::usage::probe::{self, Outcome, Prepare};
-use crate::{clock, process};
 
 const NAME: &str = "tasks";
 

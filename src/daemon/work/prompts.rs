@@ -6,13 +6,13 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::super::hub::Hub;
+use crate::agents::claude::hook::{Environment, HookEvent, Payload};
+use crate::agents::claude::transcript::{Item, Line, Verdict};
 use crate::approvals::Input;
-use crate::claude::hook::{Environment, HookEvent, Payload};
-use crate::claude::transcript::{Item, Line, Verdict};
 use crate::intake::hooks::{self, Link};
 use crate::intake::{Ask, HookId, Hooked, Owner, SessionKey, Transcribed};
-use crate::protocol::{Task, TaskId};
-use crate::tasks::wire::{Prompt, Settled, ToRunner};
+use crate::model::{Task, TaskId};
+use crate::tasks::runner_messages::{Prompt, Settled, ToRunner};
 
 /// By task and the runner's id. With the call's id.
 pub type Prompts = HashMap<(TaskId, String), (HookId, Owner, String)>;
@@ -54,7 +54,7 @@ impl Hub {
         let mut hooked = Hooked {
             payload,
             env: Environment { no_background: true, ..Environment::default() },
-            at: crate::clock::event_time(at),
+            at: crate::sys::clock::event_time(at),
             bare: false,
         };
         self.after(async move { hooks::ask(&mut hooked, hook, &home).await }, move |hub, ask| {

@@ -8,9 +8,10 @@ use tokio::process::Child;
 
 use super::super::hub::Hub;
 use super::Job;
-use crate::backoff::Backoff;
-use crate::protocol::{Health, TaskEvent};
-use crate::{process, tasks};
+use crate::model::{Health, TaskEvent};
+use crate::sys::backoff::Backoff;
+use crate::sys::process;
+use crate::tasks;
 
 const NAME: &str = "wake";
 

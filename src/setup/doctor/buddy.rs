@@ -5,10 +5,11 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::Check;
-use crate::bluez::{self, Bluez, Fault, Known, Survey};
 use crate::client;
 use crate::config::{self, Ble, Paths};
-use crate::protocol::{Command, Device, Devices, Link};
+use crate::model::{Device, Devices, LinkState};
+use crate::protocol::Command;
+use crate::sys::bluez::{self, Bluez, Fault, Inventory, KnownDevice};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 const PAIR: &str = "run `bluetoothctl --agent KeyboardOnly`; there: `scan le`, `pair ADDRESS`, and the passkey that it shows";
@@ -21,11 +22,13 @@ pub fn checks(paths: &Paths) -> Vec<Check> {
         Ok(service) => service,
         Err(why) => return vec![Check::failing("buddy", why, "correct or remove that key")],
     };
-    let survey = match survey().and_then(|survey| survey.fault().map_or(Ok(survey), Err)) {
-        Ok(survey) => survey,
+    let inventory = match inventory()
+        .and_then(|inventory| inventory.fault().map_or(Ok(inventory), Err))
+    {
+        Ok(inventory) => inventory,
         Err(fault) => return vec![Check::failing("bluetooth", fault.to_string(), remedy(fault))],
     };
-    let mut known: Vec<_> = survey.devices().collect();
+    let mut known: Vec<_> = inventory.devices().collect();
     known.sort_by(|a, b| a.address.cmp(&b.address));
     let links =
         client::ask::<Devices>(paths, &Command::Devices).map_or(vec![], |list| list.devices);
@@ -40,10 +43,10 @@ pub fn checks(paths: &Paths) -> Vec<Check> {
     checks
 }
 
-fn survey() -> Result<Survey, Fault> {
+fn inventory() -> Result<Inventory, Fault> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(|_| Fault::NoBus)?.block_on(async {
-        let ask = async { Bluez::find(&bluez::system_bus().await?).await?.survey().await };
+        let ask = async { Bluez::find(&bluez::system_bus().await?).await?.inventory().await };
         tokio::time::timeout(PATIENCE, ask).await.unwrap_or(Err(Fault::NoAnswer))
     })
 }
@@ -60,8 +63,8 @@ fn remedy(fault: Fault) -> &'static str {
     }
 }
 
-fn none_paired(known: &[Known], service: Uuid) -> Check {
-    let is_named_so = |device: &Known| device.name.starts_with("Claude");
+fn none_paired(known: &[KnownDevice], service: Uuid) -> Check {
+    let is_named_so = |device: &KnownDevice| device.name.starts_with("Claude");
     if known.iter().any(|it| it.paired && is_named_so(it)) {
         let detail = "a Claude device is paired, but does not offer emit.ble.service_uuid";
         Check::failing("buddy", detail, format!("check that key, or {PAIR_AGAIN}"))
@@ -76,7 +79,7 @@ fn none_paired(known: &[Known], service: Uuid) -> Check {
     }
 }
 
-fn paired(known: &Known, config: &Ble, link: Option<&Device>) -> Check {
+fn paired(known: &KnownDevice, config: &Ble, link: Option<&Device>) -> Check {
     // Enough to tell two apart, and too little to track one by.
     let it = format!("…{}", known.address.get(11..).unwrap_or_default());
     let failing = |what: &str, fix: &str| Check::failing("buddy", format!("{it} {what}"), fix);
@@ -90,14 +93,14 @@ fn paired(known: &Known, config: &Ble, link: Option<&Device>) -> Check {
             "is paired but not bonded, so it will be forgotten",
             &format!("run `bluetoothctl pairable on`; then {PAIR_AGAIN}"),
         ),
-        Some((Link::Linked, Some(false))) => {
+        Some((LinkState::Linked, Some(false))) => {
             failing("says that its link is not encrypted", PAIR_AGAIN)
         }
-        Some((Link::Linked, _)) => Check::ok("buddy", format!("{it} is linked")),
-        Some((Link::Failing, _)) => {
+        Some((LinkState::Linked, _)) => Check::ok("buddy", format!("{it} is linked")),
+        Some((LinkState::Failing, _)) => {
             failing(&format!("connects, but may have lost its keys ({problem})"), PAIR_AGAIN)
         }
-        Some((Link::Away, _)) => Check {
+        Some((LinkState::Away, _)) => Check {
             fix: Some(format!(
                 "switch it on, bring it near, and disconnect it from other computers; if it was reset, {PAIR_AGAIN}"
             )),

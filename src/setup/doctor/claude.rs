@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 
 use super::system::VERSION;
 use super::{Check, READABLE, SETUP, version_of};
-use crate::claude::registry::{self, Entry};
-use crate::claude::settings::Settings;
-use crate::claude::{hook, inbox, transcript};
+use crate::agents::claude::registry::{self, Entry};
+use crate::agents::claude::settings::Settings;
+use crate::agents::claude::{hook, inbox, transcript};
 use crate::config::Paths;
 use crate::setup::hooks::check_hooks;
 use crate::setup::receipt::Receipt;
 use crate::setup::{Unhooked, claude_dirs, hooked_files};
 use crate::store::file;
+use crate::sys::{disk, process};
 use crate::text::{self, count};
-use crate::{disk, process};
 
 /// The oldest CLI whose prompts were seen to take a hook's answer.
 const OLDEST: &str = "2.1.233";

@@ -15,7 +15,8 @@ use serde::Serialize;
 
 use crate::client;
 use crate::config::{self, Paths};
-use crate::protocol::{Command, Condition, Health, Status};
+use crate::model::{Health, HealthState};
+use crate::protocol::{Command, Status};
 
 const SETUP: &str = "ccbridge setup";
 const READABLE: &str = "make it a plain file that you can read, on a mount that responds";
@@ -95,7 +96,7 @@ pub fn examine(paths: &Paths) -> Findings {
 
 /// Adds the daemon's word on its parts. Each that fails is a problem, unless it is listed already.
 fn add_parts(checks: &mut Vec<Check>, parts: BTreeMap<String, Health>) {
-    let fails = |check: &Check| check.health.state == Condition::Failing;
+    let fails = |check: &Check| check.health.state == HealthState::Failing;
     for (name, mut health) in parts {
         let read_here = match name.as_str() {
             "config" => Some("config"),
@@ -107,13 +108,13 @@ fn add_parts(checks: &mut Vec<Check>, parts: BTreeMap<String, Health>) {
         }
         // Their details name projects.
         if matches!(name.as_str(), "settings" | "paths" | "folders")
-            && health.state == Condition::Failing
+            && health.state == HealthState::Failing
         {
             health.detail = "the daemon cannot use some files or folders".into();
         }
         let check = part(&name, health);
         match checks.iter_mut().find(|earlier| earlier.name == name) {
-            Some(_) if check.health.state == Condition::Ok => {}
+            Some(_) if check.health.state == HealthState::Ok => {}
             Some(earlier) if !fails(earlier) => *earlier = check,
             Some(_) if !fails(&check) => {}
             _ => checks.push(check),
@@ -143,10 +144,10 @@ fn config(paths: &Paths) -> Check {
 /// A part of the running daemon.
 fn part(name: &str, health: Health) -> Check {
     let fix = match (name, health.state) {
-        ("desktop", Condition::Off) if health.detail.starts_with("no ") => {
+        ("desktop", HealthState::Off) if health.detail.starts_with("no ") => {
             "for notifications, run a server such as dunst or mako; `ccbridge top` needs none"
         }
-        (_, Condition::Ok | Condition::Off) => "",
+        (_, HealthState::Ok | HealthState::Off) => "",
         ("desktop", _) => "restart your notification server",
         ("http", _) => "ccbridge config set emit.http.addr 127.0.0.1:PORT",
         ("ble", _) => {
@@ -201,7 +202,7 @@ fn scrub(text: &str, home: &Path) -> String {
 }
 
 fn version_of(program: &Path) -> Option<String> {
-    crate::process::version_of(std::process::Command::new(program))
+    crate::sys::process::version_of(std::process::Command::new(program))
 }
 
 #[cfg(test)]
@@ -213,7 +214,7 @@ mod tests {
         for name in ["config", "settings", "hooks", "registry", "paths", "ntfy", "a later one"] {
             let mut checks = ["config", "hooks", "registry"].map(|name| Check::ok(name, "")).into();
             add_parts(&mut checks, [(name.into(), Health::failing("why"))].into());
-            let mut failing = checks.iter().filter(|it| it.health.state == Condition::Failing);
+            let mut failing = checks.iter().filter(|it| it.health.state == HealthState::Failing);
             assert!(failing.any(|check| check.name == name && check.fix.is_some()), "{name}");
         }
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use super::{Check, SETUP, version_of};
-use crate::claude::settings::HOOK_PROGRAM;
+use crate::agents::claude::settings::HOOK_PROGRAM;
 use crate::client::daemon_pid;
 use crate::config::{self, Paths};
 use crate::protocol::Status;

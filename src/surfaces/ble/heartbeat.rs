@@ -5,7 +5,8 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use crate::protocol::{Kind, Request, Session, Snapshot};
+use crate::model::{Request, RequestKind, Session};
+use crate::protocol::Snapshot;
 use crate::text;
 
 // All in bytes.
@@ -47,7 +48,7 @@ pub fn build(snapshot: &Snapshot) -> Value {
     });
 
     let mut seen = HashSet::new();
-    let permissions = snapshot.requests.iter().filter(|it| it.kind == Kind::Permission);
+    let permissions = snapshot.requests.iter().filter(|it| it.kind == RequestKind::Permission);
     let mut oldest =
         permissions.filter(|it| seen.insert((&it.prompt.session_id, it.pid))).peekable();
     if let Some(first) = oldest.peek() {

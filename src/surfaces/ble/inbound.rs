@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use crate::protocol::{Answer, DeviceReport, RequestId};
+use crate::model::{Answer, DeviceReport, RequestId};
 
 pub const MAX_LINE: usize = 4096;
 const MAX_NAME: usize = 64;
 
 #[derive(Debug, PartialEq)]
-pub enum Said {
+pub enum DeviceMessage {
     Press(RequestId, Answer),
     /// The ack of `status`.
     Report(DeviceReport),
@@ -30,7 +30,7 @@ pub struct Inbound {
 }
 
 impl Inbound {
-    pub fn feed(&mut self, bytes: &[u8]) -> Vec<Said> {
+    pub fn feed(&mut self, bytes: &[u8]) -> Vec<DeviceMessage> {
         let mut said = Vec::new();
         for part in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.too_long |= self.line.len() + part.len() > MAX_LINE;
@@ -46,7 +46,7 @@ impl Inbound {
     }
 }
 
-fn parse(line: &[u8]) -> Option<Said> {
+fn parse(line: &[u8]) -> Option<DeviceMessage> {
     // A firmware that cuts by bytes may have split a character of its name.
     let line: Value = serde_json::from_str(&String::from_utf8_lossy(line)).ok()?;
     let name = |of: &Value| {
@@ -59,21 +59,23 @@ fn parse(line: &[u8]) -> Option<Said> {
                 "deny" => Answer::Deny(None),
                 _ => return None,
             };
-            Said::Press(line["id"].as_str()?.parse().ok()?, answer)
+            DeviceMessage::Press(line["id"].as_str()?.parse().ok()?, answer)
         }
-        (Some("status"), None) => Said::Status,
-        (Some("name"), None) => Said::Name(name(&line)?),
-        (Some("unpair"), None) => Said::Unpair,
+        (Some("status"), None) => DeviceMessage::Status,
+        (Some("name"), None) => DeviceMessage::Name(name(&line)?),
+        (Some("unpair"), None) => DeviceMessage::Unpair,
         (None, Some("status")) => {
             let data = line.get("data")?;
-            Said::Report(DeviceReport {
+            DeviceMessage::Report(DeviceReport {
                 own_name: name(data),
                 encrypted: data["sec"].as_bool(),
                 battery_pct: data["bat"]["pct"].as_u64().map(|percent| percent.min(100) as u8),
                 on_usb: data["bat"]["usb"].as_bool(),
             })
         }
-        (None, Some(command)) => Said::Ack { command: command.into(), ok: line["ok"] == true },
+        (None, Some(command)) => {
+            DeviceMessage::Ack { command: command.into(), ok: line["ok"] == true }
+        }
         _ => return None,
     })
 }

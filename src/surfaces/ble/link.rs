@@ -12,17 +12,18 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, sleep_until};
 use uuid::Uuid;
 
-use super::inbound::{Inbound, Said};
+use super::connection::Connection;
+use super::inbound::{DeviceMessage, Inbound};
 use super::outbound::Outbound;
-use super::radio::Radio;
-use crate::backoff::Backoff;
-use crate::bluez::{Bluez, Heard};
-use crate::protocol::{
-    Answer, Code, Device, DeviceReport, Kind, Link, Refusal, RequestId, Snapshot, Target, Via,
+use crate::model::{
+    Answer, Code, Device, DeviceReport, LinkState, Refusal, RequestId, RequestKind, Via,
 };
+use crate::protocol::{Snapshot, Target};
 use crate::surfaces::handle::SelectivePresence;
-use crate::surfaces::roster::Errand;
+use crate::surfaces::roster::DeviceCommand;
 use crate::surfaces::{Call, Handle, Offer, Reply, Who};
+use crate::sys::backoff::Backoff;
+use crate::sys::bluez::{Bluez, BluezEvent};
 use crate::text;
 
 /// After each burst, so that the firmware empties its receive ring before the next.
@@ -31,9 +32,9 @@ const REST: Duration = Duration::from_millis(100);
 const SOUND: Duration = Duration::from_secs(30);
 /// BlueZ looks for a device that is away for longer than this.
 const SEARCH: Duration = Duration::from_secs(15);
-const MAX_ERRANDS: usize = 4;
+const MAX_COMMANDS: usize = 4;
 
-pub struct Keeper {
+pub struct DeviceLink {
     pub handle: Handle,
     pub bluez: Bluez,
     pub address: String,
@@ -43,21 +44,22 @@ pub struct Keeper {
 }
 
 fn decline_all_but_permissions(presence: &mut SelectivePresence, snapshot: &Snapshot) {
-    let others = snapshot.requests.iter().filter(|it| it.background && it.kind != Kind::Permission);
+    let others =
+        snapshot.requests.iter().filter(|it| it.background && it.kind != RequestKind::Permission);
     presence.declare(others.map(|request| (request.id(), Offer::Declined)));
 }
 
-impl Keeper {
+impl DeviceLink {
     pub async fn run(self, mut connected: watch::Receiver<bool>) -> Infallible {
         let mut backoff = Backoff::default();
         loop {
             let tried = Instant::now();
-            match Radio::connect(&self.path).await {
+            match Connection::connect(&self.path).await {
                 Err(error) => {
                     let problem = format!("cannot connect: {error}");
                     // BlueZ has one word for keys that were refused and for a search that it gave up.
                     let refused = problem.contains("abort-by-local") && tried.elapsed() < SEARCH;
-                    self.lost(if refused { Link::Failing } else { Link::Away }, problem);
+                    self.lost(if refused { LinkState::Failing } else { LinkState::Away }, problem);
                 }
                 Ok(radio) => {
                     let began = Instant::now();
@@ -66,9 +68,9 @@ impl Keeper {
                         backoff = Backoff::default();
                     }
                     match ended {
-                        Ok(()) => self.lost(Link::Away, "it disconnected".into()),
+                        Ok(()) => self.lost(LinkState::Away, "it disconnected".into()),
                         Err(error) => {
-                            self.lost(Link::Failing, format!("{error:#}"));
+                            self.lost(LinkState::Failing, format!("{error:#}"));
                             radio.hang_up().await;
                         }
                     }
@@ -88,19 +90,22 @@ impl Keeper {
     }
 
     /// Returns when the device disconnects.
-    async fn talk(&self, radio: &Radio) -> anyhow::Result<()> {
+    async fn talk(&self, radio: &Connection) -> anyhow::Result<()> {
         let uart = &radio.uart(self.service).await?;
-        let survey = self.bluez.survey().await?;
+        let inventory = self.bluez.inventory().await?;
         // Connecting can take a minute, and the pairing may have been removed meanwhile.
-        ensure!(survey.devices().any(|it| it.path == self.path && it.paired), "it is not paired");
-        let notifier = survey.characteristic(&self.path, self.service, uart.notify.uuid);
+        ensure!(
+            inventory.devices().any(|it| it.path == self.path && it.paired),
+            "it is not paired"
+        );
+        let notifier = inventory.characteristic(&self.path, self.service, uart.notify.uuid);
         let notifier = notifier.context("its service has gone")?;
         let mut heard = self.bluez.listen(self.path.clone(), notifier).await?;
 
         let mut snapshot = self.handle.snapshot.clone();
         let (mut inbound, mut outbound) = (Inbound::default(), Outbound::new(&self.owner));
-        let (post, mut errands) = mpsc::channel::<(Errand, Reply<()>)>(MAX_ERRANDS);
-        let mut unacked: Vec<(Errand, Reply<()>)> = Vec::new();
+        let (post, mut commands) = mpsc::channel::<(DeviceCommand, Reply<()>)>(MAX_COMMANDS);
+        let mut unacked: Vec<(DeviceCommand, Reply<()>)> = Vec::new();
         let mut presence = None;
         let mut busy = Some(uart.subscribe().boxed());
         loop {
@@ -128,18 +133,18 @@ impl Keeper {
                         presence = Some(self.handle.selective_presence());
                         tracing::info!(device = ?self.who().client, "linked");
                         self.handle.devices.update(&self.address, |seat| {
-                            (seat.device.link, seat.device.problem) = (Link::Linked, None);
-                            seat.errands = Some(post.clone());
+                            (seat.device.link, seat.device.problem) = (LinkState::Linked, None);
+                            seat.commands = Some(post.clone());
                         });
                     }
                 }
                 heard = heard.next() => {
-                    let Some(Heard::Bytes(bytes)) = heard else { return Ok(()) };
+                    let Some(BluezEvent::Bytes(bytes)) = heard else { return Ok(()) };
                     for said in inbound.feed(&bytes) {
-                        self.on_said(said, &mut outbound, &mut unacked);
+                        self.on_message(said, &mut outbound, &mut unacked);
                     }
                 }
-                Some((errand, reply)) = errands.recv(), if idle => {
+                Some((errand, reply)) = commands.recv(), if idle => {
                     // Nothing is done late, after its sender was told that it failed.
                     if !reply.is_closed() {
                         outbound.order(errand.clone());
@@ -153,12 +158,17 @@ impl Keeper {
         }
     }
 
-    fn on_said(&self, said: Said, outbound: &mut Outbound, unacked: &mut Vec<(Errand, Reply<()>)>) {
+    fn on_message(
+        &self,
+        said: DeviceMessage,
+        outbound: &mut Outbound,
+        unacked: &mut Vec<(DeviceCommand, Reply<()>)>,
+    ) {
         match said {
-            Said::Press(id, answer) => self.press(id, answer),
-            Said::Report(report) => self.note(|known| *known = report),
-            Said::Ack { command, ok } => {
-                let waits = |(errand, reply): &(Errand, Reply<()>)| {
+            DeviceMessage::Press(id, answer) => self.press(id, answer),
+            DeviceMessage::Report(report) => self.note(|known| *known = report),
+            DeviceMessage::Ack { command, ok } => {
+                let waits = |(errand, reply): &(DeviceCommand, Reply<()>)| {
                     errand.command() == command && !reply.is_closed()
                 };
                 if let Some(at) = unacked.iter().position(waits) {
@@ -167,12 +177,12 @@ impl Keeper {
                     let _ = unacked.remove(at).1.send(ok.then_some(()).ok_or_else(refused));
                 }
             }
-            Said::Status => outbound.ack("status"),
-            Said::Name(name) => {
+            DeviceMessage::Status => outbound.ack("status"),
+            DeviceMessage::Name(name) => {
                 self.note(|known| known.own_name = Some(name));
                 outbound.ack("name");
             }
-            Said::Unpair => {
+            DeviceMessage::Unpair => {
                 tracing::info!(
                     "a buddy is unpairing; finish with: bluetoothctl remove {}",
                     self.address
@@ -185,7 +195,7 @@ impl Keeper {
     fn press(&self, id: RequestId, answer: Answer) {
         let snapshot = self.handle.snapshot.borrow().clone();
         // The broker would also take a denial of a question or a plan, which no buddy was shown.
-        if snapshot.requests.iter().any(|it| it.id() == id && it.kind == Kind::Permission) {
+        if snapshot.requests.iter().any(|it| it.id() == id && it.kind == RequestKind::Permission) {
             let (target, unheard) = (Target::Id(id.to_string()), oneshot::channel().0);
             self.handle.tell(Call::Answer(target, answer, self.who(), unheard));
         }
@@ -201,7 +211,7 @@ impl Keeper {
         self.handle.devices.update(&self.address, |seat| change(&mut seat.device.report));
     }
 
-    fn lost(&self, link: Link, problem: String) {
+    fn lost(&self, link: LinkState, problem: String) {
         self.handle.devices.update(&self.address, |seat| {
             let device = &mut seat.device;
             // Not for each try, while it stays away.
@@ -209,7 +219,7 @@ impl Keeper {
                 tracing::info!(device = ?device.title(), "not linked: {}", text::line(&problem));
             }
             (device.link, device.problem) = (link, Some(problem));
-            (device.report, seat.errands) = Default::default();
+            (device.report, seat.commands) = Default::default();
         });
     }
 }

@@ -1,10 +1,10 @@
 //! The desk buddy: keeps a link to each paired device, for as long as BlueZ has it.
 
+mod connection;
 mod heartbeat;
 mod inbound;
 mod link;
 mod outbound;
-mod radio;
 #[cfg(test)]
 mod tests;
 
@@ -19,12 +19,12 @@ use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 use zbus::{Connection, Proxy};
 
-use super::roster::Seat;
+use super::roster::DeviceEntry;
 use super::{Call, Handle};
-use crate::backoff::Backoff;
-use crate::bluez::{self, Bluez, Fault, Known};
 use crate::config::Ble;
-use crate::protocol::{Device, Health, Link};
+use crate::model::{Device, Health, LinkState};
+use crate::sys::backoff::Backoff;
+use crate::sys::bluez::{self, Bluez, Fault, KnownDevice};
 use crate::text::count;
 
 pub const NAME: &str = "ble";
@@ -109,10 +109,10 @@ impl Central {
             let mut links = Links { central: self, tasks: BTreeMap::new() };
             let mut seats = self.handle.devices.0.subscribe();
             loop {
-                let survey = bluez.survey().await?;
-                links.reconcile(&bluez, survey.devices().collect());
+                let inventory = bluez.inventory().await?;
+                links.reconcile(&bluez, inventory.devices().collect());
                 loop {
-                    self.report(survey.fault());
+                    self.report(inventory.fault());
                     tokio::select! {
                         () = stale.notified() => break,
                         _ = seats.changed() => {}
@@ -129,9 +129,9 @@ impl Central {
     /// A buddy that was left at home is no failure. The log has each change of this, once.
     fn report(&self, fault: Option<Fault>) {
         let devices = self.handle.devices.list().devices;
-        let linked = devices.iter().filter(|device| device.link == Link::Linked).count();
+        let linked = devices.iter().filter(|device| device.link == LinkState::Linked).count();
         let tally = format!("{linked} of {} linked", count(devices.len(), "device"));
-        let failing = devices.iter().filter(|device| device.link == Link::Failing).count();
+        let failing = devices.iter().filter(|device| device.link == LinkState::Failing).count();
         let health = match fault {
             Some(fault @ Fault::SwitchedOff) => Health::off(fault.to_string()),
             Some(fault) => Health::failing(fault.to_string()),
@@ -146,13 +146,15 @@ impl Central {
     }
 
     /// How a device is listed before any link to it is tried.
-    fn view(&self, known: &Known) -> Device {
+    fn view(&self, known: &KnownDevice) -> Device {
         let entry = self.config.entry(&known.address);
         let (link, problem) = match known {
-            _ if entry.is_some_and(|entry| entry.disabled) => (Link::Disabled, None),
-            Known { blocked: true, .. } => (Link::Blocked, None),
-            Known { powered: false, .. } => (Link::Away, Some(Fault::SwitchedOff.to_string())),
-            _ => (Link::Connecting, None),
+            _ if entry.is_some_and(|entry| entry.disabled) => (LinkState::Disabled, None),
+            KnownDevice { blocked: true, .. } => (LinkState::Blocked, None),
+            KnownDevice { powered: false, .. } => {
+                (LinkState::Away, Some(Fault::SwitchedOff.to_string()))
+            }
+            _ => (LinkState::Connecting, None),
         };
         let name = entry.and_then(|entry| entry.nickname.as_ref()).unwrap_or(&known.name).clone();
         Device { address: known.address.clone(), name, link, problem, ..Device::default() }
@@ -160,7 +162,7 @@ impl Central {
 }
 
 impl Links<'_> {
-    fn reconcile(&mut self, bluez: &Bluez, mut known: Vec<Known>) {
+    fn reconcile(&mut self, bluez: &Bluez, mut known: Vec<KnownDevice>) {
         let central = self.central;
         known.retain(|device| device.paired && device.services.contains(&central.service));
         // Of two adapters that have paired one device, always the same one that works.
@@ -172,7 +174,7 @@ impl Links<'_> {
             seats.retain(|address, _| known.contains_key(address));
             for (address, known) in known {
                 let device = central.view(known);
-                let wanted = device.link == Link::Connecting;
+                let wanted = device.link == LinkState::Connecting;
                 let goes_on =
                     |task: &Task| wanted && task.path == known.path && !task.running.is_finished();
                 let task = match (before.remove(address).filter(goes_on), seats.get_mut(address)) {
@@ -184,7 +186,7 @@ impl Links<'_> {
                         Some(task)
                     }
                     _ => {
-                        seats.insert(address.clone(), Seat { device, errands: None });
+                        seats.insert(address.clone(), DeviceEntry { device, commands: None });
                         wanted.then(|| Task::start(central, bluez, known))
                     }
                 };
@@ -201,9 +203,9 @@ impl Drop for Links<'_> {
 }
 
 impl Task {
-    fn start(central: &Central, bluez: &Bluez, known: &Known) -> Self {
+    fn start(central: &Central, bluez: &Bluez, known: &KnownDevice) -> Self {
         let connected = watch::Sender::new(known.connected);
-        let keeper = link::Keeper {
+        let keeper = link::DeviceLink {
             handle: central.handle.clone(),
             bluez: bluez.clone(),
             address: known.address.clone(),

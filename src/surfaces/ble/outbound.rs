@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::heartbeat;
 use crate::protocol::Snapshot;
-use crate::surfaces::roster::{Errand, needs_escape};
+use crate::surfaces::roster::{DeviceCommand, needs_escape};
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_secs(30);
@@ -27,7 +27,7 @@ pub struct Outbound {
     /// The last heartbeat, and when.
     beat: Option<(Value, Instant)>,
     polled: Option<Instant>,
-    errand: Option<Errand>,
+    errand: Option<DeviceCommand>,
     acks: VecDeque<&'static str>,
     /// It sends commands, as for 0.1.3, so it is not polled.
     reversed: bool,
@@ -48,7 +48,7 @@ impl Outbound {
     }
 
     /// It goes with the next burst.
-    pub fn order(&mut self, errand: Errand) {
+    pub fn order(&mut self, errand: DeviceCommand) {
         self.errand = Some(errand);
     }
 
@@ -77,7 +77,7 @@ impl Outbound {
         lines.extend(self.owner.take().map(|name| json!({"cmd": "owner", "name": name})));
         if let Some(errand) = self.errand.take() {
             let mut line = json!({"cmd": errand.command()});
-            if let Errand::Name(name) = errand {
+            if let DeviceCommand::Name(name) = errand {
                 line["name"] = name.into();
                 self.polled = None;
             }

@@ -9,13 +9,14 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::heartbeat::build;
-use super::inbound::{Inbound, MAX_LINE, Said};
+use super::inbound::{DeviceMessage, Inbound, MAX_LINE};
 use super::outbound::Outbound;
-use crate::protocol::{Answer, Kind, Request, RequestId, Session, Snapshot};
-use crate::surfaces::roster::Errand;
+use crate::model::{Answer, Request, RequestId, RequestKind, Session};
+use crate::protocol::Snapshot;
+use crate::surfaces::roster::DeviceCommand;
 use crate::text;
 
-fn request(id: i64, kind: Kind, command: &str) -> Request {
+fn request(id: i64, kind: RequestKind, command: &str) -> Request {
     let request = json!({
         "id": RequestId(id), "tool": "Bash", "hint": "", "session_id": format!("s{id}"), "cwd": "/p",
         "kind": kind, "preview": text::excerpt(command, 80), "since": 0,
@@ -37,8 +38,13 @@ fn any_text() -> impl Strategy<Value = String> {
 }
 
 fn any_snapshot() -> impl Strategy<Value = Snapshot> {
-    let kinds =
-        vec![Kind::Permission, Kind::Permission, Kind::Question, Kind::Plan, Kind::Terminal];
+    let kinds = vec![
+        RequestKind::Permission,
+        RequestKind::Permission,
+        RequestKind::Question,
+        RequestKind::Plan,
+        RequestKind::Terminal,
+    ];
     let texts = || prop::array::uniform5(any_text());
     let requests = (0..1_i64 << 60, prop::sample::select(kinds), texts(), any::<bool>()).prop_map(
         |(id, kind, [command, tool, session_id, cwd, agent], of_task)| {
@@ -82,7 +88,7 @@ proptest! {
     #[test]
     fn any_snapshot_fits_the_stock_buddy(snapshot in any_snapshot(), owner in any_text()) {
         let mut outbound = Outbound::new(&owner);
-        outbound.order(Errand::Name("n".repeat(23)));
+        outbound.order(DeviceCommand::Name("n".repeat(23)));
         outbound.ack("status");
         let burst = outbound.burst(&snapshot, Instant::now(), &jiff::ZonedDateTime::now()).unwrap();
         prop_assert!(burst.len() <= 2047 && burst.lines().all(|line| line.len() <= 1023));
@@ -97,7 +103,7 @@ proptest! {
             prop_assert!(beat[key].as_u64().unwrap() < 1 << bits);
         }
 
-        let offered: Vec<_> = snapshot.requests.iter().filter(|it| it.kind == Kind::Permission).map(|it| json!(it.id())).collect();
+        let offered: Vec<_> = snapshot.requests.iter().filter(|it| it.kind == RequestKind::Permission).map(|it| json!(it.id())).collect();
         prop_assert_eq!(beat["prompt"].get("id"), offered.first());
         prop_assert_eq!(beat["prompts"][0].get("id"), offered.first());
         prop_assert_eq!(ack.get("prompt"), beat.get("prompt"));
@@ -111,7 +117,7 @@ proptest! {
 #[test]
 fn a_buddys_hint_keeps_both_ends() {
     let hint = |command: &str| {
-        build(&pending([request(1, Kind::Permission, command)]))["prompt"]["hint"].take()
+        build(&pending([request(1, RequestKind::Permission, command)]))["prompt"]["hint"].take()
     };
     assert_eq!(hint(&"x".repeat(42)), "x".repeat(42));
     for middle in [10, 5000] {
@@ -125,7 +131,7 @@ fn a_buddys_hint_keeps_both_ends() {
 #[test]
 fn a_task_that_asks_counts_as_waiting_and_is_offered_to_a_buddy() {
     let of_task =
-        |id| Request { task_id: Some("t".into()), ..request(id, Kind::Permission, "make") };
+        |id| Request { task_id: Some("t".into()), ..request(id, RequestKind::Permission, "make") };
     let beat = build(&pending([of_task(1), of_task(2)]));
     assert_eq!(
         json!([beat["total"], beat["waiting"], beat["prompt"]["id"]]),
@@ -213,7 +219,8 @@ fn a_buddys_lines_are_reassembled_within_a_bound() {
             stream.as_bytes().chunks(size).flat_map(|chunk| inbound.feed(chunk)).collect();
         assert_eq!(
             said,
-            [Answer::Once, Answer::Deny(None)].map(|answer| Said::Press(RequestId(1), answer))
+            [Answer::Once, Answer::Deny(None)]
+                .map(|answer| DeviceMessage::Press(RequestId(1), answer))
         );
     }
 }
@@ -230,7 +237,7 @@ fn fuzz_only_a_whole_press_approves_however_it_is_split() {
         let said = inbound.feed(&line);
         assert_eq!(said, line.chunks(7).flat_map(|chunk| inbound.feed(chunk)).collect::<Vec<_>>());
         assert!(
-            !matches!(said[..], [Said::Press(_, Answer::Once)])
+            !matches!(said[..], [DeviceMessage::Press(_, Answer::Once)])
                 || String::from_utf8_lossy(bytes).contains("\"once\"")
         );
     });

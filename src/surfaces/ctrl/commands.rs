@@ -8,12 +8,10 @@ use tokio::time::timeout;
 
 use super::Connection;
 use super::output::to_json;
-use crate::protocol::{
-    Ack, Answer, Code, Command, Delivery, Order, Refusal, RequestId, SendStatus, Target,
-    TargetFields, UnreadRows,
-};
+use crate::model::{Answer, Code, Delivery, Refusal, RequestId, SendStatus, UnreadRows};
+use crate::protocol::{Ack, Command, Order, Target, TargetFields};
 use crate::surfaces::Call;
-use crate::surfaces::roster::Errand;
+use crate::surfaces::roster::DeviceCommand;
 
 const HISTORY_ROWS: u32 = 20;
 const HISTORY_PAGE: u32 = 250;
@@ -183,8 +181,10 @@ impl Connection {
                 Ok(history.unread.map_or(Data::None, Data::History))
             }
             Command::Devices => data(Ok(handle.devices.list())),
-            Command::DeviceName { device, name } => self.errand(device, Errand::Name(name)).await,
-            Command::DeviceUnpair { device } => self.errand(device, Errand::Unpair).await,
+            Command::DeviceName { device, name } => {
+                self.errand(device, DeviceCommand::Name(name)).await
+            }
+            Command::DeviceUnpair { device } => self.errand(device, DeviceCommand::Unpair).await,
             Command::UndoLastAllow => {
                 data(handle.ask(|reply| Call::Undo(self.who.clone(), reply)).await)
             }
@@ -201,7 +201,7 @@ impl Connection {
         }
     }
 
-    async fn errand(&self, device: Option<String>, errand: Errand) -> Outcome {
+    async fn errand(&self, device: Option<String>, errand: DeviceCommand) -> Outcome {
         self.handle.ask(|reply| Call::Guard(self.who.clone(), reply)).await?;
         data(self.handle.devices.send(device.as_deref(), errand).await)
     }

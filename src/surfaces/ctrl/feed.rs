@@ -9,7 +9,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::heartbeat::{Heartbeat, Serialiser};
 use super::output::to_json;
-use crate::protocol::{Event, Snapshot, Topic};
+use crate::model::Event;
+use crate::protocol::{Snapshot, Topic};
 use crate::surfaces::Handle;
 
 /// How many events wait for a slow reader. A turn may be 64 KiB, and a task's event is small.
@@ -96,7 +97,7 @@ impl Subscription {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::TaskEvent;
+    use crate::model::TaskEvent;
 
     #[tokio::test]
     async fn a_slow_reader_gets_thousands_of_task_events_and_the_count_of_any_more() {

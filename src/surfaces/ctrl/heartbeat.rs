@@ -7,7 +7,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use super::output::to_json;
-use crate::protocol::{Request, RequestId, Snapshot};
+use crate::model::{Request, RequestId};
+use crate::protocol::Snapshot;
 
 /// A quote inside a string is escaped, so no text from a session can look like this.
 const NO_REQUESTS: &str = r#""requests":[]"#;
@@ -54,7 +55,7 @@ impl Drop for Serialiser {
     fn drop(&mut self) {
         if self.requests.len() > MANY_REQUESTS {
             (self.newest, self.requests) = Default::default();
-            crate::process::return_free_memory();
+            crate::sys::process::return_free_memory();
         }
     }
 }

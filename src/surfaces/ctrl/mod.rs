@@ -12,7 +12,6 @@ mod pace;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use feed::Feed;
 use feed::Subscription;
 use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
@@ -27,7 +26,10 @@ use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 
 use super::handle::Presence;
 use super::{Handle, Who};
-use crate::protocol::{Ack, Code, Handled, Hello, MAX_LINE, Refusal, Topic};
+use crate::model::{Code, MessageReply, Refusal};
+use crate::protocol::{Ack, Hello, MAX_LINE, Topic};
+
+pub use feed::Feed;
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
 
@@ -43,7 +45,7 @@ struct Connection {
     turns: Option<Subscription>,
     tasks: Option<Subscription>,
     /// Of the messages that it waits for.
-    replies: FuturesUnordered<oneshot::Receiver<Handled>>,
+    replies: FuturesUnordered<oneshot::Receiver<MessageReply>>,
     /// A heartbeat is owed, and waits for the pace.
     changed: bool,
     pace: Pace,

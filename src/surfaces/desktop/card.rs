@@ -4,10 +4,13 @@ use std::path::Path;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::room::Room;
+use super::line_budget::LineBudget;
 use super::style::{Actions, Style};
 use crate::config::Urgency;
-use crate::protocol::{Detail, Done, Kind, Request, RequestId, Session, Snapshot, TaskStatus};
+use crate::model::{
+    FinishedTurn, Request, RequestDetail, RequestId, RequestKind, Session, TaskStatus,
+};
+use crate::protocol::Snapshot;
 use crate::text;
 
 pub const ONCE: &str = "once";
@@ -49,13 +52,13 @@ impl Card {
 }
 
 pub fn request(
-    detail: &Detail,
+    detail: &RequestDetail,
     snapshot: &Snapshot,
     home: &Path,
     style: &Style,
     urgency: Urgency,
 ) -> Card {
-    let Detail { request, action, .. } = detail;
+    let RequestDetail { request, action, .. } = detail;
     let session = snapshot.session_of(request);
     let name =
         Some(snapshot.name_of(request)).filter(|name| !name.is_empty()).unwrap_or("Claude Code");
@@ -75,7 +78,7 @@ pub fn request(
         Some(line) => vec![line],
         None => footer(how, &request.prompt.cwd, session, home, style),
     };
-    let mut room = Room { style, lines: style.lines - footer.len() };
+    let mut room = LineBudget { style, lines: style.lines - footer.len() };
     let change = match (note, &action.body) {
         (Some(note), Some(body)) => Some((format!("{note}:"), body.as_str())),
         (Some(note), None) => Some((note.clone(), "")),
@@ -94,7 +97,7 @@ pub fn request(
     let rule = request.always.as_ref().map(|rule| format!("Always: {}", text::line(rule)));
     let always = rule.filter(|line| room.take(line));
     let activity = session.and_then(|session| session.activity.clone());
-    let activity = activity.filter(|line| request.kind == Kind::Terminal && room.take(line));
+    let activity = activity.filter(|line| request.kind == RequestKind::Terminal && room.take(line));
     let agent = request
         .prompt
         .agent_type
@@ -112,7 +115,7 @@ pub fn request(
     body.extend(agent.iter().chain(&always).chain(&footer).map(|line| style.styled("i", line)));
 
     let mut actions = options.unwrap_or_default();
-    if request.kind == Kind::Permission {
+    if request.kind == RequestKind::Permission {
         let buttons =
             [Some((ONCE, "Approve")), always.and(Some((ALWAYS, "Always"))), Some((DENY, "Deny"))];
         actions
@@ -121,15 +124,17 @@ pub fn request(
     if style.inline_reply && detail.questions.len() == 1 {
         actions.push((
             REPLY.into(),
-            if request.kind == Kind::Plan { "Send back" } else { "Reply" }.into(),
+            if request.kind == RequestKind::Plan { "Send back" } else { "Reply" }.into(),
         ));
     }
     let what = match request.kind {
-        Kind::Permission if request.prompt.tool.starts_with("mcp__") => "approve MCP tool?".into(),
-        Kind::Permission => format!("approve {}?", request.prompt.tool),
-        Kind::Question => "has a question".into(),
-        Kind::Plan => "has a plan".into(),
-        Kind::Terminal => "is waiting".into(),
+        RequestKind::Permission if request.prompt.tool.starts_with("mcp__") => {
+            "approve MCP tool?".into()
+        }
+        RequestKind::Permission => format!("approve {}?", request.prompt.tool),
+        RequestKind::Question => "has a question".into(),
+        RequestKind::Plan => "has a plan".into(),
+        RequestKind::Terminal => "is waiting".into(),
     };
     Card {
         title: style.title(name, &what),
@@ -143,7 +148,7 @@ pub fn request(
 }
 
 /// A lone question's options, if it and all of them can be shown whole.
-fn option_actions(detail: &Detail, style: &Style) -> Option<Vec<(String, String)>> {
+fn option_actions(detail: &RequestDetail, style: &Style) -> Option<Vec<(String, String)>> {
     let [question] = &detail.questions[..] else { return None };
     let labels: Vec<_> = question.options.iter().map(|option| text::line(&option.label)).collect();
     // Buttons share one row, and a menu gives each its own.
@@ -157,7 +162,7 @@ fn option_actions(detail: &Detail, style: &Style) -> Option<Vec<(String, String)
             <= style.paragraph.min(style.lines.saturating_sub(3).max(1));
     let action =
         |(number, label): (usize, String)| (format!("{CHOICE}{number}"), style.label(&label));
-    (detail.request.kind == Kind::Question && !question.multi_select && fits)
+    (detail.request.kind == RequestKind::Question && !question.multi_select && fits)
         .then(|| (1..).zip(labels).map(action).collect())
 }
 
@@ -165,15 +170,17 @@ fn option_actions(detail: &Detail, style: &Style) -> Option<Vec<(String, String)
 fn how_to_answer(request: &Request, has_options: bool, style: &Style) -> String {
     let id = request.id();
     match (request.kind, style.actions) {
-        (Kind::Permission, Actions::Buttons) => id.to_string(),
-        (Kind::Permission, Actions::Menu) => format!("dunstctl context, or ccbridge ok {id}"),
-        (Kind::Permission, _) => format!("ccbridge ok {id}"),
-        (Kind::Question, Actions::Buttons) if has_options => id.to_string(),
-        (Kind::Question, Actions::Menu) if has_options => {
+        (RequestKind::Permission, Actions::Buttons) => id.to_string(),
+        (RequestKind::Permission, Actions::Menu) => {
+            format!("dunstctl context, or ccbridge ok {id}")
+        }
+        (RequestKind::Permission, _) => format!("ccbridge ok {id}"),
+        (RequestKind::Question, Actions::Buttons) if has_options => id.to_string(),
+        (RequestKind::Question, Actions::Menu) if has_options => {
             format!("dunstctl context, or ccbridge answer {id}")
         }
-        (Kind::Question | Kind::Plan, _) => format!("ccbridge answer {id}"),
-        (Kind::Terminal, _) => format!("ccbridge focus {id}"),
+        (RequestKind::Question | RequestKind::Plan, _) => format!("ccbridge answer {id}"),
+        (RequestKind::Terminal, _) => format!("ccbridge focus {id}"),
     }
 }
 
@@ -232,7 +239,7 @@ pub fn summary(ids: &[RequestId], snapshot: &Snapshot, style: &Style, urgency: U
     }
 }
 
-pub fn done(done: &Done, home: &Path, style: &Style, expire_ms: u64) -> Card {
+pub fn done(done: &FinishedTurn, home: &Path, style: &Style, expire_ms: u64) -> Card {
     let tokens = Some(done.session.tokens)
         .filter(|&tokens| tokens > 0)
         .map(|tokens| format!(" · {} tokens", text::quantity(tokens)))

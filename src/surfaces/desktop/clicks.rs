@@ -5,7 +5,8 @@ use tokio::time::Instant;
 
 use super::bus::Signal;
 use super::{Desktop, card, who};
-use crate::protocol::{Answer, Choice, Code, RequestId, Target};
+use crate::model::{Answer, Choice, Code, RequestId};
+use crate::protocol::Target;
 use crate::surfaces::Call;
 
 /// The daemon's answer to a click.
@@ -39,7 +40,7 @@ impl Desktop {
                 self.answer(id, Answer::Choices(vec![Choice::Text(text)]), false);
             }
             Signal::Closed { id, by_user } => {
-                self.board.closed(id, by_user, Instant::now());
+                self.cards.closed(id, by_user, Instant::now());
                 self.note_leftovers();
             }
         }
@@ -47,7 +48,7 @@ impl Desktop {
 
     /// The second half of a double click is `repeated`, and needs no word that it came late.
     fn answer(&mut self, id: u32, answer: Answer, repeated: bool) {
-        let (Some(request), Some(server)) = (self.board.clicked(id), &self.server) else { return };
+        let (Some(request), Some(server)) = (self.cards.clicked(id), &self.server) else { return };
         let (reply, result) = oneshot::channel();
         let target = Target::Id(request.to_string());
         self.handle.tell(Call::Answer(target, answer, who(&server.title), reply));
@@ -66,14 +67,14 @@ impl Desktop {
     }
 
     fn focus(&mut self, id: u32) {
-        let request = self.board.clicked(id);
+        let request = self.cards.clicked(id);
         let snapshot = self.handle.snapshot.borrow().clone();
         let pending = snapshot.requests.iter().find(|pending| Some(pending.id()) == request);
         if pending.is_some_and(|pending| pending.task_id.is_some()) {
             let outcome = Outcome { request, worked: false, problem: None };
             return self.await_outcome(std::future::ready(Some(outcome)));
         }
-        let named = request.map(|request| request.to_string()).or(self.board.session_of(id));
+        let named = request.map(|request| request.to_string()).or(self.cards.session_of(id));
         let Some(named) = named else { return };
         // A background sub-agent's terminal shows no prompt, so its card is the only place to answer.
         let has_prompt = pending.is_some_and(|pending| !pending.background);
@@ -104,7 +105,7 @@ impl Desktop {
 
     pub(super) fn on_outcome(&mut self, Outcome { request, worked, problem }: Outcome) {
         if let (Some(request), Some(server)) = (request, &self.server) {
-            self.board.click_ended(request, worked, server.style.action_closes);
+            self.cards.click_ended(request, worked, server.style.action_closes);
         }
         if let Some(problem) = problem {
             self.notices.say("ccbridge".into(), problem);

@@ -1,11 +1,11 @@
 //! Desktop notifications.
 
-mod board;
 mod bus;
 mod card;
 mod clicks;
+mod line_budget;
 mod notices;
-mod room;
+mod sent_cards;
 mod style;
 #[cfg(test)]
 mod tests;
@@ -15,20 +15,21 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use board::{Board, Step};
 use bus::{Bus, Server};
 use futures_util::future::OptionFuture;
 use notices::{Notice, Notices};
+use sent_cards::{SentCards, Step};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::handle::Presence;
 use super::{Call, Handle, Who};
-use crate::backoff::Backoff;
 use crate::config::{Notify, Paths};
 use crate::focus;
-use crate::protocol::{Health, RequestId, Snapshot, Via};
+use crate::model::{Health, RequestId, Via};
+use crate::protocol::Snapshot;
+use crate::sys::backoff::Backoff;
 
 pub const NAME: &str = "desktop";
 
@@ -47,8 +48,8 @@ struct Desktop {
     leftovers: PathBuf,
     bus: Option<Bus>,
     server: Option<Server>,
-    reach: Reach,
-    board: Board,
+    availability: Availability,
+    cards: SentCards,
     notices: Arc<Notices>,
     /// Of the clicks that the daemon has yet to answer.
     outcomes: JoinSet<Option<clicks::Outcome>>,
@@ -62,13 +63,13 @@ struct Desktop {
 }
 
 /// Tells the daemon whether an answer could come from here.
-struct Reach {
+struct Availability {
     handle: Handle,
     presence: Option<Presence>,
     health: Health,
 }
 
-impl Reach {
+impl Availability {
     fn set(&mut self, reachable: bool, health: Health) {
         if reachable != self.presence.is_some() {
             self.presence = reachable.then(|| self.handle.presence(who("")));
@@ -102,8 +103,9 @@ fn who(client: &str) -> Who {
 pub fn run(handle: Handle, config: Notify, paths: &Paths) -> impl Future<Output = ()> + use<> {
     // Before the first poll, so that no early event or request finds the desktop absent.
     let events = handle.events.subscribe();
-    let mut reach = Reach { handle: handle.clone(), presence: None, health: Health::off("") };
-    reach.set(true, Health::off("looking for a notification server"));
+    let mut availability =
+        Availability { handle: handle.clone(), presence: None, health: Health::off("") };
+    availability.set(true, Health::off("looking for a notification server"));
     let notices = Arc::<Notices>::default();
     let listener = notices.clone().listen(events, config.turn_done.enabled);
     let desktop = Desktop {
@@ -113,8 +115,8 @@ pub fn run(handle: Handle, config: Notify, paths: &Paths) -> impl Future<Output 
         leftovers: paths.runtime.join("notifications"),
         bus: None,
         server: None,
-        reach,
-        board: Board::default(),
+        availability,
+        cards: SentCards::default(),
         notices,
         outcomes: JoinSet::new(),
         last_click: None,
@@ -134,13 +136,13 @@ impl Desktop {
         loop {
             let now = Instant::now();
             // A new request does not wait out an earlier failure.
-            if self.board.update(&self.handle.snapshot.borrow(), now) {
+            if self.cards.update(&self.handle.snapshot.borrow(), now) {
                 self.retry_at = now;
             }
-            for request in self.board.release(now) {
+            for request in self.cards.release(now) {
                 self.handle.tell(Call::Dismissed(request));
             }
-            let (backing_off, next_release) = (now < self.retry_at, self.board.next_release());
+            let (backing_off, next_release) = (now < self.retry_at, self.cards.next_release());
             // Cards come and go meanwhile: only what failed has to wait.
             let ready = !backing_off || self.server.is_some();
             tokio::select! {
@@ -169,7 +171,7 @@ impl Desktop {
     async fn hold_until(&self, id: RequestId, snapshot: &Snapshot) -> Option<Instant> {
         let delay = Duration::from_millis(self.config.in_view_delay_ms.min(u32::MAX.into()));
         let request = snapshot.requests.iter().find(|request| request.id() == id)?;
-        let until = self.board.arrived_at(id).unwrap_or_else(Instant::now) + delay;
+        let until = self.cards.arrived_at(id).unwrap_or_else(Instant::now) + delay;
         let exempt = until <= Instant::now() || request.background || request.is_selftest();
         let session =
             snapshot.session_of(request).filter(|session| !exempt && !session.unattended)?;
@@ -184,7 +186,7 @@ impl Desktop {
             None => self.bus = None,
         }
         self.server = None;
-        self.board.reset();
+        self.cards.reset();
         (self.look, self.failures, self.retry_at) = (true, 0, Instant::now());
     }
 
@@ -193,51 +195,52 @@ impl Desktop {
         let result =
             if self.server.is_some() { self.step().await } else { self.find_server().await };
         result.unwrap_or_else(|health| {
-            self.reach.set(false, health);
+            self.availability.set(false, health);
             self.notices.forget_done();
             self.failures = self.failures.saturating_add(1);
             self.retry_at = Instant::now() + Backoff::after(self.failures);
             // A machine with no desktop has no bus for good, and that is no fault to keep waking for.
             self.look = self.bus.is_some() || self.failures < IDLE_TRIES;
-            self.look || !self.board.wanted(&self.handle.snapshot.borrow()).is_empty()
+            self.look || !self.cards.wanted(&self.handle.snapshot.borrow()).is_empty()
         })
     }
 
     async fn find_server(&mut self) -> Result<bool, Health> {
         let snapshot = self.handle.snapshot.borrow().clone();
-        let needed = !self.notices.is_empty() || !self.board.wanted(&snapshot).is_empty();
+        let needed = !self.notices.is_empty() || !self.cards.wanted(&snapshot).is_empty();
         if !std::mem::take(&mut self.look) && !needed {
             return Ok(false);
         }
         let bus = match &mut self.bus {
             Some(bus) => bus,
             none => {
-                let connected = self.reach.patiently(Bus::connect()).await;
+                let connected = self.availability.patiently(Bus::connect()).await;
                 none.insert(connected.map_err(|e| Health::off(format!("no session bus ({e})")))?)
             }
         };
-        let Some(server) = self.reach.patiently(bus.server()).await.map_err(failing)? else {
+        let Some(server) = self.availability.patiently(bus.server()).await.map_err(failing)? else {
             if !bus.can_start_server().await {
-                self.reach.set(false, Health::off("no notification server is running"));
+                self.availability.set(false, Health::off("no notification server is running"));
                 self.notices.forget_done();
                 return Ok(false);
             }
             // Only when needed: at login it could take the name before the desktop's own server.
             if needed {
-                self.reach.patiently(bus.start_server()).await.map_err(failing)?;
+                self.availability.patiently(bus.start_server()).await.map_err(failing)?;
                 self.retry_at = Instant::now() + Backoff::after(1);
             }
-            self.reach.set(true, Health::ok("the bus starts a notification server when needed"));
+            self.availability
+                .set(true, Health::ok("the bus starts a notification server when needed"));
             return Ok(needed);
         };
         let leftovers = fs::read_to_string(&self.leftovers).unwrap_or_default();
         let mut words = leftovers.split_whitespace();
         if words.next() == Some(&server.instance) {
             for id in words.filter_map(|id| id.parse().ok()) {
-                self.reach.patiently(server.close(id)).await;
+                self.availability.patiently(server.close(id)).await;
             }
         }
-        self.reach.set(true, Health::ok(&server.title));
+        self.availability.set(true, Health::ok(&server.title));
         self.server = Some(server);
         self.note_leftovers();
         Ok(true)
@@ -248,8 +251,8 @@ impl Desktop {
         let snapshot = self.handle.snapshot.borrow_and_update().clone();
         let (style, urgency) = (&server.style, self.config.urgency);
         let mut more = true;
-        match self.board.next(&snapshot, style.few_slots) {
-            Some(Step::Close(id)) => self.reach.patiently(server.close(id)).await,
+        match self.cards.next(&snapshot, style.few_slots) {
+            Some(Step::Close(id)) => self.availability.patiently(server.close(id)).await,
             Some(Step::Show(request)) => {
                 self.show(request, &snapshot).await;
                 return Ok(true);
@@ -257,23 +260,26 @@ impl Desktop {
             _ if Instant::now() < self.retry_at => return Ok(false),
             Some(Step::Summarise(requests, replaces)) => {
                 let card = card::summary(&requests, &snapshot, style, urgency);
-                let id =
-                    self.reach.patiently(server.post(&card, replaces)).await.map_err(failing)?;
-                self.board.summarised(requests, id);
+                let id = self
+                    .availability
+                    .patiently(server.post(&card, replaces))
+                    .await
+                    .map_err(failing)?;
+                self.cards.summarised(requests, id);
             }
             None => match self.notices.take(&snapshot, Instant::now()) {
                 Some(notice) => self.post_notice(notice, &snapshot).await?,
-                None if self.reach.presence.is_some() || self.board.has_refused() => {
+                None if self.availability.presence.is_some() || self.cards.has_refused() => {
                     return Ok(false);
                 }
                 // What failed is no longer to be shown, so only a call can tell that all is well.
                 None => {
-                    self.reach.patiently(server.ping()).await.map_err(failing)?;
+                    self.availability.patiently(server.ping()).await.map_err(failing)?;
                     more = false;
                 }
             },
         }
-        if !self.board.has_refused() {
+        if !self.cards.has_refused() {
             self.succeeded();
         }
         self.note_leftovers();
@@ -283,30 +289,30 @@ impl Desktop {
     fn succeeded(&mut self) {
         self.failures = 0;
         if let Some(server) = &self.server {
-            self.reach.set(true, Health::ok(&server.title));
+            self.availability.set(true, Health::ok(&server.title));
         }
     }
 
     async fn show(&mut self, request: RequestId, snapshot: &Snapshot) {
         let Some(server) = &self.server else { return };
-        if self.board.first_look(request)
+        if self.cards.first_look(request)
             && let Some(until) = self.hold_until(request, snapshot).await
         {
-            return self.board.hold(request, until);
+            return self.cards.hold(request, until);
         }
         let Ok(detail) = self.handle.ask(|reply| Call::Detail(request, reply)).await else {
-            return self.board.skip(request);
+            return self.cards.skip(request);
         };
         let card = card::request(&detail, snapshot, &self.home, &server.style, self.config.urgency);
-        match self.reach.patiently(server.post(&card, None)).await {
+        match self.availability.patiently(server.post(&card, None)).await {
             Ok(id) => {
-                self.board.shown(request, id);
+                self.cards.shown(request, id);
                 self.succeeded();
                 self.note_leftovers();
             }
             Err(error) => {
-                self.board.refused(request, Instant::now());
-                self.reach.set(false, failing(error));
+                self.cards.refused(request, Instant::now());
+                self.availability.set(false, failing(error));
             }
         }
     }
@@ -327,16 +333,16 @@ impl Desktop {
                 (card, Some(done.session.id.clone()))
             }
         };
-        if let Some(id) = self.board.evict_notice(style.few_slots) {
-            self.reach.patiently(server.close(id)).await;
+        if let Some(id) = self.cards.evict_notice(style.few_slots) {
+            self.availability.patiently(server.close(id)).await;
         }
-        if self.board.has_room_for_notice(style.few_slots) {
-            let posted = self.reach.patiently(server.post(&card, None)).await;
+        if self.cards.has_room_for_notice(style.few_slots) {
+            let posted = self.availability.patiently(server.post(&card, None)).await;
             if posted.is_err() && self.failures + 1 < NOTICE_TRIES {
                 self.notices.put_back(notice);
             }
             let id = posted.map_err(failing)?;
-            self.board.noticed(session, id);
+            self.cards.noticed(session, id);
         }
         Ok(())
     }
@@ -344,7 +350,7 @@ impl Desktop {
     /// The runtime folder is in memory, so this is no wait for a disk.
     fn note_leftovers(&self) {
         if let Some(server) = &self.server {
-            let ids: Vec<_> = self.board.live_ids().iter().map(u32::to_string).collect();
+            let ids: Vec<_> = self.cards.live_ids().iter().map(u32::to_string).collect();
             let _ = fs::write(&self.leftovers, format!("{} {}", server.instance, ids.join(" ")));
         }
     }
@@ -352,11 +358,11 @@ impl Desktop {
     /// The buttons of a card die with the connection that posted it.
     async fn clear(mut self) {
         if let Some(server) = &self.server {
-            for id in self.board.live_ids() {
+            for id in self.cards.live_ids() {
                 server.close(id).await;
             }
         }
-        self.board.reset();
+        self.cards.reset();
         self.note_leftovers();
     }
 }

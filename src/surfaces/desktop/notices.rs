@@ -8,7 +8,8 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{Notify, broadcast};
 use tokio::time::Instant;
 
-use crate::protocol::{Done, Event, Snapshot, TaskEvent, TaskStatus};
+use crate::model::{Event, FinishedTurn, TaskEvent, TaskStatus};
+use crate::protocol::Snapshot;
 
 /// Of each kind, so that a burst of one pushes out none of another.
 const MAX_WAITING: usize = 8;
@@ -21,7 +22,7 @@ pub enum Notice {
         title: String,
         body: String,
     },
-    Done(Arc<Done>),
+    Done(Arc<FinishedTurn>),
     Task {
         event: Arc<TaskEvent>,
         at: Instant,

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::protocol::Session;
+use crate::model::Session;
 use crate::text;
 
 /// Stands for `<` where a server would take that for the start of a tag and knows no escape.

@@ -1,15 +1,15 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-
 use tokio::time::Instant;
 
-use super::board::{Board, Step};
 use super::card::{self, Card};
 use super::notices::{Notice, Notices};
+use super::sent_cards::{SentCards, Step};
 use super::style::Style;
 use crate::config::Urgency;
-use crate::protocol::{Detail, Event, Request, RequestId, Snapshot, TaskStatus};
+use crate::model::{Event, Request, RequestDetail, RequestId, TaskStatus};
+use crate::protocol::Snapshot;
 
 const SERVERS: [&str; 9] = [
     "dunst",
@@ -44,7 +44,7 @@ fn card(style: &Style, tool: &str, action: Value, always: &str) -> Card {
     let mut detail = request(1);
     (detail["tool"], detail["action"], detail["input"]) = (tool.into(), action, Value::Null);
     detail["always"] = always.into();
-    let detail: Detail = serde_json::from_value(detail).unwrap();
+    let detail: RequestDetail = serde_json::from_value(detail).unwrap();
     card::request(&detail, &snapshot([]), "/home/dev".as_ref(), style, Urgency::Critical)
 }
 
@@ -86,17 +86,17 @@ fn a_card_fits_its_server_and_offers_always_only_with_the_whole_rule() {
 }
 
 /// Carries out steps until there are none, and names them. A card's id is its request's.
-fn settle(board: &mut Board, snapshot: &Snapshot, few_slots: bool) -> String {
+fn settle(cards: &mut SentCards, snapshot: &Snapshot, few_slots: bool) -> String {
     let mut steps = Vec::new();
-    board.update(snapshot, Instant::now());
-    while let Some(step) = board.next(snapshot, few_slots) {
+    cards.update(snapshot, Instant::now());
+    while let Some(step) = cards.next(snapshot, few_slots) {
         steps.push(match step {
             Step::Close(id) => format!("close {id}"),
             Step::Show(request) => {
-                (board.shown(request, request.0 as u32), format!("show {}", request.0)).1
+                (cards.shown(request, request.0 as u32), format!("show {}", request.0)).1
             }
             Step::Summarise(rest, _) => {
-                (format!("{} more", rest.len()), board.summarised(rest, 99)).0
+                (format!("{} more", rest.len()), cards.summarised(rest, 99)).0
             }
         });
     }
@@ -105,54 +105,54 @@ fn settle(board: &mut Board, snapshot: &Snapshot, few_slots: bool) -> String {
 
 #[test]
 fn at_most_three_are_up_and_room_is_made_before_it_is_used() {
-    let mut board = Board::default();
+    let mut cards = SentCards::default();
     for (pending, steps) in [
         (1..=3, "show 1, show 2, show 3"),
         (1..=5, "close 3, 3 more"),
         (2..=5, "close 1, show 3, 2 more"),
         (3..=5, "close 2, close 99, show 4, show 5"),
     ] {
-        assert_eq!(settle(&mut board, &snapshot(pending), false), steps);
+        assert_eq!(settle(&mut cards, &snapshot(pending), false), steps);
     }
-    assert_eq!(board.clicked(2), Some(RequestId(2)), "a click can cross the closing");
+    assert_eq!(cards.clicked(2), Some(RequestId(2)), "a click can cross the closing");
 }
 
 #[test]
 fn what_the_user_dismissed_stays_away_and_what_the_server_lost_returns() {
-    let (mut board, pending) = (Board::default(), snapshot(1..=3));
-    settle(&mut board, &pending, false);
-    board.closed(1, true, Instant::now());
-    board.closed(2, false, Instant::now());
-    assert_eq!(board.release(board.next_release().unwrap()), [RequestId(1)]);
-    assert_eq!(settle(&mut board, &pending, false), "");
-    board.reset();
-    assert_eq!(settle(&mut board, &pending, false), "show 2, show 3");
+    let (mut cards, pending) = (SentCards::default(), snapshot(1..=3));
+    settle(&mut cards, &pending, false);
+    cards.closed(1, true, Instant::now());
+    cards.closed(2, false, Instant::now());
+    assert_eq!(cards.release(cards.next_release().unwrap()), [RequestId(1)]);
+    assert_eq!(settle(&mut cards, &pending, false), "");
+    cards.reset();
+    assert_eq!(settle(&mut cards, &pending, false), "show 2, show 3");
 }
 
 #[test]
 fn where_slots_are_few_a_notice_never_pushes_out_a_request() {
-    let mut board = Board::default();
-    board.noticed(None, 50);
-    assert_eq!(settle(&mut board, &snapshot(1..=3), true), "close 50, show 1, show 2, show 3");
-    assert!(!board.has_room_for_notice(true));
+    let mut cards = SentCards::default();
+    cards.noticed(None, 50);
+    assert_eq!(settle(&mut cards, &snapshot(1..=3), true), "close 50, show 1, show 2, show 3");
+    assert!(!cards.has_room_for_notice(true));
 }
 
 #[test]
 fn a_click_that_fails_brings_its_card_back_in_whatever_order_the_news_comes() {
     for order in [["click", "close", "end"], ["click", "end", "close"], ["close", "click", "end"]] {
         for (worked, steps) in [(false, "show 1"), (true, "")] {
-            let (mut board, pending) = (Board::default(), snapshot([1]));
-            settle(&mut board, &pending, false);
+            let (mut cards, pending) = (SentCards::default(), snapshot([1]));
+            settle(&mut cards, &pending, false);
             for news in order {
-                assert_eq!(settle(&mut board, &pending, false), "");
+                assert_eq!(settle(&mut cards, &pending, false), "");
                 match news {
-                    "click" => _ = board.clicked(1),
-                    "close" => board.closed(1, true, Instant::now()),
-                    _ => board.click_ended(RequestId(1), worked, true),
+                    "click" => _ = cards.clicked(1),
+                    "close" => cards.closed(1, true, Instant::now()),
+                    _ => cards.click_ended(RequestId(1), worked, true),
                 }
             }
-            assert_eq!(settle(&mut board, &pending, false), steps, "{order:?}");
-            assert_eq!(board.next_release(), None, "it is no dismissal");
+            assert_eq!(settle(&mut cards, &pending, false), steps, "{order:?}");
+            assert_eq!(cards.next_release(), None, "it is no dismissal");
         }
     }
 }

@@ -13,11 +13,11 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::escalation::Escalation;
 use super::message::{BODY_BYTES, Message};
 use super::{recall, remember};
-use crate::backoff::Backoff;
 use crate::config::{Paths, Phone};
-use crate::process;
-use crate::protocol::{Health, RequestId, word};
+use crate::model::{Health, RequestId, wire_name};
 use crate::surfaces::{Call, Handle, Offer};
+use crate::sys::backoff::Backoff;
+use crate::sys::process;
 
 pub const NAME: &str = "phone-cmd";
 const MAX_RUNNING: usize = 4;
@@ -68,7 +68,7 @@ pub async fn run(mut handle: Handle, config: Phone, paths: Paths) {
             if again.is_some() || !started.contains(&id) {
                 add(&mut started, id, &started_file);
                 if let Some((_, message)) = escalation.read(id, BODY_BYTES).await {
-                    running.push(execute(&config, message, Some(id), word(request.kind)));
+                    running.push(execute(&config, message, Some(id), wire_name(request.kind)));
                 }
             }
         }

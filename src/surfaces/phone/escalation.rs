@@ -14,10 +14,12 @@ use super::COMEBACK;
 use super::filter::Filter;
 use super::message::Message;
 use crate::config::{Paths, Phone};
-use crate::protocol::{Detail, Event, Request, RequestId, Snapshot, State};
+use crate::model::{Event, Request, RequestDetail, RequestId, SessionState};
+use crate::protocol::Snapshot;
 use crate::surfaces::handle::SelectivePresence;
 use crate::surfaces::{Call, Handle, Offer};
-use crate::{clock, text};
+use crate::sys::clock;
+use crate::text;
 
 pub struct Escalation {
     handle: Handle,
@@ -169,7 +171,7 @@ impl Escalation {
     }
 
     /// With a message of about `bytes`. `None` if it has just been settled.
-    pub async fn read(&self, id: RequestId, bytes: usize) -> Option<(Detail, Message)> {
+    pub async fn read(&self, id: RequestId, bytes: usize) -> Option<(RequestDetail, Message)> {
         let detail = self.handle.ask(|reply| Call::Detail(id, reply)).await.ok()?;
         let message = match self.config.details {
             true => Message::of(&detail, &self.snapshot, &self.home, bytes),
@@ -213,7 +215,7 @@ impl Escalation {
     /// Stands for announcements that were lost. It is about the first session that it names.
     fn summary(&self, snapshot: &Snapshot) -> (String, (String, String)) {
         let idle = snapshot.sessions.iter().filter(|session| {
-            session.state == State::Idle
+            session.state == SessionState::Idle
                 && self.filter.passes(session.cwd.as_ref(), session.provider)
         });
         let names: Vec<_> = idle.clone().map(|session| session.name.as_str()).collect();
@@ -232,7 +234,7 @@ mod tests {
     use tokio::sync::{mpsc, watch};
 
     use super::*;
-    use crate::protocol::Session;
+    use crate::model::Session;
 
     #[tokio::test]
     async fn a_channel_that_falls_behind_sums_up_the_sessions_that_it_may_name() {
@@ -242,8 +244,12 @@ mod tests {
             state,
             ..Session::default()
         };
-        let sessions = [("web", State::Idle), ("private", State::Idle), ("api", State::Busy)]
-            .map(|(name, state)| session(name, state));
+        let sessions = [
+            ("web", SessionState::Idle),
+            ("private", SessionState::Idle),
+            ("api", SessionState::Busy),
+        ]
+        .map(|(name, state)| session(name, state));
         let snapshot = Snapshot { sessions: sessions.into(), away: true, ..Snapshot::default() };
         let handle = Handle {
             snapshot: watch::channel(Arc::new(snapshot)).1,

@@ -6,8 +6,9 @@ use std::sync::mpsc;
 use futures_util::future::join_all;
 
 use crate::config::{Paths, Phone, Rooted};
-use crate::disk;
-use crate::protocol::{Payer, Request, Snapshot};
+use crate::model::{Payer, Request};
+use crate::protocol::Snapshot;
+use crate::sys::disk;
 
 /// As many symlinks as Linux follows in one path.
 const MAX_LINKS: usize = 40;

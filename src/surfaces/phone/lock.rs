@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use futures_util::StreamExt;
 use zbus::{Connection, MessageStream, OwnedObjectPath, OwnedVariant};
 
-use crate::backoff::Backoff;
-use crate::protocol::Health;
+use crate::model::Health;
 use crate::surfaces::{Call, Handle};
+use crate::sys::backoff::Backoff;
 
 pub const NAME: &str = "lock";
 const LOGIND: &str = "org.freedesktop.login1";

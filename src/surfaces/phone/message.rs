@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{Action, Detail, Kind, Question, Snapshot};
+use crate::model::{Action, Question, RequestDetail, RequestKind};
+use crate::protocol::Snapshot;
 use crate::text::{self, mask};
 
 /// Of a body as JSON. ntfy allows 4,000 bytes with the buttons, and the CLI 2,000 characters in a question.
@@ -65,12 +66,12 @@ impl Message {
     }
 
     /// Its body takes about `bytes`.
-    pub fn of(detail: &Detail, snapshot: &Snapshot, home: &Path, bytes: usize) -> Self {
-        let Detail { request, action, .. } = detail;
+    pub fn of(detail: &RequestDetail, snapshot: &Snapshot, home: &Path, bytes: usize) -> Self {
+        let RequestDetail { request, action, .. } = detail;
         let footer_bytes = FOOTER_BYTES.min(bytes / 3);
         let room = bytes - footer_bytes;
         let (what, (text, whole)) = match request.kind {
-            Kind::Permission => {
+            RequestKind::Permission => {
                 // A command's line breaks stay marks, so that none of it can pass for the footer.
                 let (subject, whole) =
                     fit(&action.subject, if action.body.is_some() { room / 2 } else { room - 60 });
@@ -81,7 +82,7 @@ impl Message {
                     [Some(subject), action.note.clone(), rest].into_iter().flatten().collect();
                 (format!("approve {}?", short(&request.prompt.tool, 40)), (parts.join("\n"), whole))
             }
-            Kind::Question => {
+            RequestKind::Question => {
                 let each = room / detail.questions.len().max(1);
                 let all: Vec<_> = detail
                     .questions
@@ -90,10 +91,10 @@ impl Message {
                     .collect();
                 ("has a question".into(), (all.join("\n\n"), true))
             }
-            Kind::Plan => {
+            RequestKind::Plan => {
                 ("has a plan".into(), fit(action.body.as_ref().unwrap_or(&action.subject), room))
             }
-            Kind::Terminal => (
+            RequestKind::Terminal => (
                 "is waiting".into(),
                 (format!("{}, which only its terminal can answer.", action.subject), true),
             ),
@@ -125,7 +126,7 @@ impl Message {
 /// With its numbered options, in about this many bytes.
 pub fn question(question: &Question, bytes: usize) -> String {
     let each = bytes / 2 / question.options.len().max(1);
-    let option = |(number, option): (usize, &crate::protocol::QuestionOption)| {
+    let option = |(number, option): (usize, &crate::model::QuestionOption)| {
         let words = if option.description.is_empty() {
             option.label.clone()
         } else {

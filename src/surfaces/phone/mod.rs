@@ -24,7 +24,7 @@ fn secret() -> String {
 
 /// What a channel left in the runtime folder, which is private and in memory.
 fn recall<T: DeserializeOwned + Default>(file: &Path) -> T {
-    crate::disk::read(file)
+    crate::sys::disk::read(file)
         .ok()
         .and_then(|bytes| serde_json::from_slice(&bytes).ok())
         .unwrap_or_default()

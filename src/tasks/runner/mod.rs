@@ -1,6 +1,6 @@
 //! The runner: owns one attempt's CLI, outlives the daemon, and leaves an exit record.
 
-mod watch;
+mod state;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -11,21 +11,22 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use rustix::process::{self as kernel, Pid, WaitOptions, WaitStatus};
 use serde_json::json;
+use state::{AttemptState, Effect};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
-use watch::{Act, Watch};
 
 use super::attempt::Folder;
-use super::wire::{FromRunner, Spec, ToRunner, Work};
-use crate::backoff::Backoff;
-use crate::claude::headless::stream::{self, Account, GET_SETTINGS, INITIALIZE};
-use crate::claude::headless::{Cli, Said};
+use super::runner_messages::{FromRunner, Spec, ToRunner, Work};
+use crate::agents::claude::headless::stream::{self, Account, GET_SETTINGS, INITIALIZE};
+use crate::agents::claude::headless::{Cli, Said};
 use crate::intake::Now;
-use crate::lines::Line;
-use crate::process::{detach, tree};
-use crate::protocol::{Payer, Reason};
-use crate::{clock, store};
+use crate::model::{Payer, Reason};
+use crate::store;
+use crate::sys::backoff::Backoff;
+use crate::sys::clock;
+use crate::sys::json_lines::Line;
+use crate::sys::process::{detach, tree};
 
 pub const ROLE: &str = "runner";
 const START_LIMIT: Duration = Duration::from_secs(120);
@@ -41,7 +42,7 @@ struct Runner {
 }
 
 /// The kernel frees these however the runner ends.
-struct Claim {
+struct Locks {
     slot: File,
     _lock: File,
     listener: UnixListener,
@@ -53,17 +54,17 @@ pub async fn main() -> anyhow::Result<()> {
     // What the CLI leaves behind, `nohup` and all, becomes this process's child.
     kernel::set_child_subreaper(Some(kernel::getpid()))?;
     let (children, terminate) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
-    let started = spec.work.as_ref().map(claim).transpose().and_then(|claim| {
+    let started = spec.work.as_ref().map(locks).transpose().and_then(|locks| {
         let cannot_run = |error| {
             FromRunner::CannotStart(format!(
                 "cannot run {}: {error}",
                 spec.launch.program.display()
             ))
         };
-        Ok((claim, Cli::start(&spec.launch, end_with_parent).map_err(cannot_run)?))
+        Ok((locks, Cli::start(&spec.launch, end_with_parent).map_err(cannot_run)?))
     });
-    let (claim, mut runner) = match started {
-        Ok((claim, cli)) => (claim, Runner { cli, children, status: None }),
+    let (locks, mut runner) = match started {
+        Ok((locks, cli)) => (locks, Runner { cli, children, status: None }),
         Err(refusal) => {
             daemon.send(&refusal);
             daemon.close().await;
@@ -84,8 +85,8 @@ pub async fn main() -> anyhow::Result<()> {
         .filter(|_| go)
         .and_then(|work| begin_log(&Folder(work.folder.clone())).ok());
     let socket = spec.work.as_ref().map(|work| work.socket.clone());
-    if let (Some(claim), Some(work), Some(log)) = (claim, spec.work, log) {
-        runner.attend(work, claim, log, daemon, terminate).await;
+    if let (Some(locks), Some(work), Some(log)) = (locks, spec.work, log) {
+        runner.attend(work, locks, log, daemon, terminate).await;
     } else {
         daemon.close().await;
         runner.cli.input = None;
@@ -99,7 +100,7 @@ pub async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-fn claim(work: &Work) -> Result<Claim, FromRunner> {
+fn locks(work: &Work) -> Result<Locks, FromRunner> {
     let folder = Folder(work.folder.clone());
     let cannot = |error: io::Error| {
         FromRunner::CannotStart(format!("cannot use {}: {error}", folder.0.display()))
@@ -114,7 +115,7 @@ fn claim(work: &Work) -> Result<Claim, FromRunner> {
     let listener = UnixListener::bind(&work.socket).map_err(|error| {
         FromRunner::CannotStart(format!("cannot listen on {}: {error}", work.socket.display()))
     })?;
-    Ok(Claim { slot, _lock: lock, listener })
+    Ok(Locks { slot, _lock: lock, listener })
 }
 
 /// A CLI whose runner was killed would go on calling tools.
@@ -181,23 +182,23 @@ impl Runner {
     async fn attend(
         &mut self,
         work: Work,
-        claim: Claim,
+        locks: Locks,
         mut log: File,
         daemon: Line,
         mut terminate: Signal,
     ) {
         let (folder, mut daemon, mut survivors) = (Folder(work.folder.clone()), Some(daemon), None);
-        let (mut watch, mut speaking) = (Watch::begin(work, Now::read()), true);
+        let (mut state, mut speaking) = (AttemptState::begin(work, Now::read()), true);
         let mut anchor = clock::Anchor::read();
         loop {
-            watch.check_deadline(anchor.take_jump(clock::Anchor::read()), Now::read());
-            for act in watch.take_acts() {
-                match act {
-                    Act::Write(line) => self.cli.send(&line),
-                    Act::CloseInput => self.cli.input = None,
-                    Act::Log(text) => _ = log.write_all((text + "\n").as_bytes()),
-                    Act::Tell(news) => daemon.iter().for_each(|daemon| daemon.send(&news)),
-                    Act::Kill => survivors = Some(self.sweep()),
+            state.check_deadline(anchor.take_jump(clock::Anchor::read()), Now::read());
+            for effect in state.take_effects() {
+                match effect {
+                    Effect::Write(line) => self.cli.send(&line),
+                    Effect::CloseInput => self.cli.input = None,
+                    Effect::Log(text) => _ = log.write_all((text + "\n").as_bytes()),
+                    Effect::Tell(news) => daemon.iter().for_each(|daemon| daemon.send(&news)),
+                    Effect::Kill => survivors = Some(self.sweep()),
                 }
             }
             self.reap();
@@ -205,51 +206,51 @@ impl Runner {
             if self.status.is_some() && survivors.is_none() {
                 survivors = Some(self.sweep());
             }
-            let wait = watch
+            let wait = state
                 .next_tick()
                 .map(|due| Duration::from_millis(due.saturating_sub(Now::read().steady)));
             tokio::select! {
                 biased;
                 Some(order) = OptionFuture::from(daemon.as_mut().map(Line::next)) => match order {
-                    Some(order) => watch.on_order(order, Now::read()),
+                    Some(order) => state.on_order(order, Now::read()),
                     None => daemon = None,
                 },
-                _ = terminate.recv() => watch.stop(Reason::Killed, Some("its runner was told to stop, as at logout".into()), Now::read()),
+                _ = terminate.recv() => state.stop(Reason::Killed, Some("its runner was told to stop, as at logout".into()), Now::read()),
                 said = self.cli.next(), if speaking => match said {
-                    Some(Said::Line(line)) => watch.on_line(line, Now::read()),
-                    Some(Said::Error(line)) => watch.on_complaint(line),
+                    Some(Said::Line(line)) => state.on_line(line, Now::read()),
+                    Some(Said::Error(line)) => state.on_complaint(line),
                     None => speaking = false,
                 },
                 () = std::future::ready(()), if survivors.is_some() && !speaking => break,
                 () = sleep(Duration::from_millis(200)), if survivors.is_some() => break,
-                Ok((stream, _)) = claim.listener.accept() => {
+                Ok((stream, _)) = locks.listener.accept() => {
                     let line = daemon.insert(Line::new(stream));
-                    watch.greeting().iter().for_each(|news| line.send(news));
+                    state.greeting().iter().for_each(|news| line.send(news));
                 }
                 _ = self.children.recv() => {}
-                Some(()) = OptionFuture::from(wait.map(sleep)) => watch.tick(Now::read()),
-                Some(()) = OptionFuture::from(watch.deadline().map(clock::sleep_until)) => {}
+                Some(()) = OptionFuture::from(wait.map(sleep)) => state.tick(Now::read()),
+                Some(()) = OptionFuture::from(state.deadline().map(clock::sleep_until)) => {}
             }
         }
         let status = self.status.as_ref();
-        let mut exit = watch.end(
+        let mut exit = state.end(
             status.and_then(|s| s.exit_status()),
             status.and_then(|s| s.terminating_signal()),
             Now::read(),
         );
         exit.survivors = survivors.unwrap_or_default();
-        drop(claim.slot);
+        drop(locks.slot);
         // On a full disk the result waits here, for as long as it takes.
         let mut backoff = Backoff::default();
         while let Err(error) = folder.write_exit(&exit) {
             daemon.iter().for_each(|daemon| daemon.send(&FromRunner::Stuck(format!("{error:#}"))));
             tokio::select! {
-                Ok((stream, _)) = claim.listener.accept() => daemon = Some(Line::new(stream)),
+                Ok((stream, _)) = locks.listener.accept() => daemon = Some(Line::new(stream)),
                 () = sleep(backoff.next()) => {}
                 _ = terminate.recv() => break,
             }
         }
-        drop(claim._lock);
+        drop(locks._lock);
         OptionFuture::from(daemon.map(Line::close)).await;
     }
 

@@ -1,7 +1,7 @@
 //! Cards with buttons, by way of an ntfy server. The daemon only connects outward.
 
-mod deck;
-mod page;
+mod card_content;
+mod sent_cards;
 mod server;
 mod state;
 
@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use deck::Step;
 use futures_util::future::{BoxFuture, OptionFuture};
+use sent_cards::Step;
 use server::{Address, Failure, Server};
 use state::State;
 use tokio::sync::mpsc;
@@ -20,10 +20,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::escalation::Escalation;
 use super::message::BODY_BYTES;
 use super::{COMEBACK, recall, remember};
-use crate::backoff::Backoff;
 use crate::config::{Paths, Phone};
-use crate::protocol::{Code, Event, Health, RequestId, Target, Via};
+use crate::model::{Code, Event, Health, RequestId, Via};
+use crate::protocol::Target;
 use crate::surfaces::{Call, Handle, Offer, Who};
+use crate::sys::backoff::Backoff;
 
 pub const NAME: &str = "ntfy";
 /// The server gives a request back every five seconds, and bans those who insist.
@@ -42,7 +43,7 @@ enum Link {
     Down { since: Instant, failure: Failure },
 }
 
-enum Heard {
+enum StreamEvent {
     Up,
     Tap(String),
     Down(Failure),
@@ -94,10 +95,10 @@ impl Channel {
         let (mut state, address) = (recall::<State>(&file), Address::of(&config.ntfy));
         // Their buttons have another reply topic, or other credentials.
         if state.address.as_ref().is_some_and(|before| *before != address) {
-            state.deck.take_all_back();
+            state.cards.take_all_back();
         }
         Self {
-            escalation: Escalation::new(handle, &config, paths, state.deck.delivered()),
+            escalation: Escalation::new(handle, &config, paths, state.cards.delivered()),
             handle: handle.clone(),
             config,
             address,
@@ -116,7 +117,7 @@ impl Channel {
 
     async fn serve(mut self) {
         self.report();
-        if !self.state.deck.is_empty() {
+        if !self.state.cards.is_empty() {
             sleep(COMEBACK).await;
         }
         let (server, (tell, mut heard)) = (self.connect().await, mpsc::channel(64));
@@ -126,7 +127,7 @@ impl Channel {
             self.deal().await;
             let now = Instant::now();
             if sending.is_none() && self.paused_until <= now {
-                if let Some(step) = self.state.deck.next(self.retry_at <= now) {
+                if let Some(step) = self.state.cards.next(self.retry_at <= now) {
                     let server = server.clone();
                     sending =
                         Some(Box::pin(
@@ -151,7 +152,7 @@ impl Channel {
                 }
                 heard = self.escalation.changed() => {
                     if let Some(news) = self.escalation.news(heard).await {
-                        self.state.deck.note(news.message);
+                        self.state.cards.note(news.message);
                     }
                 }
                 Some(()) = OptionFuture::from(wake_at.map(sleep_until)) => {}
@@ -165,7 +166,7 @@ impl Channel {
         loop {
             match Server::new(self.address.clone(), Some(keepalive)).await {
                 Ok(server) => return server,
-                Err(failure) => self.on_heard(Heard::Down(failure)).await,
+                Err(failure) => self.on_heard(StreamEvent::Down(failure)).await,
             }
             self.report();
             self.escalation.decline_all_for(backoff.next()).await;
@@ -174,8 +175,8 @@ impl Channel {
 
     /// Brings the cards in line with the requests.
     async fn deal(&mut self) {
-        let (due, deck) = (self.escalation.due().await, &mut self.state.deck);
-        self.dirty |= deck.keep(|id| self.escalation.takes(id));
+        let (due, cards) = (self.escalation.due().await, &mut self.state.cards);
+        self.dirty |= cards.keep(|id| self.escalation.takes(id));
         self.answerable.retain(|&id, _| self.escalation.takes(id));
         let snapshot = self.escalation.snapshot();
         let background = snapshot.requests.iter().filter(|request| request.background);
@@ -183,29 +184,32 @@ impl Channel {
             if !self.answerable.contains_key(&id)
                 && let Some((detail, message)) = self.escalation.read(id, BODY_BYTES).await
             {
-                let pages = page::pages(&detail, message, self.config.details, BODY_BYTES);
+                let pages = card_content::pages(&detail, message, self.config.details, BODY_BYTES);
                 self.answerable.insert(id, pages.iter().all(|page| !page.buttons.is_empty()));
             }
         }
         for id in due.iter().map(|request| request.id()) {
-            if deck.has_room_for(id)
+            if cards.has_room_for(id)
                 && let Some((detail, message)) = self.escalation.read(id, BODY_BYTES).await
             {
-                deck.add(id, page::pages(&detail, message, self.config.details, BODY_BYTES));
+                cards.add(
+                    id,
+                    card_content::pages(&detail, message, self.config.details, BODY_BYTES),
+                );
             }
         }
     }
 
-    async fn on_heard(&mut self, heard: Heard) {
+    async fn on_heard(&mut self, heard: StreamEvent) {
         match heard {
-            Heard::Tap(secret) => self.on_tap(&secret).await,
-            Heard::Up => {
+            StreamEvent::Tap(secret) => self.on_tap(&secret).await,
+            StreamEvent::Up => {
                 self.link = Link::Up;
                 if self.failure.take_if(|failure| !failure.asks_for_pause()).is_some() {
                     self.retry_at = Instant::now();
                 }
             }
-            Heard::Down(failure) => {
+            StreamEvent::Down(failure) => {
                 let since = self.down_since().unwrap_or_else(Instant::now);
                 self.link = Link::Down { since, failure };
             }
@@ -214,12 +218,14 @@ impl Channel {
 
     async fn on_tap(&mut self, secret: &str) {
         self.dirty = true;
-        if let Some((id, answer, title)) = self.state.deck.on_tap(secret) {
+        if let Some((id, answer, title)) = self.state.cards.on_tap(secret) {
             let (target, who) = (Target::Id(id.to_string()), Who::at(Via::Phone, NAME));
             match self.handle.ask(|reply| Call::Answer(target, answer, who, reply)).await {
                 Ok(_) => {}
-                Err(refusal) if refusal.code == Code::UnknownId => self.state.deck.too_late(&title),
-                Err(_) => self.state.deck.not_taken(&title),
+                Err(refusal) if refusal.code == Code::UnknownId => {
+                    self.state.cards.too_late(&title)
+                }
+                Err(_) => self.state.cards.not_taken(&title),
             }
         }
         self.paused_until = self.paused_until.max(Instant::now() + HOOK_FIRST);
@@ -229,9 +235,9 @@ impl Channel {
         self.dirty = true;
         let failure = match result {
             Ok(knows_sequences) => {
-                self.state.deck.done(&step);
+                self.state.cards.done(&step);
                 if let Step::Post(..) = step {
-                    self.state.deck.cannot_clear = !knows_sequences;
+                    self.state.cards.cannot_clear = !knows_sequences;
                 }
                 // A server can take a clear and still refuse every card.
                 self.failure.take_if(|it| !(it.is_refusal() && matches!(step, Step::Clear(_))));
@@ -249,7 +255,7 @@ impl Channel {
         if failure.asks_for_pause() {
             self.paused_until = self.retry_at;
         }
-        self.state.deck.failed(&step, &failure);
+        self.state.cards.failed(&step, &failure);
         if matches!(failure, Failure::DailyQuota)
             && !matches!(self.failure, Some(Failure::DailyQuota))
         {
@@ -265,18 +271,18 @@ impl Channel {
 
     /// Returns whether there is a shorter one to send in its place.
     async fn shorten(&mut self, step: &Step, posted: bool) -> bool {
-        let deck = &mut self.state.deck;
+        let cards = &mut self.state.cards;
         match *step {
             Step::Post(id, ..) => {
-                let Some(bytes) = deck.shorter_size(step) else { return false };
+                let Some(bytes) = cards.shorter_size(step) else { return false };
                 if let Some((detail, message)) = self.escalation.read(id, bytes).await {
-                    let pages = page::pages(&detail, message, self.config.details, bytes);
-                    deck.replace_with_shorter(id, pages, posted);
+                    let pages = card_content::pages(&detail, message, self.config.details, bytes);
+                    cards.replace_with_shorter(id, pages, posted);
                     return true;
                 }
                 false
             }
-            Step::Note(_) => !posted && deck.shorten_note(),
+            Step::Note(_) => !posted && cards.shorten_note(),
             Step::Clear(_) => false,
         }
     }
@@ -297,26 +303,26 @@ impl Channel {
     fn declare(&mut self, now: Instant) {
         let outage = self.down_since().map_or(Duration::ZERO, |since| now - since);
         let can_post = outage < BRIEF_OUTAGE && self.paused_until <= now + BUSY_PAUSE;
-        let (deck, answerable) = (&self.state.deck, &self.answerable);
+        let (cards, answerable) = (&self.state.cards, &self.answerable);
         self.escalation.declare(|request| match request.id() {
-            id if answerable.get(&id) == Some(&false) || deck.is_lost(id) => Offer::Declined,
-            id if deck.is_posted(id) && outage < LONG_OUTAGE => Offer::Held(self.config.hold_ms),
+            id if answerable.get(&id) == Some(&false) || cards.is_lost(id) => Offer::Declined,
+            id if cards.is_posted(id) && outage < LONG_OUTAGE => Offer::Held(self.config.hold_ms),
             _ if !can_post => Offer::Declined,
-            id if deck.is_delivered(id) => Offer::Held(self.config.hold_ms),
+            id if cards.is_delivered(id) => Offer::Held(self.config.hold_ms),
             _ => Offer::Expected,
         });
     }
 
     fn save(&mut self) {
         if std::mem::take(&mut self.dirty) {
-            self.state.address = self.state.deck.has_cards_out().then(|| self.address.clone());
+            self.state.address = self.state.cards.has_cards_out().then(|| self.address.clone());
             remember(&self.file, &self.state);
         }
     }
 
     fn report(&mut self) {
         let old =
-            if self.state.deck.cannot_clear { ", which is too old to clear cards" } else { "" };
+            if self.state.cards.cannot_clear { ", which is too old to clear cards" } else { "" };
         let health = match (&self.link, &self.failure) {
             (Link::Down { failure, .. }, _) | (_, Some(failure)) => {
                 Health::failing(failure.to_string())
@@ -338,7 +344,7 @@ fn pause(failure: &Failure, failures: u32) -> Duration {
     }
 }
 
-async fn listen(server: Server, tell: mpsc::Sender<Heard>) {
+async fn listen(server: Server, tell: mpsc::Sender<StreamEvent>) {
     let mut failures = 0_u32;
     loop {
         let began = Instant::now();
@@ -346,22 +352,22 @@ async fn listen(server: Server, tell: mpsc::Sender<Heard>) {
         let was_sound = began.elapsed() > Duration::from_secs(30);
         failures = if was_sound { 1 } else { failures.saturating_add(1) };
         let pause = pause(&failure, failures);
-        let _ = tell.send(Heard::Down(failure)).await;
+        let _ = tell.send(StreamEvent::Down(failure)).await;
         sleep(pause).await;
     }
 }
 
 async fn pass_on_taps(
     server: &Server,
-    tell: &mpsc::Sender<Heard>,
+    tell: &mpsc::Sender<StreamEvent>,
 ) -> Result<std::convert::Infallible, Failure> {
     let mut taps = server.subscribe().await?;
     // The first line only says that the stream is open.
     taps.next().await?;
-    let _ = tell.send(Heard::Up).await;
+    let _ = tell.send(StreamEvent::Up).await;
     loop {
         if let Some(secret) = taps.next().await? {
-            let _ = tell.send(Heard::Tap(secret)).await;
+            let _ = tell.send(StreamEvent::Tap(secret)).await;
         }
     }
 }

@@ -7,10 +7,10 @@ use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::deck::Step;
-use super::page::Button;
+use super::card_content::Button;
+use super::sent_cards::Step;
 use crate::config::Ntfy;
-use crate::disk;
+use crate::sys::disk;
 
 const REQUEST_LIMIT: Duration = Duration::from_secs(15);
 const MAX_LINE: usize = 64 << 10;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use super::deck::Deck;
+use super::sent_cards::SentCards;
 use super::server::{Address, Server};
 use super::{pause, recall};
 use crate::config::{Paths, Phone};
@@ -13,7 +13,7 @@ use crate::config::{Paths, Phone};
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
     #[serde(flatten)]
-    pub deck: Deck,
+    pub cards: SentCards,
     /// Where the cards are, while there are any. The config may have changed when this is read.
     pub address: Option<Address>,
 }
@@ -31,24 +31,24 @@ pub fn abandon(paths: &Paths, kept: Option<&Path>) -> impl Future<Output = ()> +
     let files = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"ntfy-"));
     let mut clearing = Vec::new();
     for file in files.map(|entry| entry.path()).filter(|file| Some(&**file) != kept) {
-        let State { deck, address } = recall(&file);
+        let State { cards, address } = recall(&file);
         let _ = std::fs::remove_file(file);
-        clearing.extend(address.map(|address| clear(deck, address)));
+        clearing.extend(address.map(|address| clear(cards, address)));
     }
     async { drop(futures_util::future::join_all(clearing).await) }
 }
 
 /// It gives up in the end, since the old server may have gone for good.
-async fn clear(mut deck: Deck, address: Address) {
+async fn clear(mut cards: SentCards, address: Address) {
     const MAX_FAILURES: u32 = 12;
-    deck.take_all_back();
+    cards.take_all_back();
     let mut failures = 0;
     while failures < MAX_FAILURES
-        && let Some(step) = deck.next(true)
+        && let Some(step) = cards.next(true)
     {
         let sent = async { Server::new(address.clone(), None).await?.carry_out(&step).await };
         match sent.await {
-            Ok(_) => deck.done(&step),
+            Ok(_) => cards.done(&step),
             Err(failure) => {
                 tracing::debug!(%failure, "cannot clear a card from an earlier topic");
                 failures += 1;

@@ -10,9 +10,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Happened;
-use crate::claude::relay;
-use crate::lines;
+use super::RelayEvent;
+use crate::agents::claude::relay;
+use crate::sys::json_lines;
 
 pub const TOKEN: &str = "CCBRIDGE_RELAY_TOKEN";
 pub const SOCKET: &str = "CCBRIDGE_RELAY_SOCKET";
@@ -20,35 +20,35 @@ const RECONNECT_FOR: Duration = Duration::from_secs(8);
 const MAX_REPORT: u64 = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
-pub struct Report {
+pub struct HookReport {
     pub token: String,
     pub inbox: Option<String>,
     pub payload: Value,
 }
 
 /// What to print.
-pub type Verdict = oneshot::Sender<Option<Value>>;
+pub type HookReply = oneshot::Sender<Option<Value>>;
 
 /// It follows the daemon through a restart. With none, it lets nothing be asked or swallowed.
 pub fn main() -> anyhow::Result<()> {
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes)?;
-    let payload: Value = serde_json::from_str(&crate::claude::json::mend(&bytes))?;
-    let report = Report {
+    let payload: Value = serde_json::from_str(&crate::agents::claude::json::mend(&bytes))?;
+    let report = HookReport {
         token: std::env::var(TOKEN)?,
         inbox: std::env::var("CLAUDE_CODE_MESSAGING_SOCKET").ok(),
         payload,
     };
     let (socket, line, mut since) =
         (std::env::var(SOCKET)?, serde_json::to_string(&report)? + "\n", Instant::now());
-    let verdict = loop {
+    let hook_reply = loop {
         if let Ok(mut stream) = std::os::unix::net::UnixStream::connect(&socket) {
             let heard = stream
                 .write_all(line.as_bytes())
                 .ok()
                 .and_then(|()| BufReader::new(&stream).lines().next()?.ok());
             match heard.and_then(|heard| serde_json::from_str::<Option<Value>>(&heard).ok()) {
-                Some(verdict) => break verdict,
+                Some(hook_reply) => break hook_reply,
                 None => since = Instant::now(),
             }
         }
@@ -57,7 +57,7 @@ pub fn main() -> anyhow::Result<()> {
         }
         std::thread::sleep(Duration::from_millis(100));
     };
-    Ok(verdict.map_or(Ok(()), |verdict| writeln!(std::io::stdout(), "{verdict}"))?)
+    Ok(hook_reply.map_or(Ok(()), |hook_reply| writeln!(std::io::stdout(), "{hook_reply}"))?)
 }
 
 pub fn fallback(payload: &Value) -> Option<Value> {
@@ -73,17 +73,17 @@ pub fn fallback(payload: &Value) -> Option<Value> {
 
 pub(super) async fn serve(
     mut stream: UnixStream,
-    tell: mpsc::UnboundedSender<Happened>,
+    tell: mpsc::UnboundedSender<RelayEvent>,
 ) -> Option<()> {
     let (input, mut output) = stream.split();
-    let mut input = lines::reader(input.take(MAX_REPORT));
+    let mut input = json_lines::reader(input.take(MAX_REPORT));
     let line = tokio::time::timeout(RECONNECT_FOR, input.next()).await.ok()??.ok()?;
-    let report: Report = serde_json::from_slice(&line).ok()?;
-    let ((verdict, given), token) = (oneshot::channel(), report.token.clone());
-    tell.send(Happened::Hook(report, verdict)).ok()?;
+    let report: HookReport = serde_json::from_slice(&line).ok()?;
+    let ((hook_reply, given), token) = (oneshot::channel(), report.token.clone());
+    tell.send(RelayEvent::Hook(report, hook_reply)).ok()?;
     tokio::select! {
         given = given => return output.write_all(format!("{}\n", serde_json::json!(given.ok()?)).as_bytes()).await.ok(),
         _ = input.next() => {}
     }
-    tell.send(Happened::HookGone(token)).ok()
+    tell.send(RelayEvent::HookGone(token)).ok()
 }

@@ -1,20 +1,19 @@
 //! The Claude app, through one relay for each session that needs it.
 
+mod conversation;
 mod hook;
-mod one;
-mod react;
-mod talk;
+mod hook_events;
+mod session;
 mod tmux;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use conversation::{Asking, Conversation};
 use futures_util::future::OptionFuture;
-pub use hook::main as hook_main;
-use hook::{Report, Verdict};
-use one::{Kept, PATIENCE, Relay, Subject};
-use talk::{Asking, Talk};
+use hook::{HookReply, HookReport};
+use session::{PATIENCE, Relay, SavedRelay, Subject};
 use tmux::FindPlaces;
 use tokio::net::UnixListener;
 use tokio::sync::mpsc;
@@ -24,12 +23,15 @@ use tokio_util::task::AbortOnDropHandle;
 use super::escalation::Escalation;
 use super::message::{BODY_BYTES, short};
 use super::{COMEBACK, recall, remember, secret};
-use crate::backoff::Backoff;
-use crate::claude::relay::Obstacles;
+use crate::agents::claude::relay::Obstacles;
 use crate::config::{Paths, Phone};
-use crate::process::{self, detach, tree};
-use crate::protocol::{Code, Health, Opened, Refusal, Request, Session, Snapshot};
+use crate::model::{Code, Health, Refusal, Request, Session};
+use crate::protocol::{Opened, Snapshot};
 use crate::surfaces::{Call, Handle, Offer, Reply};
+use crate::sys::backoff::Backoff;
+use crate::sys::process::{self, detach, tree};
+
+pub use hook::main as hook_main;
 
 pub const NAME: &str = "claude-app";
 pub const ROLE: &str = "relay";
@@ -37,8 +39,8 @@ pub const ROLE: &str = "relay";
 const ORPHAN_GRACE: Duration = Duration::from_secs(2);
 
 /// All but a note name their relay by its token, which a new process does not keep.
-enum Happened {
-    Hook(Report, Verdict),
+enum RelayEvent {
+    Hook(HookReport, HookReply),
     HookGone(String),
     Started(String, u32),
     Ended(String, String),
@@ -55,13 +57,13 @@ struct Relays {
     /// What keeps every relay from reaching the app for as long as this daemon runs.
     obstacle: Option<String>,
     all: Vec<Relay>,
-    tell: mpsc::UnboundedSender<Happened>,
+    tell: mpsc::UnboundedSender<RelayEvent>,
 }
 
 pub async fn run(mut handle: Handle, config: Phone, paths: Paths, places: Box<FindPlaces>) {
     let (file, (tell, happenings)) = (paths.runtime.join("relays.json"), mpsc::unbounded_channel());
-    let saved: Vec<Kept> = recall(&file);
-    let asking = saved.iter().filter_map(|kept| kept.talk.asking.as_ref());
+    let saved: Vec<SavedRelay> = recall(&file);
+    let asking = saved.iter().filter_map(|saved| saved.conversation.asking.as_ref());
     let shown = asking.filter(|asking| asking.shown).map(|asking| asking.id);
     let mut this = Relays {
         escalation: Escalation::new(&handle, &config, &paths, shown),
@@ -73,7 +75,7 @@ pub async fn run(mut handle: Handle, config: Phone, paths: Paths, places: Box<Fi
         all: Vec::new(),
         tell,
     };
-    saved.iter().for_each(|kept| this.adopt(kept.clone()));
+    saved.iter().for_each(|saved| this.adopt(saved.clone()));
     tokio::select! {
         () = this.serve(&file, saved, happenings) => {}
         _ = handle.stopping.changed() => {}
@@ -89,8 +91,8 @@ impl Relays {
     async fn serve(
         &mut self,
         file: &Path,
-        mut saved: Vec<Kept>,
-        mut happenings: mpsc::UnboundedReceiver<Happened>,
+        mut saved: Vec<SavedRelay>,
+        mut happenings: mpsc::UnboundedReceiver<RelayEvent>,
     ) {
         let (opener, mut openings) = mpsc::unbounded_channel();
         self.handle.tell(Call::Relays(opener));
@@ -103,10 +105,10 @@ impl Relays {
                 (listener, health) = (self.listen().await, None);
             }
             let wake_at = self.review().await;
-            let kept: Vec<_> = self.all.iter().map(|relay| relay.kept.clone()).collect();
-            if kept != saved {
-                remember(file, &kept);
-                saved = kept;
+            let current: Vec<_> = self.all.iter().map(|relay| relay.saved.clone()).collect();
+            if current != saved {
+                remember(file, &current);
+                saved = current;
             }
             let now = self.health();
             if health.replace(now.clone()).as_ref() != Some(&now) {
@@ -159,21 +161,23 @@ impl Relays {
         let offer = |request: &Request| {
             let subject = Subject::asking(request, snapshot).filter(|_| can_answer);
             let Some(subject) = subject else { return Offer::Declined };
-            let own = self.all.iter().find(|relay| relay.kept.subject == subject);
+            let own = self.all.iter().find(|relay| relay.saved.subject == subject);
             own.map_or(Offer::Expected, |relay| relay.offer(request.id(), self.config.hold_ms))
         };
         self.escalation.declare(offer);
     }
 
-    fn adopt(&mut self, kept: Kept) {
-        let mut relay = Relay::new(kept);
-        match relay.kept.pid.filter(|&pid| tree::mark_of(pid).as_ref() == Some(&relay.kept.mark)) {
+    fn adopt(&mut self, saved: SavedRelay) {
+        let mut relay = Relay::new(saved);
+        match relay.saved.pid.filter(|&pid| tree::mark_of(pid).as_ref() == Some(&relay.saved.mark))
+        {
             Some(pid) => {
-                let (tell, token) = (self.tell.clone(), relay.kept.token.clone());
-                let open = relay.kept.talk.asking.as_mut().filter(|asking| asking.call.is_some());
+                let (tell, token) = (self.tell.clone(), relay.saved.token.clone());
+                let open =
+                    relay.saved.conversation.asking.as_mut().filter(|asking| asking.call.is_some());
                 let comeback = open.map(|asking| asking.in_doubt = true).map(|()| COMEBACK * 3);
                 relay.due = relay
-                    .kept
+                    .saved
                     .inbox
                     .is_none()
                     .then_some(PATIENCE)
@@ -181,7 +185,7 @@ impl Relays {
                     .map(|wait| Instant::now() + wait);
                 relay.life = Some(AbortOnDropHandle::new(tokio::spawn(async move {
                     process::exit_of(pid).await;
-                    let _ = tell.send(Happened::Ended(token, "a relay has died".into()));
+                    let _ = tell.send(RelayEvent::Ended(token, "a relay has died".into()));
                 })));
             }
             None => self.end_process(&mut relay),
@@ -191,24 +195,26 @@ impl Relays {
 
     /// `None` at the limit, if none can make room.
     fn relay_for(&mut self, subject: Subject, folder: &str, topic: &str) -> Option<&mut Relay> {
-        if self.all.iter().all(|relay| relay.kept.subject != subject) {
+        if self.all.iter().all(|relay| relay.saved.subject != subject) {
             if self.all.len() >= self.config.claude.max_relays.get() as usize {
                 let idle = self.all.iter().enumerate().filter(|(_, relay)| !relay.is_needed());
                 let mut oldest = self.all.remove(idle.min_by_key(|(_, relay)| relay.used_at)?.0);
                 self.end_process(&mut oldest);
             }
-            let (talk, (mark, token)) =
-                (Talk { title: self.title(folder, topic), ..Talk::default() }, Default::default());
-            self.all.push(Relay::new(Kept {
+            let (conversation, (mark, token)) = (
+                Conversation { title: self.title(folder, topic), ..Conversation::default() },
+                Default::default(),
+            );
+            self.all.push(Relay::new(SavedRelay {
                 subject: subject.clone(),
                 mark,
                 token,
                 pid: None,
                 inbox: None,
-                talk,
+                conversation,
             }));
         }
-        let relay = self.all.iter_mut().find(|relay| relay.kept.subject == subject)?;
+        let relay = self.all.iter_mut().find(|relay| relay.saved.subject == subject)?;
         relay.used_at = Instant::now();
         Some(relay)
     }
@@ -236,31 +242,34 @@ impl Relays {
     }
 
     fn end_process(&self, relay: &mut Relay) {
-        let socket = tmux::socket(&self.paths, &std::mem::take(&mut relay.kept.mark));
+        let socket = tmux::socket(&self.paths, &std::mem::take(&mut relay.saved.mark));
         tokio::spawn(async move { detach::end_tmux(&socket).await });
-        (relay.life, relay.held, relay.due, relay.kept.pid, relay.kept.inbox) = Default::default();
+        (relay.life, relay.held, relay.due, relay.saved.pid, relay.saved.inbox) =
+            Default::default();
         relay.unreachable_since = None;
-        relay.kept.token.clear();
-        relay.kept.talk.asking.iter_mut().for_each(Asking::start_over);
+        relay.saved.token.clear();
+        relay.saved.conversation.asking.iter_mut().for_each(Asking::start_over);
     }
 
     fn start_process(&self, relay: &mut Relay) {
-        (relay.kept.mark, relay.kept.token, relay.due) =
+        (relay.saved.mark, relay.saved.token, relay.due) =
             (detach::fresh_mark(ROLE), secret(), Some(Instant::now() + PATIENCE));
         let (paths, config, places, tell) =
             (self.paths.clone(), self.config.clone(), self.places.clone(), self.tell.clone());
-        let Kept { mark, token, talk, .. } = relay.kept.clone();
+        let SavedRelay { mark, token, conversation, .. } = relay.saved.clone();
         relay.life = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            let why = match tmux::start(&paths, &config, places, (&mark, &token, &talk.title)).await
-            {
-                Ok(pid) => {
-                    let _ = tell.send(Happened::Started(token.clone(), pid));
-                    process::exit_of(pid).await;
-                    "a relay has died".into()
-                }
-                Err(error) => format!("cannot start a relay: {error:#}"),
-            };
-            let _ = tell.send(Happened::Ended(token, why));
+            let why =
+                match tmux::start(&paths, &config, places, (&mark, &token, &conversation.title))
+                    .await
+                {
+                    Ok(pid) => {
+                        let _ = tell.send(RelayEvent::Started(token.clone(), pid));
+                        process::exit_of(pid).await;
+                        "a relay has died".into()
+                    }
+                    Err(error) => format!("cannot start a relay: {error:#}"),
+                };
+            let _ = tell.send(RelayEvent::Ended(token, why));
         })));
     }
 
@@ -273,9 +282,11 @@ impl Relays {
             let own = self
                 .all
                 .iter()
-                .find(|relay| relay.kept.subject == subject)
-                .map(|relay| &relay.kept.talk);
-            if own.is_some_and(|talk| talk.asking.is_some() || talk.asked.contains(&id)) {
+                .find(|relay| relay.saved.subject == subject)
+                .map(|relay| &relay.saved.conversation);
+            if own.is_some_and(|conversation| {
+                conversation.asking.is_some() || conversation.asked.contains(&id)
+            }) {
                 continue;
             }
             let (folder, details) = (&request.prompt.cwd, self.config.details);
@@ -286,10 +297,10 @@ impl Relays {
                     folder,
                     &detail.action.subject[..detail.action.subject.floor_char_boundary(1000)],
                 );
-                if let Some(Relay { kept: Kept { talk, .. }, .. }) =
+                if let Some(Relay { saved: SavedRelay { conversation, .. }, .. }) =
                     self.relay_for(subject, folder, "")
                 {
-                    (talk.title, talk.asking) =
+                    (conversation.title, conversation.asking) =
                         (title, Some(Asking::new(&detail, &message, details)));
                 }
             }
@@ -301,10 +312,10 @@ impl Relays {
         let due = self.escalation.due().await;
         let (snapshot, now) = (self.escalation.snapshot(), Instant::now());
         for mut relay in std::mem::take(&mut self.all) {
-            relay.kept.talk.asked.retain(|&id| self.escalation.takes(id));
+            relay.saved.conversation.asked.retain(|&id| self.escalation.takes(id));
             if relay
-                .kept
-                .talk
+                .saved
+                .conversation
                 .asking
                 .as_ref()
                 .is_some_and(|asking| !self.escalation.takes(asking.id))
@@ -312,7 +323,7 @@ impl Relays {
                 relay.withdraw();
             }
             relay.orphaned_at =
-                (!relay.kept.subject.lives(&snapshot)).then(|| relay.orphaned_at.unwrap_or(now));
+                (!relay.saved.subject.lives(&snapshot)).then(|| relay.orphaned_at.unwrap_or(now));
             if relay.orphaned_at.is_some_and(|at| at + ORPHAN_GRACE <= now) {
                 self.end_process(&mut relay);
                 continue;
@@ -326,10 +337,10 @@ impl Relays {
         self.deal(due, &snapshot).await;
         for mut relay in std::mem::take(&mut self.all) {
             let opened = Opened {
-                title: relay.kept.talk.title.clone(),
-                tmux_socket: tmux::socket(&self.paths, &relay.kept.mark),
+                title: relay.saved.conversation.title.clone(),
+                tmux_socket: tmux::socket(&self.paths, &relay.saved.mark),
             };
-            match (&relay.kept.inbox, &relay.life) {
+            match (&relay.saved.inbox, &relay.life) {
                 (Some(_), _) => {
                     relay.opening.drain(..).for_each(|reply| _ = reply.send(Ok(opened.clone())))
                 }

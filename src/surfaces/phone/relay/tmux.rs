@@ -8,12 +8,12 @@ use anyhow::{Context, bail, ensure};
 use tokio::process::Command;
 
 use super::hook::{SOCKET, TOKEN};
-use crate::claude::headless::Places;
-use crate::claude::relay::{self, Obstacles};
+use crate::agents::claude::headless::Places;
+use crate::agents::claude::relay::{self, Obstacles};
 use crate::config::{Paths, Phone};
-use crate::disk;
-use crate::process::{self, detach, tree};
-use crate::protocol::Env;
+use crate::model::Env;
+use crate::sys::disk;
+use crate::sys::process::{self, detach, tree};
 
 /// Reads the disk, so it is called off the daemon's thread.
 pub type FindPlaces = dyn Fn() -> Places + Send + Sync;

@@ -1,0 +1,165 @@
+//! The flags and settings that keep a run to what it may do.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use serde_json::{Map, Value, json};
+
+use super::Launch;
+use crate::agents::claude::project;
+use crate::model::Env;
+use crate::sys::disk;
+
+/// The oldest CLI that was seen to have `--restricted`.
+pub const NEEDS_VERSION: &str = "2.1.257";
+
+/// What a login may need of the user's settings, which `--restricted` drops.
+const HANDED_BACK: [&str; 7] = [
+    "apiKeyHelper",
+    "awsAuthRefresh",
+    "awsCredentialExport",
+    "gcpAuthRefresh",
+    "proxyAuthHelper",
+    "forceLoginMethod",
+    "model",
+];
+const READ_TOOLS: &str = "Read,Glob,Grep";
+const WRITE_TOOLS: &str = "Read,Glob,Grep,Edit,Write,NotebookEdit,Bash";
+/// A task ends with its last turn, so what these schedule would never happen.
+const SCHEDULING_TOOLS: [&str; 2] = ["ScheduleWakeup", "CronCreate"];
+/// Also keeps the jobs that other sessions have saved in the project from running in a task.
+const NO_SCHEDULING: &str = "CLAUDE_CODE_DISABLE_CRON";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Profile {
+    NoTools,
+    ReadOnly,
+    Write,
+    Ask,
+}
+
+impl Launch {
+    /// `login` is the Claude Code folder.
+    pub fn new(
+        profile: Profile,
+        program: PathBuf,
+        mut env: Env,
+        cwd: &Path,
+        login: &Path,
+    ) -> anyhow::Result<Self> {
+        let user = read_settings(&login.join("settings.json"))?;
+        let isolated =
+            ["--strict-mcp-config", "--disable-slash-commands", "--permission-mode", "dontAsk"];
+        let args = match profile {
+            Profile::NoTools => [&isolated[..], &["--restricted", "--tools", ""]].concat(),
+            Profile::ReadOnly => [&isolated[..], &["--restricted", "--tools", READ_TOOLS]].concat(),
+            Profile::Write => {
+                [&isolated[..], &["--tools", WRITE_TOOLS, "--allowedTools", WRITE_TOOLS]].concat()
+            }
+            Profile::Ask => {
+                vec!["--permission-mode", "manual", "--permission-prompt-tool", "stdio"]
+            }
+        };
+        // Only text goes in: a value of the wrong type silently voids all of these settings.
+        let (mut settings, mut deny) = (Map::new(), Vec::new());
+        match profile {
+            Profile::NoTools | Profile::ReadOnly => {
+                settings.extend(
+                    HANDED_BACK
+                        .into_iter()
+                        .filter_map(|key| Some((key.into(), user[key].as_str()?.into()))),
+                );
+                let variables = user["env"]
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .filter(|(_, value)| !value.is_null());
+                env.extend(variables.map(|(name, value)| {
+                    (name.clone(), value.as_str().map_or_else(|| value.to_string(), Into::into))
+                }));
+                deny.extend(rules(&user, "deny", login));
+                // There is nobody to ask.
+                deny.extend(rules(&user, "ask", login));
+            }
+            // Or the project's would run.
+            Profile::Write => {
+                _ = settings.insert(
+                    "apiKeyHelper".into(),
+                    user["apiKeyHelper"].as_str().unwrap_or_default().into(),
+                )
+            }
+            Profile::Ask => {
+                deny.extend(SCHEDULING_TOOLS.map(Into::into));
+                env.insert(NO_SCHEDULING.into(), "1".into());
+            }
+        }
+        if profile != Profile::NoTools {
+            // Started in a subfolder, the CLI misses the root's. They can only forbid, so they need no trust.
+            let checkout =
+                project::roots(cwd).into_iter().rfind(|root| cwd.starts_with(root) && root != cwd);
+            for root in checkout.iter().map(|root| &**root).chain([cwd]) {
+                let files = ["settings.json", "settings.local.json"]
+                    .map(|name| root.join(".claude").join(name));
+                let small = |file: &&PathBuf| {
+                    file.metadata().is_ok_and(|meta| meta.is_file() && meta.len() < 1 << 20)
+                };
+                deny.extend(files.iter().filter(small).flat_map(|file| {
+                    rules(&read_settings(file).unwrap_or_default(), "deny", root)
+                }));
+            }
+        }
+        settings.insert("permissions".into(), json!({"deny": deny}));
+        if profile != Profile::Ask {
+            settings.insert("disableAllHooks".into(), true.into());
+        }
+        let args = args.into_iter().map(Into::into).collect();
+        Ok(Self { program, args, env, cwd: cwd.into(), settings: settings.into() })
+    }
+
+    /// Runs no hook or MCP server, and saves no transcript.
+    pub fn leave_no_trace(&mut self) {
+        self.settings["disableAllHooks"] = true.into();
+        self.args.extend(["--strict-mcp-config", "--no-session-persistence"].map(Into::into));
+    }
+
+    /// In one word, so that no value can pass for a flag.
+    pub fn option(&mut self, name: &str, value: Option<impl ToString>) {
+        self.args.extend(value.map(|value| format!("--{name}={}", value.to_string())));
+    }
+}
+
+pub fn read_settings(path: &Path) -> anyhow::Result<Value> {
+    let text = match disk::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+        read => read.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    let text = Some(text.trim_start_matches('\u{feff}').trim())
+        .filter(|text| !text.is_empty())
+        .unwrap_or("{}");
+    serde_json::from_str(text).with_context(|| {
+        format!("{} is not valid JSON, so its deny rules would not hold", path.display())
+    })
+}
+
+/// A `/path` rule is relative to `anchor`, and would silently miss in `--settings`.
+fn rules(settings: &Value, list: &str, anchor: &Path) -> Vec<String> {
+    let escape = |c: char| if "[]*?()\\".contains(c) { format!("\\{c}") } else { c.into() };
+    let anchor: String =
+        anchor.to_string_lossy().trim_end_matches('/').chars().map(escape).collect();
+    let rule = |rule: &str| match rule.split_once("(/") {
+        Some((tool @ ("Read" | "Edit" | "Write" | "NotebookEdit" | "Glob" | "Grep"), path))
+            if !path.starts_with('/') =>
+        {
+            format!("{tool}(/{anchor}/{path}")
+        }
+        _ => rule.into(),
+    };
+    settings["permissions"][list]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+        .map(rule)
+        .collect()
+}

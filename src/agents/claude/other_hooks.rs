@@ -1,0 +1,98 @@
+//! Finds the user's own PermissionRequest hooks, which may decide a call as ours starts.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::hook::PERMISSION_REQUEST;
+use super::project;
+use crate::sys::disk;
+
+const MANAGED_SETTINGS: &str = "/etc/claude-code/managed-settings.json";
+
+/// In the user's settings and plugins, or in the machine's.
+pub fn in_login(claude_dir: &Path, tool: &str) -> bool {
+    let settings = read(&claude_dir.join("settings.json"));
+    let installed = read(&claude_dir.join("plugins/installed_plugins.json"));
+    let plugins = installed["plugins"].as_object().into_iter().flatten();
+    let mut plugin_folders = plugins
+        .filter(|(name, _)| settings["enabledPlugins"][name] != false)
+        .flat_map(|(_, installs)| list(installs))
+        .filter_map(|install| install["installPath"].as_str());
+    has_one(&settings, tool)
+        || has_one(&read(MANAGED_SETTINGS.as_ref()), tool)
+        || plugin_folders.any(|folder| in_plugin(folder.as_ref(), tool))
+}
+
+/// In the project's settings, or in what the CLI's command line names.
+pub fn in_project(project_dir: &Path, arguments: &[String], tool: &str) -> bool {
+    let option = |name: &'static str| {
+        let apart = arguments.windows(2).filter(move |pair| pair[0] == name).map(|pair| &*pair[1]);
+        apart.chain(
+            arguments.iter().filter_map(move |word| word.strip_prefix(name)?.strip_prefix('=')),
+        )
+    };
+    let files =
+        |root: PathBuf| [root.join(".claude/settings.json"), project::local_settings(&root)];
+    let given =
+        |text: &str| serde_json::from_str(text).unwrap_or_else(|_| read(&project_dir.join(text)));
+    project::roots(project_dir).into_iter().flat_map(files).any(|file| has_one(&read(&file), tool))
+        || option("--settings").any(|text| has_one(&given(text), tool))
+        || option("--plugin-dir").any(|folder| in_plugin(&project_dir.join(folder), tool))
+}
+
+fn in_plugin(folder: &Path, tool: &str) -> bool {
+    ["hooks/hooks.json", ".claude-plugin/plugin.json"]
+        .iter()
+        .any(|file| has_one(&read(&folder.join(file)), tool))
+}
+
+/// Null if the file is missing or invalid, as Claude Code then runs none of its hooks.
+fn read(file: &Path) -> Value {
+    let text = disk::read_to_string(file).unwrap_or_default();
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default()
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn has_one(settings: &Value, tool: &str) -> bool {
+    // Anything but a list of names is a pattern, which is taken to match.
+    let may_match = |matcher: &str| {
+        let is_names =
+            !matcher.is_empty() && matcher.chars().all(|c| c.is_alphanumeric() || "_|".contains(c));
+        !is_names || matcher.split('|').any(|name| name == tool)
+    };
+    let can_decide = |handler: &Value| {
+        handler["async"] != true && !handler.to_string().contains("ccbridge-hook")
+    };
+    list(&settings["hooks"][PERMISSION_REQUEST])
+        .iter()
+        .filter(|group| group["matcher"].as_str().is_none_or(may_match))
+        .any(|group| list(&group["hooks"]).iter().any(can_decide))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_hook_that_can_decide_this_call_counts() {
+        for (group, counts) in [
+            (json!({"hooks": [{"command": "mine"}]}), true),
+            (json!({"matcher": "Edit|Bash", "hooks": [{"type": "http"}]}), true),
+            (json!({"matcher": "B.*", "hooks": [{"command": "mine"}]}), true),
+            (json!({"matcher": "Edit", "hooks": [{"command": "mine"}]}), false),
+            (json!({"hooks": [{"command": "mine", "async": true}]}), false),
+            (json!({"hooks": [{"command": "exec /bin/ccbridge-hook v2"}]}), false),
+        ] {
+            let settings = json!({"hooks": {"PermissionRequest": [group]}});
+            assert_eq!(has_one(&settings, "Bash"), counts, "{settings}");
+            let arguments = ["claude".into(), format!("--settings={settings}")];
+            assert_eq!(in_project("/none".as_ref(), &arguments, "Bash"), counts);
+        }
+    }
+}

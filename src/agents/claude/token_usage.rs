@@ -1,0 +1,366 @@
+//! The API calls in a transcript, each once. `docs/tokens.md` has the rules and their reasons.
+
+use std::borrow::Cow;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+use serde::{Deserialize, Serialize};
+
+use super::transcript;
+use crate::model::TokenCounts;
+
+/// Inside a string its quotes are escaped, so text that quotes a transcript does not match.
+static USAGE: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"\"usage\""));
+const RECORD: &str = "calls.jsonl.record";
+
+pub fn has_calls(file: &Path) -> bool {
+    file.extension() == Some("jsonl".as_ref()) || file.ends_with(RECORD)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tokens {
+    pub input: u32,
+    pub output: u32,
+    /// Of both lifetimes.
+    pub cache_write: u32,
+    pub cache_write_1h: u32,
+    pub cache_read: u32,
+}
+
+impl Tokens {
+    /// The early lines of a message may hold placeholders.
+    pub fn max(self, other: Self) -> Self {
+        self.zip(other, u32::max)
+    }
+
+    pub fn since(self, before: Self) -> Self {
+        self.zip(before, u32::saturating_sub)
+    }
+
+    fn zip(self, other: Self, with: fn(u32, u32) -> u32) -> Self {
+        Self {
+            input: with(self.input, other.input),
+            output: with(self.output, other.output),
+            cache_write: with(self.cache_write, other.cache_write),
+            cache_write_1h: with(self.cache_write_1h, other.cache_write_1h),
+            cache_read: with(self.cache_read, other.cache_read),
+        }
+    }
+
+    pub fn counts(self) -> TokenCounts {
+        let Self { input, output, cache_write, cache_read, .. } = self;
+        TokenCounts {
+            input: input.into(),
+            output: output.into(),
+            cache_write: cache_write.into(),
+            cache_read: cache_read.into(),
+        }
+    }
+
+    fn prompt(self) -> [u32; 3] {
+        [self.input, self.cache_write, self.cache_read]
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    /// The same for every line and every copy of it. Stored, so its making must never change.
+    pub key: i64,
+    /// Epoch milliseconds.
+    pub at: i64,
+    pub source: u32,
+    pub tokens: Tokens,
+}
+
+/// Who made a call. `agent` is empty for the main thread.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Source {
+    pub project: String,
+    pub session: String,
+    pub agent: String,
+    pub model: String,
+}
+
+/// What earlier lines of a file mean for later ones. Stored with the read position.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    project: Option<String>,
+    /// Of the newest compaction, whose answer does not name it.
+    model: Option<String>,
+    last: Option<Last>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Last {
+    id: i64,
+    request: Option<i64>,
+    key: i64,
+    tokens: Tokens,
+    stopped: bool,
+    /// No other line has come since.
+    adjacent: bool,
+}
+
+/// As bytes, which serde also takes with invalid UTF-8 or half a surrogate pair in them.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, [u8]>);
+
+fn bytes<'a>(text: &'a Option<Text>) -> &'a [u8] {
+    text.as_ref().map_or(b"", |text| &text.0)
+}
+
+fn string<'a>(text: &'a Option<Text>) -> Option<Cow<'a, str>> {
+    Some(String::from_utf8_lossy(bytes(text))).filter(|text| !text.is_empty())
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", bound = "'de: 'a")]
+struct Line<'a> {
+    #[serde(rename = "type")]
+    kind: Option<Text<'a>>,
+    message: Option<Message<'a>>,
+    attachment: Option<Attachment<'a>>,
+    uuid: Option<Text<'a>>,
+    timestamp: Option<Text<'a>>,
+    cwd: Option<Text<'a>>,
+    session_id: Option<Text<'a>>,
+    request_session_id: Option<Text<'a>>,
+    agent_id: Option<Text<'a>>,
+    request_id: Option<Text<'a>>,
+    request_ref: Option<Text<'a>>,
+    api_block_index: Option<u32>,
+    is_sidechain: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a")]
+struct Message<'a> {
+    id: Option<Text<'a>>,
+    model: Option<Text<'a>>,
+    stop_reason: Option<Text<'a>>,
+    usage: Option<Usage<'a>>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a")]
+struct Attachment<'a> {
+    sent: Option<Message<'a>>,
+    came: Option<Message<'a>>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a")]
+struct Usage<'a> {
+    input_tokens: Option<u32>,
+    output_tokens: Option<u32>,
+    cache_creation_input_tokens: Option<u32>,
+    cache_read_input_tokens: Option<u32>,
+    cache_creation: Option<Lifetimes>,
+    iterations: Option<Vec<Usage<'a>>>,
+    /// These two are an iteration's.
+    #[serde(rename = "type")]
+    kind: Option<Text<'a>>,
+    model: Option<Text<'a>>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+struct Lifetimes {
+    ephemeral_5m_input_tokens: Option<u32>,
+    ephemeral_1h_input_tokens: Option<u32>,
+}
+
+impl Usage<'_> {
+    fn tokens(&self) -> Tokens {
+        let split = self.cache_creation.unwrap_or_default();
+        let [short, long] = [split.ephemeral_5m_input_tokens, split.ephemeral_1h_input_tokens]
+            .map(Option::unwrap_or_default);
+        Tokens {
+            input: self.input_tokens.unwrap_or(0),
+            output: self.output_tokens.unwrap_or(0),
+            cache_write: self
+                .cache_creation_input_tokens
+                .unwrap_or(0)
+                .max(short.saturating_add(long)),
+            cache_write_1h: long,
+            cache_read: self.cache_read_input_tokens.unwrap_or(0),
+        }
+    }
+}
+
+fn hash(parts: &[&[u8]]) -> i64 {
+    parts.iter().fold(0, |seed, part| xxhash_rust::xxh3::xxh3_64_with_seed(part, seed)) as i64
+}
+
+/// Collects the calls of one file.
+pub struct Reader {
+    pub memory: Memory,
+    /// Each call's `source` is an index into `sources`.
+    pub calls: Vec<Call>,
+    pub sources: Vec<Source>,
+    /// From the file's path and time, for a line that does not say.
+    folder: String,
+    session: String,
+    at: i64,
+    is_record: bool,
+}
+
+impl Reader {
+    /// `file` is relative to `projects/`.
+    pub fn new(file: &Path, modified: i64, memory: Memory) -> Self {
+        let mut parts =
+            file.iter().map(|part| part.to_string_lossy().trim_end_matches(".jsonl").to_owned());
+        let (folder, session) =
+            (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        Self {
+            memory,
+            calls: Vec::new(),
+            sources: Vec::new(),
+            folder,
+            session,
+            at: modified,
+            is_record: file.ends_with(RECORD),
+        }
+    }
+
+    /// Returns whether the line could be read.
+    pub fn line(&mut self, text: &[u8]) -> bool {
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
+        let adjacent =
+            self.memory.last.as_mut().is_some_and(|last| std::mem::take(&mut last.adjacent));
+        if !self.is_record && USAGE.find(text).is_none() {
+            return matches!(text, [] | [b'{', .., b'}']);
+        }
+        let Ok(line) = serde_json::from_slice::<Line>(text) else {
+            #[derive(Deserialize)]
+            struct Typed {
+                r#type: String,
+            }
+            // A line of another type may use the same names for other things.
+            return text.is_empty()
+                || serde_json::from_slice::<Typed>(text)
+                    .is_ok_and(|line| line.r#type != "assistant" && !self.is_record);
+        };
+        match (bytes(&line.kind), &line.message, &line.attachment) {
+            (b"assistant", Some(message @ Message { usage: Some(usage), .. }), _)
+                if usage.tokens() != Tokens::default() =>
+            {
+                let key = self.key(&line, message, usage.tokens(), adjacent);
+                self.add(&line, key, string(&message.model), usage);
+            }
+            (_, _, Some(Attachment { sent: Some(sent), .. })) if self.is_record => {
+                self.memory.model = string(&sent.model).map(Into::into)
+            }
+            (_, _, Some(Attachment { came: Some(Message { usage: Some(usage), .. }), .. }))
+                if self.is_record =>
+            {
+                let identity = line.uuid.as_ref().map_or(text, |uuid| &uuid.0);
+                self.add(
+                    &line,
+                    hash(&[identity]),
+                    self.memory.model.clone().map(Into::into),
+                    usage,
+                );
+            }
+            _ => {}
+        }
+        true
+    }
+
+    fn key(&mut self, line: &Line, message: &Message, tokens: Tokens, adjacent: bool) -> i64 {
+        let (id, request) = (bytes(&message.id), line.request_id.as_ref().map(|id| hash(&[&id.0])));
+        let id_hash = hash(&[id]);
+        let goes_on = |last: &&Last| {
+            let same_prompt = last.tokens.prompt() == tokens.prompt();
+            last.id == id_hash
+                && match (line.api_block_index, request) {
+                    (Some(index), _) => index > 0,
+                    (_, Some(_)) => last.request == request,
+                    _ if last.stopped => adjacent && last.tokens == tokens,
+                    _ => same_prompt || adjacent && last.tokens.prompt() == [0; 3],
+                }
+        };
+        let key = match (&line.request_ref, self.memory.last.as_ref().filter(goes_on)) {
+            (Some(reference), _) => hash(&[id, &reference.0]),
+            // Anthropic's ids are unique. A gateway's may be the same for every reply.
+            _ if id.starts_with(b"msg_") && id.len() >= 24 => id_hash,
+            (_, Some(last)) => last.key,
+            // A side log replays a message under another request id, so that id comes in only where
+            // nothing else tells a call from the one before it.
+            _ if request.is_some() => {
+                let twin =
+                    |last: &Last| last.id == id_hash && last.tokens.prompt() == tokens.prompt();
+                match self.memory.last.as_ref().is_some_and(twin) && line.is_sidechain != Some(true)
+                {
+                    true => hash(&[id, bytes(&line.request_id)]),
+                    false => hash(&[
+                        id,
+                        tokens.prompt().map(u32::to_le_bytes).as_flattened(),
+                        &tokens.output.to_le_bytes(),
+                    ]),
+                }
+            }
+            _ => hash(&[id, bytes(&line.uuid), bytes(&line.timestamp)]),
+        };
+        self.memory.last = Some(Last {
+            id: id_hash,
+            request,
+            key,
+            tokens,
+            stopped: message.stop_reason.is_some(),
+            adjacent: true,
+        });
+        key
+    }
+
+    fn add(&mut self, line: &Line, key: i64, model: Option<Cow<str>>, usage: &Usage) {
+        self.push(line, key, model.as_deref(), usage.tokens());
+        let advice = usage
+            .iterations
+            .iter()
+            .flatten()
+            .filter(|step| bytes(&step.kind) == b"advisor_message");
+        for (index, step) in (0_i64..).zip(advice) {
+            let key = hash(&[&key.to_le_bytes(), &index.to_le_bytes()]);
+            self.push(line, key, string(&step.model).or(model.clone()).as_deref(), step.tokens());
+        }
+    }
+
+    fn push(&mut self, line: &Line, key: i64, model: Option<&str>, tokens: Tokens) {
+        if let Some(last) = self.calls.last_mut().filter(|last| last.key == key) {
+            return last.tokens = last.tokens.max(tokens);
+        }
+        let cwd = string(&line.cwd);
+        // A session can change its folder, but its transcript is filed under the one it began in.
+        let project = self.memory.project.get_or_insert_with(|| {
+            let mut folders =
+                Path::new(cwd.as_deref().unwrap_or_default()).ancestors().filter_map(Path::to_str);
+            let began_in = folders.find(|folder| transcript::folder_name(folder) == self.folder);
+            began_in.or(cwd.as_deref()).unwrap_or(&self.folder).into()
+        });
+        let (session, agent) =
+            (string(&line.request_session_id).or(string(&line.session_id)), string(&line.agent_id));
+        let who = [
+            project.as_str(),
+            session.as_deref().unwrap_or(&self.session),
+            agent.as_deref().unwrap_or_default(),
+            model.unwrap_or("unknown"),
+        ];
+        let known = self.sources.iter().rposition(|source| {
+            [&source.project, &source.session, &source.agent, &source.model] == who
+        });
+        let source = known.unwrap_or_else(|| {
+            let [project, session, agent, model] = who.map(String::from);
+            self.sources.push(Source { project, session, agent, model });
+            self.sources.len() - 1
+        });
+        let at = string(&line.timestamp).and_then(|at| at.parse::<jiff::Timestamp>().ok());
+        self.calls.push(Call {
+            key,
+            at: at.map_or(self.at, |at| at.as_millisecond()),
+            source: source as u32,
+            tokens,
+        });
+    }
+}

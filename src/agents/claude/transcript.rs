@@ -1,0 +1,319 @@
+//! The lines of a session's transcript, and where its files are. Not documented by Anthropic.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::tool::{self, Fingerprint};
+use crate::model::{Failure, ToolInput};
+use crate::sys::disk;
+use crate::text;
+
+const PROSE_COLUMNS: usize = 600;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Line {
+    /// Epoch milliseconds.
+    pub at: Option<i64>,
+    pub items: Vec<Item>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Item {
+    /// `label` is revealed and cut.
+    ToolUse {
+        id: String,
+        label: String,
+        print: Fingerprint,
+    },
+    /// The call has its permission and is running.
+    ToolStarted {
+        id: String,
+    },
+    ToolResult {
+        id: String,
+        verdict: Verdict,
+        failure: Option<Failure>,
+    },
+    /// The assistant's text, and its first line. Both are revealed and cut.
+    Said {
+        opening: String,
+        text: String,
+        last: bool,
+    },
+    /// What the user typed, revealed and cut.
+    Prompt(String),
+    Interrupted,
+    /// A message has joined the session's queue.
+    Enqueued(String),
+    /// A message waits for the user to accept it.
+    Held,
+}
+
+/// Who let a call run, or did not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Hook {
+        allowed: bool,
+    },
+    Terminal {
+        allowed: bool,
+    },
+    /// A rule or the permission mode.
+    Settings,
+    /// Older CLIs do not say.
+    Unknown {
+        failed: bool,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Raw<'a> {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    timestamp: Option<Value>,
+    cwd: Option<PathBuf>,
+    #[serde(borrow)]
+    message: Option<&'a RawValue>,
+    is_meta: Option<bool>,
+    is_compact_summary: Option<bool>,
+    operation: Option<String>,
+    #[serde(borrow)]
+    content: Option<&'a RawValue>,
+    tool_use_id: Option<String>,
+    permission_decision: Option<Value>,
+    tool_denial_kind: Option<String>,
+    tool_denial_before_run: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(borrow)]
+    content: &'a RawValue,
+    stop_reason: Option<String>,
+}
+
+/// A result's content, which can be huge, is skipped unread.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Block {
+    #[serde(rename = "type")]
+    kind: String,
+    id: String,
+    name: String,
+    input: Option<Box<RawValue>>,
+    text: String,
+    tool_use_id: String,
+    is_error: Option<bool>,
+}
+
+/// `Bash: make test`, as the heartbeat's entries have it.
+pub fn label(tool: &str, input: &Value) -> String {
+    let name = text::opening(tool, 60);
+    match tool::gist(tool, input) {
+        "" => name,
+        gist => format!("{name}: {}", text::hint(gist)),
+    }
+}
+
+/// A line of a type that does not matter here has no items.
+pub fn parse(bytes: &[u8], home: &Path) -> serde_json::Result<Line> {
+    let json = super::json::mend(bytes);
+    let raw: Raw = serde_json::from_str(&json)?;
+    let stamp = raw.timestamp.as_ref().and_then(|at| at.as_str()?.parse::<jiff::Timestamp>().ok());
+    let items = match (raw.kind.as_deref(), raw.message) {
+        (Some("call-started"), _) => {
+            raw.tool_use_id.into_iter().map(|id| Item::ToolStarted { id }).collect()
+        }
+        (Some("assistant" | "user"), Some(message)) => raw.items(message, home)?,
+        (Some("queue-operation"), _) if raw.operation.as_deref() == Some("enqueue") => {
+            raw.text().map(Item::Enqueued).into_iter().collect()
+        }
+        (Some("system"), _)
+            if raw.text().is_some_and(|text| text.starts_with("Held peer message")) =>
+        {
+            vec![Item::Held]
+        }
+        _ => Vec::new(),
+    };
+    Ok(Line { at: stamp.map(|at| at.as_millisecond()), items })
+}
+
+/// A prompt or an answer on one line, as `show` has it.
+pub fn prose(text: &str) -> String {
+    let words: Vec<_> = text.split_whitespace().take(PROSE_COLUMNS).collect();
+    text::opening(&words.join(" "), PROSE_COLUMNS)
+}
+
+impl Raw<'_> {
+    fn text(&self) -> Option<String> {
+        serde_json::from_str(self.content?.get()).ok()
+    }
+
+    fn items(&self, message: &RawValue, home: &Path) -> serde_json::Result<Vec<Item>> {
+        let message: Message = serde_json::from_str(message.get())?;
+        if let Ok(text) = serde_json::from_str::<String>(message.content.get()) {
+            // Claude Code's own notes to itself are in tags.
+            let own = self.is_meta == Some(true)
+                || self.is_compact_summary == Some(true)
+                || text.starts_with('<');
+            return Ok(if own { vec![] } else { vec![Item::Prompt(prose(&text))] });
+        }
+        let assistant = self.kind.as_deref() == Some("assistant");
+        let cwd = self.cwd.as_deref().unwrap_or(home);
+        let item = |block: Block| match block.kind.as_str() {
+            "tool_use" => {
+                let input =
+                    block.input.and_then(|input| ToolInput::parse(&input).ok()).unwrap_or_default();
+                let print = Fingerprint::of(&block.name, &input, cwd, home);
+                Some(Item::ToolUse { label: label(&block.name, &input), print, id: block.id })
+            }
+            "tool_result" => Some(Item::ToolResult {
+                verdict: self.verdict(block.is_error == Some(true)),
+                failure: self.failure(block.is_error == Some(true)),
+                id: block.tool_use_id,
+            }),
+            "text" if assistant => block.text.trim().lines().next().map(|first| Item::Said {
+                opening: text::opening(first.trim_end(), 80),
+                text: prose(&block.text),
+                last: message.stop_reason.as_deref() != Some("tool_use"),
+            }),
+            "text" if block.text.starts_with("[Request interrupted by user") => {
+                Some(Item::Interrupted)
+            }
+            _ => None,
+        };
+        let blocks: Vec<Block> = serde_json::from_str(message.content.get())?;
+        Ok(blocks.into_iter().filter_map(item).collect())
+    }
+
+    fn failure(&self, failed: bool) -> Option<Failure> {
+        let decision = self.permission_decision.as_ref().map(|decision| &decision["decision"]);
+        failed.then(|| match (decision.and_then(Value::as_str), &self.tool_denial_kind) {
+            (Some("reject"), _) => Failure::Denied,
+            (_, None) => Failure::Failed,
+            // Esc gives a call that was running the same kind of denial as one that was asking.
+            (_, Some(kind))
+                if kind == "user-rejected" && self.tool_denial_before_run != Some(true) =>
+            {
+                Failure::Interrupted
+            }
+            (_, Some(_)) => Failure::Denied,
+        })
+    }
+
+    fn verdict(&self, failed: bool) -> Verdict {
+        let decision = self.permission_decision.as_ref().unwrap_or(&Value::Null);
+        let allowed = decision["decision"] == "accept";
+        let escaped = self.tool_denial_kind.as_deref() == Some("user-rejected")
+            && self.tool_denial_before_run == Some(true);
+        match decision["source"].as_str() {
+            Some("hook") => Verdict::Hook { allowed },
+            Some(source) if source.starts_with("user") => Verdict::Terminal { allowed },
+            Some(_) => Verdict::Settings,
+            None if escaped => Verdict::Terminal { allowed: false },
+            None => Verdict::Unknown { failed },
+        }
+    }
+}
+
+/// The folder of all transcripts.
+pub fn root(claude_dir: &Path) -> PathBuf {
+    claude_dir.join("projects")
+}
+
+/// Of the folder under [`root`] for the sessions that begin in `cwd`.
+pub fn folder_name(cwd: &str) -> String {
+    cwd.replace(|c: char| !c.is_ascii_alphanumeric(), "-")
+}
+
+/// Where the transcript of a session that began in `cwd` usually is.
+pub fn usual_path(claude_dir: &Path, cwd: &str, session_id: &str) -> PathBuf {
+    root(claude_dir).join(folder_name(cwd)).join(format!("{session_id}.jsonl"))
+}
+
+/// The transcript of a session that has sent no hook yet. It may not exist before the first prompt.
+pub fn locate(claude_dir: &Path, cwd: &str, session_id: &str) -> PathBuf {
+    let usual = usual_path(claude_dir, cwd, session_id);
+    if usual.exists() {
+        return usual;
+    }
+    // A long folder name is shortened, and a resumed session stays where it began.
+    let entries = fs::read_dir(root(claude_dir)).into_iter().flatten().flatten();
+    let folders: Vec<_> = entries.map(|entry| entry.path()).collect();
+    let hung = disk::hung_among(folders.clone());
+    let usable = folders.iter().filter(|folder| !hung.contains(*folder));
+    let mut files = usable.map(|folder| folder.join(format!("{session_id}.jsonl")));
+    files.find(|file| file.exists()).unwrap_or(usual)
+}
+
+/// Whether `--resume` will find the session. A CLI that was killed early leaves only a stub.
+pub fn is_resumable(file: &Path) -> bool {
+    let lines =
+        disk::open(file).map(|file| std::io::BufRead::split(std::io::BufReader::new(file), b'\n'));
+    let is_prompt = |line: Vec<u8>| {
+        serde_json::from_str::<Raw>(&super::json::mend(&line))
+            .is_ok_and(|raw| raw.kind.as_deref() == Some("user"))
+    };
+    lines.is_ok_and(|lines| lines.map_while(Result::ok).any(is_prompt))
+}
+
+/// The folder under which a session's sub-agents keep their transcripts.
+pub fn agents_folder(transcript: &Path) -> PathBuf {
+    transcript.with_extension("").join("subagents")
+}
+
+pub fn agent_of(file: &Path) -> Option<&str> {
+    file.file_name()?.to_str()?.strip_prefix("agent-")?.strip_suffix(".jsonl")
+}
+
+pub fn agent_type(file: &Path) -> Option<String> {
+    let meta: Value =
+        serde_json::from_slice(&disk::read(file.with_extension("meta.json")).ok()?).ok()?;
+    meta["agentType"].as_str().map(Into::into)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn items(line: Value) -> Vec<Item> {
+        parse(line.to_string().as_bytes(), "/h".as_ref()).unwrap().items
+    }
+
+    #[test]
+    fn a_result_says_who_decided() {
+        let decided = |how, by| json!({"permissionDecision": {"decision": how, "source": by}});
+        let escaped = json!({"toolDenialKind": "user-rejected", "toolDenialBeforeRun": true});
+        for (mut line, verdict) in [
+            (decided("accept", "hook"), Verdict::Hook { allowed: true }),
+            (decided("accept", "user_temporary"), Verdict::Terminal { allowed: true }),
+            (decided("reject", "user_reject"), Verdict::Terminal { allowed: false }),
+            (decided("accept", "config"), Verdict::Settings),
+            (escaped, Verdict::Terminal { allowed: false }),
+            (json!({}), Verdict::Unknown { failed: false }),
+        ] {
+            line["type"] = "user".into();
+            line["message"] = json!({"content": [{"type": "tool_result", "tool_use_id": "t"}]});
+            assert!(
+                matches!(&items(line)[..], [Item::ToolResult { id, verdict: read, .. }] if id == "t" && *read == verdict)
+            );
+        }
+    }
+
+    #[test]
+    fn copies_of_requests_and_notes_to_itself_have_no_items() {
+        let result = json!({"content": [{"type": "tool_result", "tool_use_id": "t"}]});
+        assert_eq!(items(json!({"type": "api-request-blob", "message": result})), []);
+        assert_eq!(
+            items(json!({"type": "user", "message": {"content": "<task-notification>"}})),
+            []
+        );
+    }
+}

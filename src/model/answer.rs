@@ -1,0 +1,62 @@
+//! What a person says to a request, and what comes of it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Choice, RequestId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Once,
+    Always,
+    Deny,
+}
+
+/// What a person can do with a request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Once,
+    Always,
+    Deny(Option<String>),
+    /// One for each question.
+    Choices(Vec<Choice>),
+    /// Leave it to the terminal.
+    Pass,
+}
+
+impl Answer {
+    pub fn new(decision: Decision, message: Option<String>) -> Self {
+        match decision {
+            Decision::Once => Self::Once,
+            Decision::Always => Self::Always,
+            Decision::Deny => Self::Deny(message.filter(|text| !text.trim().is_empty())),
+        }
+    }
+}
+
+/// The request that an answer settled.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answered {
+    pub id: RequestId,
+    /// What the answer was. It is what happened only if `delivery` is `confirmed`.
+    pub outcome: Option<super::Outcome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<super::Delivery>,
+    pub session_name: String,
+    pub tool: String,
+    /// Already revealed and cut.
+    pub subject: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    /// The answers to a question or plan, already revealed and cut.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub said: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Undone {
+    pub rule: String,
+    pub file: String,
+    /// False when something else had already taken it out.
+    pub removed: bool,
+}

@@ -1,0 +1,51 @@
+//! The desk buddies.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Devices {
+    pub devices: Vec<Device>,
+}
+
+/// A paired device that offers the buddy's service. Its text is not yet revealed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    pub address: String,
+    /// Its nickname in the config, or else the name that BlueZ has for it.
+    pub name: String,
+    pub link: LinkState,
+    /// Why it is not linked.
+    pub problem: Option<String>,
+    #[serde(flatten)]
+    pub report: DeviceReport,
+}
+
+/// What a linked device says of itself, if it does.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeviceReport {
+    pub own_name: Option<String>,
+    pub encrypted: Option<bool>,
+    pub battery_pct: Option<u8>,
+    pub on_usb: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LinkState {
+    Linked,
+    #[default]
+    Connecting,
+    /// Out of range or switched off, or its adapter is.
+    Away,
+    /// It is in range, but cannot be talked to.
+    Failing,
+    Blocked,
+    Disabled,
+}
+
+impl Device {
+    /// How history and the log name it.
+    pub fn title(&self) -> String {
+        format!("{} ({})", self.name, self.address)
+    }
+}

@@ -1,0 +1,62 @@
+//! Why a command was not carried out.
+
+use serde::{Deserialize, Serialize};
+
+use super::KnownSession;
+
+/// The stable `error` of an ack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    Malformed,
+    LineTooLong,
+    UnknownCommand,
+    UnknownId,
+    NothingPending,
+    Ambiguous,
+    TooSoon,
+    NeedsTerminal,
+    NeedsAnswer,
+    BadAnswer,
+    AlwaysNotOffered,
+    NoInbox,
+    NoWindow,
+    Guarded,
+    NothingToUndo,
+    UnknownProject,
+    UnknownTask,
+    UnknownEvent,
+    Invalid,
+    Untrusted,
+    CannotStart,
+    WrongState,
+    NotAuthorized,
+    #[serde(other)]
+    Failed,
+}
+
+/// Why a command was not carried out. The message may quote a session and is not yet revealed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    #[serde(rename = "error")]
+    pub code: Code,
+    #[serde(default)]
+    pub message: String,
+    /// Already revealed and cut.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<String>,
+    /// The session that was named, if the reason is that it has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<Box<KnownSession>>,
+}
+
+impl Refusal {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), candidates: Vec::new(), ended: None }
+    }
+
+    pub fn ambiguous(message: impl Into<String>, candidates: Vec<String>) -> Self {
+        Self { candidates, ..Self::new(Code::Ambiguous, message) }
+    }
+}

@@ -1,0 +1,122 @@
+//! Something that a session waits for a person to answer.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Question, RequestId, Session, is_false};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prompt {
+    pub id: RequestId,
+    pub tool: String,
+    /// Already revealed and cut.
+    pub hint: String,
+    pub session_id: String,
+    pub cwd: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_type: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RequestKind {
+    Permission,
+    Question,
+    Plan,
+    /// The session waits at a dialog that no hook can answer.
+    Terminal,
+}
+
+// With `Eq`, an `Arc` of it equals itself without a look at its fields.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    #[serde(flatten)]
+    pub prompt: Prompt,
+    pub kind: RequestKind,
+    /// Revealed like the hint, but a cut is announced and keeps both ends.
+    pub preview: String,
+    /// Epoch seconds.
+    pub since: i64,
+    /// The rule that Always would add, when Always is offered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub always: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_use_id: Option<String>,
+    /// Of the session, which tells apart two terminals that resumed the same one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    /// The terminal shows no prompt for it until it is passed on.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub background: bool,
+    /// Its rule is already in the project's settings, and Claude Code asked all the same.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub asked_again: bool,
+    /// If a task asks, which is no session and has no terminal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task_id: Option<String>,
+}
+
+impl Request {
+    pub fn id(&self) -> RequestId {
+        self.prompt.id
+    }
+
+    pub fn belongs_to(&self, session: &Session) -> bool {
+        self.task_id.is_none()
+            && self.prompt.session_id == session.id
+            && self.pid.is_none_or(|pid| session.pid.is_none_or(|own| own == pid))
+    }
+
+    /// The tool, or what it is if that says more.
+    pub fn label(&self) -> &str {
+        match self.kind {
+            RequestKind::Permission | RequestKind::Terminal => &self.prompt.tool,
+            RequestKind::Question => "Question",
+            RequestKind::Plan => "Plan",
+        }
+    }
+
+    pub fn is_selftest(&self) -> bool {
+        self.prompt.session_id.starts_with(super::SELFTEST)
+    }
+}
+
+/// What a call will do, in terms that need no knowledge of its tool. Not yet revealed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Action {
+    /// The command, file, URL or tool.
+    pub subject: String,
+    /// ccbridge's own words on it, such as the size of a change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// The change, the arguments or the plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub change: Option<Change>,
+    /// The removed lines come from the file on disk, and not from the call.
+    #[serde(default, skip_serializing_if = "super::is_false")]
+    pub quotes_file: bool,
+}
+
+/// The text that an edit replaces, and what with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub before: String,
+    pub after: String,
+}
+
+/// A request in full.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RequestDetail {
+    #[serde(flatten)]
+    pub request: Request,
+    pub action: Action,
+    pub input: Arc<super::ToolInput>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub questions: Vec<Question>,
+    /// Why Always is not offered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_always: Option<String>,
+}

@@ -1,0 +1,84 @@
+//! A live session, and the steps that it has taken.
+
+use serde::{Deserialize, Serialize};
+
+use super::is_false;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SessionState {
+    #[default]
+    Idle,
+    Busy,
+    Waiting,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Session {
+    pub id: String,
+    pub cwd: String,
+    pub running: bool,
+    pub waiting: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_type: Option<String>,
+    pub name: String,
+    pub state: SessionState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    /// Already revealed and cut.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub activity: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<SubAgent>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    #[serde(skip_serializing_if = "is_false")]
+    pub unattended: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<super::Payer>,
+    /// Its output tokens, with those of its sub-agents.
+    pub tokens: u64,
+}
+
+/// A sub-agent that is at work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SubAgent {
+    pub id: String,
+    #[serde(rename = "type")]
+    pub kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub activity: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    /// Greater for a step that was learnt of, or marked as a failure, later.
+    pub seq: u64,
+    pub at_ms: i64,
+    pub kind: StepKind,
+    /// Already revealed and cut.
+    pub text: String,
+    /// For a call that has ended without success.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    /// It never ran.
+    Denied,
+    Interrupted,
+    #[serde(other)]
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepKind {
+    Prompt,
+    Call,
+    Answer,
+    Interrupted,
+}

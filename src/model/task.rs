@@ -1,0 +1,345 @@
+//! Tasks, and the events that tell of them.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{RequestId, TokenCounts};
+
+/// Later tasks have greater ids.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(into = "String", try_from = "String")]
+pub struct TaskId(pub RequestId);
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "task-{}", self.0)
+    }
+}
+
+impl FromStr for TaskId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.strip_prefix("task-").unwrap_or(text).parse().map(Self).or(Err("not a task id"))
+    }
+}
+
+impl From<TaskId> for String {
+    fn from(id: TaskId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for TaskId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[value(rename_all = "snake_case")]
+pub enum TaskStatus {
+    #[default]
+    Created,
+    Queued,
+    WaitingUsageReset,
+    Running,
+    NeedsInput,
+    Completed,
+    Failed,
+    Cancelled,
+    Interrupted,
+}
+
+impl TaskStatus {
+    /// Nothing more happens to it unless it is resumed.
+    pub fn has_ended(self) -> bool {
+        self >= Self::Completed
+    }
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+    schemars::JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+#[schemars(inline)]
+pub enum TaskMode {
+    #[default]
+    #[value(alias = "read-only", help = "Read, Glob and Grep, and nothing of the project's runs")]
+    ReadOnly,
+    #[value(help = "Also edit and run commands, unprompted. Needs a trusted workspace")]
+    Write,
+    #[value(help = "What your settings allow; the rest asks in the inbox. Needs a trusted folder")]
+    Ask,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, schemars::JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+pub enum Effort {
+    Low,
+    Medium,
+    High,
+    Xhigh,
+    Max,
+}
+
+/// Why a task waits, or ended as it did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    NoSlot,
+    FolderBusy,
+    CleanupRequired,
+    UsageOff,
+    UsageUnknown,
+    ClockSkew,
+    PathHangs,
+    UsageCeiling,
+    RateLimited,
+    ResumeNeeded,
+    PromptPending,
+    ApprovalTimeout,
+    SecretLost,
+    Cancelled,
+    Silent,
+    Killed,
+    Deadline,
+    MaxTurns,
+    Budget,
+    ApiError,
+    WrongModel,
+    WrongSession,
+    CannotStart,
+    #[serde(other)]
+    CliFailed,
+}
+
+/// Who is billed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Payer {
+    Subscription,
+    ApiKey,
+    Bedrock,
+    Vertex,
+    Foundry,
+    /// Claude Code is not logged in.
+    Nobody,
+    #[serde(other)]
+    OtherProvider,
+}
+
+/// None of its text is revealed but `activity` and `blocked.action`. Times are in epoch seconds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Task {
+    pub task_id: TaskId,
+    pub status: TaskStatus,
+    pub reason: Option<Reason>,
+    /// The reason in words, with what to do.
+    pub message: Option<String>,
+    pub goal: String,
+    pub workdir: PathBuf,
+    pub mode: TaskMode,
+    pub synthetic: bool,
+    pub model: Option<String>,
+    pub served_model: Option<String>,
+    pub effort: Option<Effort>,
+    pub preset: Option<String>,
+    pub payer: Option<Payer>,
+    pub warning: Option<String>,
+    /// The Claude Code folder.
+    pub login: PathBuf,
+    /// The saved Claude session that a resume would go on in.
+    pub session_id: Option<String>,
+    /// How many attempts have begun.
+    pub attempt: u32,
+    /// Grows with each change that is stored.
+    pub revision: u64,
+    pub created_at: i64,
+    pub updated_at: i64,
+    pub resume_at: Option<i64>,
+    pub deadline: Option<i64>,
+    pub activity: Option<String>,
+    pub blocked: Option<Blocked>,
+    pub cleanup_required: bool,
+    /// Of the newest attempt that has ended.
+    pub tokens: Option<TokenCounts>,
+}
+
+impl Task {
+    /// It goes on by itself, or once a prompt has its answer.
+    pub fn is_under_way(&self) -> bool {
+        match self.status {
+            TaskStatus::Queued | TaskStatus::Running => true,
+            TaskStatus::WaitingUsageReset => self.reason != Some(Reason::ResumeNeeded),
+            _ => self.reason == Some(Reason::PromptPending),
+        }
+    }
+}
+
+/// The call that waits for an answer, or got none.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Blocked {
+    pub tool: String,
+    pub action: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskDetail {
+    #[serde(flatten)]
+    pub task: Task,
+    /// The end of the newest attempt's log.
+    pub progress: String,
+    #[serde(flatten)]
+    pub full: Option<TaskResult>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskResult {
+    pub prompt: String,
+    pub result: Option<String>,
+    /// Of the newest attempt.
+    pub report_validated: bool,
+    pub logs: Vec<Attempt>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Attempt {
+    pub attempt: u32,
+    pub status: TaskStatus,
+    pub started_at: i64,
+    pub ended_at: Option<i64>,
+    pub tokens: Option<TokenCounts>,
+    pub log: PathBuf,
+    pub report: Option<PathBuf>,
+    pub report_sha256: Option<String>,
+}
+
+impl Attempt {
+    /// Whether this line of a log is a call or a call's error. Only those are revealed already.
+    pub fn is_step_line(line: &str) -> bool {
+        ["→ ", "  → ", "  ✗ "].iter().any(|start| line.starts_with(start))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskList {
+    /// Newest first.
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum EventType {
+    TaskCompleted,
+    TaskFailed,
+    TaskNeedsInput,
+    TaskWaitingUsageReset,
+    UsageAvailable,
+    TaskResumed,
+    TaskCancelled,
+    TaskInterrupted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskEvent {
+    pub event_id: i64,
+    #[serde(rename = "type")]
+    pub kind: EventType,
+    /// `None` for the `USAGE_AVAILABLE` of a reminder.
+    pub task_id: Option<TaskId>,
+    pub at: i64,
+    pub goal: Option<String>,
+    pub workdir: Option<PathBuf>,
+    pub payer: Option<Payer>,
+    pub reason: Option<Reason>,
+    /// The task's message, or the start of its result.
+    pub message: Option<String>,
+    pub claimed_at: Option<i64>,
+    pub done_at: Option<i64>,
+}
+
+impl TaskEvent {
+    /// A title and a body, not yet revealed, if it is worth a person's attention.
+    pub fn notice(&self) -> Option<(String, String)> {
+        let what = match self.kind {
+            EventType::TaskCompleted => "is done",
+            EventType::TaskFailed => "failed",
+            EventType::TaskInterrupted => "was interrupted",
+            // A pending prompt has its own request.
+            EventType::TaskNeedsInput if self.reason != Some(Reason::PromptPending) => {
+                "has stopped"
+            }
+            _ => return None,
+        };
+        let words = |text: &Option<String>, most| {
+            text.iter()
+                .flat_map(|text| text.split_whitespace())
+                .take(most)
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        Some((
+            format!("{} {what}", self.task_id?),
+            format!("{} — {}", words(&self.goal, 10), words(&self.message, 30)),
+        ))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EventList {
+    /// Oldest first.
+    pub events: Vec<TaskEvent>,
+    /// How many are pending, listed or not.
+    pub pending: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClaimedEvent {
+    #[serde(flatten)]
+    pub event: TaskEvent,
+    pub first_claim: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Workspaces {
+    pub workspaces: Vec<PathBuf>,
+}
+
+/// Of a prompt or instructions, in characters.
+pub const MAX_PROMPT: usize = 100_000;

@@ -1,0 +1,254 @@
+//! Which notifications should be on screen: a plain state machine, one step at a time.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::model::RequestId;
+use crate::protocol::Snapshot;
+use crate::sys::backoff::Backoff;
+
+/// The most cards on screen at once. GNOME before 48 keeps no more of an app, notices included.
+const SLOTS: usize = 3;
+/// A server may report the closing before the click that caused it.
+const CLICK_LAG: Duration = Duration::from_millis(250);
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    Close(u32),
+    Show(RequestId),
+    /// Post or replace the summary of the requests that have no card.
+    Summarise(Vec<RequestId>, Option<u32>),
+}
+
+/// What became of a click on a request's card. The closing that goes with it is no dismissal.
+#[derive(Clone, Copy, PartialEq)]
+enum Click {
+    UnderWay,
+    /// The request is answered, or its prompt is in front of the user.
+    Worked,
+    /// The card is still needed.
+    Failed,
+}
+
+#[derive(Default)]
+pub struct SentCards {
+    cards: BTreeMap<RequestId, u32>,
+    /// Cards that were closed lately: a click may have crossed the closing.
+    retired: VecDeque<(u32, RequestId)>,
+    /// Not shown again, since the user has seen them.
+    dismissed: HashSet<RequestId>,
+    /// Not shown again by the server that dropped them, or it might never stop.
+    dropped: HashSet<RequestId>,
+    /// Dismissals that the daemon is told of at these times, unless a click explains them.
+    untold: HashMap<RequestId, Instant>,
+    clicks: HashMap<RequestId, Click>,
+    /// When each request was first in a snapshot. Its `since` moves with the wall clock.
+    arrived: HashMap<RequestId, Instant>,
+    /// Requests whose session was looked for, each with the time until which it is held back.
+    looked: HashMap<RequestId, Option<Instant>>,
+    /// Cards that the server refused: how often, and the time until which they are not sent again.
+    refused: HashMap<RequestId, (Backoff, Option<Instant>)>,
+    summary: Option<u32>,
+    summarised: Vec<RequestId>,
+    /// Notices on screen, oldest first, each with the session whose turn it announces.
+    notices: VecDeque<(u32, Option<String>)>,
+}
+
+impl SentCards {
+    /// The server has gone, and its ids with it.
+    pub fn reset(&mut self) {
+        let Self { dismissed, untold, arrived, .. } = std::mem::take(self);
+        *self = Self { dismissed, untold, arrived, ..Self::default() };
+    }
+
+    /// Forgets the requests that are settled. Returns whether any is new.
+    pub fn update(&mut self, snapshot: &Snapshot, now: Instant) -> bool {
+        let pending =
+            |id: &RequestId| snapshot.requests.binary_search_by_key(id, |r| r.id()).is_ok();
+        self.dismissed.retain(pending);
+        self.dropped.retain(pending);
+        self.clicks.retain(|id, _| pending(id));
+        self.arrived.retain(|id, _| pending(id));
+        self.looked.retain(|id, _| pending(id));
+        self.refused.retain(|id, _| pending(id));
+        let known = self.arrived.len();
+        for request in &snapshot.requests {
+            self.arrived.entry(request.id()).or_insert(now);
+        }
+        self.arrived.len() > known
+    }
+
+    /// The requests that the user has yet to see, oldest first.
+    pub fn wanted(&self, snapshot: &Snapshot) -> Vec<RequestId> {
+        let ids = snapshot.requests.iter().map(|request| request.id());
+        let held = |id: &RequestId| matches!(self.looked.get(id), Some(Some(_)));
+        let closed_by_click =
+            |id: &RequestId| self.clicks.contains_key(id) && !self.cards.contains_key(id);
+        let closed = |id: &RequestId| self.dismissed.contains(id) || self.dropped.contains(id);
+        ids.filter(|id| !closed(id) && !closed_by_click(id) && !held(id)).collect()
+    }
+
+    /// `shared` says that notices take up the same slots as cards.
+    pub fn next(&mut self, snapshot: &Snapshot, shared: bool) -> Option<Step> {
+        let mut shown = self.wanted(snapshot);
+        let rest = shown.split_off(if shown.len() > SLOTS { SLOTS - 1 } else { shown.len() });
+
+        // Closed and not replaced, so that a click can never land on a card's successor.
+        if let Some((&request, &id)) =
+            self.cards.iter().find(|(request, _)| !shown.contains(request))
+        {
+            self.retire(request, id);
+            return Some(Step::Close(id));
+        }
+        if rest.is_empty() {
+            self.summarised.clear();
+            if let Some(id) = self.summary.take() {
+                return Some(Step::Close(id));
+            }
+        }
+        let taken = if shared { shown.len() + usize::from(!rest.is_empty()) } else { 0 };
+        let outdated = self.notices.iter().position(|(_, session)| {
+            session
+                .as_ref()
+                .is_some_and(|id| !snapshot.sessions.iter().any(|s| s.id == *id && !s.running))
+        });
+        let crowded = (self.notices.len() + taken > SLOTS).then_some(0);
+        if let Some((id, _)) = outdated.or(crowded).and_then(|index| self.notices.remove(index)) {
+            return Some(Step::Close(id));
+        }
+        let is_due = |request: &&RequestId| {
+            !self.cards.contains_key(request)
+                && self.refused.get(request).is_none_or(|(_, until)| until.is_none())
+        };
+        if let Some(&request) = shown.iter().find(is_due) {
+            return Some(Step::Show(request));
+        }
+        // A summary that was dismissed comes back only for a newer request.
+        let stale = match self.summary {
+            Some(_) => rest != self.summarised,
+            None => rest.last() > self.summarised.last(),
+        };
+        stale.then_some(Step::Summarise(rest, self.summary))
+    }
+
+    fn retire(&mut self, request: RequestId, id: u32) {
+        self.cards.remove(&request);
+        self.retired.push_front((id, request));
+        self.retired.truncate(16);
+    }
+
+    pub fn has_room_for_notice(&self, shared: bool) -> bool {
+        !shared
+            || self.cards.len() + usize::from(self.summary.is_some()) + self.notices.len() < SLOTS
+    }
+
+    /// The oldest notice, if it must go for a new one to fit.
+    pub fn evict_notice(&mut self, shared: bool) -> Option<u32> {
+        if self.has_room_for_notice(shared) { None } else { Some(self.notices.pop_front()?.0) }
+    }
+
+    /// Whether it has yet to be asked if the user is looking at this request's session.
+    pub fn first_look(&mut self, request: RequestId) -> bool {
+        self.looked.insert(request, None).is_none()
+    }
+
+    pub fn arrived_at(&self, request: RequestId) -> Option<Instant> {
+        self.arrived.get(&request).copied()
+    }
+
+    pub fn hold(&mut self, request: RequestId, until: Instant) {
+        self.looked.insert(request, Some(until));
+    }
+
+    /// The server would not take this card. The others do not wait for it.
+    pub fn refused(&mut self, request: RequestId, now: Instant) {
+        let (backoff, until) = self.refused.entry(request).or_default();
+        *until = Some(now + backoff.next());
+    }
+
+    pub fn has_refused(&self) -> bool {
+        !self.refused.is_empty()
+    }
+
+    /// Ends the waits that are over, and returns the dismissals to tell of.
+    pub fn release(&mut self, now: Instant) -> Vec<RequestId> {
+        let retries = self.refused.values_mut().map(|(_, until)| until);
+        for until in self.looked.values_mut().chain(retries) {
+            until.take_if(|until| *until <= now);
+        }
+        self.untold.extract_if(|_, at| *at <= now).map(|(request, _)| request).collect()
+    }
+
+    pub fn next_release(&self) -> Option<Instant> {
+        let retries = self.refused.values().map(|(_, until)| until);
+        self.looked.values().chain(retries).flatten().chain(self.untold.values()).min().copied()
+    }
+
+    /// The session whose turn a notice announces.
+    pub fn session_of(&self, id: u32) -> Option<String> {
+        self.notices.iter().find(|notice| notice.0 == id)?.1.clone()
+    }
+
+    pub fn shown(&mut self, request: RequestId, id: u32) {
+        self.cards.insert(request, id);
+        self.refused.remove(&request);
+    }
+
+    /// The request was settled before its card could be made.
+    pub fn skip(&mut self, request: RequestId) {
+        self.dropped.insert(request);
+    }
+
+    pub fn summarised(&mut self, requests: Vec<RequestId>, id: u32) {
+        (self.summary, self.summarised) = (Some(id), requests);
+    }
+
+    pub fn noticed(&mut self, session: Option<String>, id: u32) {
+        self.notices.push_back((id, session));
+    }
+
+    /// Returns the request whose card it is.
+    pub fn clicked(&mut self, id: u32) -> Option<RequestId> {
+        let cards = self.cards.iter().map(|(&request, &card)| (card, request));
+        let request = cards.chain(self.retired.iter().copied()).find(|card| card.0 == id)?.1;
+        self.dismissed.remove(&request);
+        self.dropped.remove(&request);
+        self.untold.remove(&request);
+        self.clicks.insert(request, Click::UnderWay);
+        Some(request)
+    }
+
+    /// `closes` says that the server closes a card that is clicked, if it has not done so yet.
+    pub fn click_ended(&mut self, request: RequestId, worked: bool, closes: bool) {
+        let Some(click) = self.clicks.get_mut(&request) else { return };
+        match (self.cards.contains_key(&request), worked) {
+            (true, _) if !closes => _ = self.clicks.remove(&request),
+            (_, true) => *click = Click::Worked,
+            (true, false) => *click = Click::Failed,
+            (false, false) => _ = self.clicks.remove(&request),
+        }
+    }
+
+    pub fn closed(&mut self, id: u32, by_user: bool, now: Instant) {
+        self.summary.take_if(|summary| *summary == id);
+        self.notices.retain(|notice| notice.0 != id);
+        let Some((&request, _)) = self.cards.iter().find(|&(_, &card)| card == id) else { return };
+        self.retire(request, id);
+        match self.clicks.get(&request) {
+            Some(Click::Failed) => _ = self.clicks.remove(&request),
+            Some(Click::UnderWay | Click::Worked) => {}
+            None if by_user => {
+                self.dismissed.insert(request);
+                self.untold.insert(request, now + CLICK_LAG);
+            }
+            None => _ = self.dropped.insert(request),
+        }
+    }
+
+    /// The notifications that would mislead if they outlived the daemon.
+    pub fn live_ids(&self) -> Vec<u32> {
+        self.cards.values().copied().chain(self.summary).collect()
+    }
+}

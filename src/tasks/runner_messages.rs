@@ -1,0 +1,141 @@
+//! What the daemon and a runner say to each other. A runner outlives an upgrade, so this only grows.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::agents::claude::headless::Launch;
+use crate::agents::claude::headless::limits::Reading;
+use crate::agents::claude::headless::stream::Account;
+use crate::agents::claude::hook::Call;
+use crate::model::{Blocked, Env, Reason, RequestId, TokenCounts};
+use crate::sys::process::tree::Member;
+
+/// The runner's first line.
+#[derive(Serialize, Deserialize)]
+pub struct Spec {
+    pub launch: Launch,
+    pub instructions: Option<String>,
+    /// Without it, the runner only reports who would pay.
+    pub work: Option<Work>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Work {
+    pub prompt: String,
+    pub folder: PathBuf,
+    pub socket: PathBuf,
+    /// The runner holds one of these many locks in the folder of all tasks.
+    pub slots: u32,
+    pub session_id: String,
+    pub model: Option<String>,
+    pub deadline: Option<i64>,
+    pub approval_timeout_ms: u64,
+    pub silence_timeout_ms: u64,
+    /// To hand back to a restarted daemon.
+    pub secrets: Env,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToRunner {
+    /// The attempt is on disk. Until then the runner sends no prompt, and leaves if the daemon does.
+    Go,
+    Stop(Reason),
+    Held {
+        prompt: String,
+        id: RequestId,
+    },
+    Decide {
+        prompt: String,
+        decision: Value,
+    },
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FromRunner {
+    Account(Account),
+    CannotStart(String),
+    NoSlot,
+    Secrets(Env),
+    Doing {
+        activity: Option<String>,
+        model: Option<String>,
+    },
+    Prompt(Box<Prompt>),
+    Settled {
+        prompt: String,
+        how: Settled,
+    },
+    Reading(Box<Reading>),
+    /// The exit record cannot be written, for this reason. The runner keeps trying.
+    Stuck(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Prompt {
+    pub id: String,
+    pub call: Call,
+    /// In epoch milliseconds.
+    pub at: i64,
+    pub agent: bool,
+    /// The id that an earlier daemon gave it.
+    pub request: Option<RequestId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Settled {
+    Allowed,
+    Denied,
+    TimedOut,
+    Withdrawn,
+}
+
+/// How an attempt ended.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Exit {
+    /// `None` if it completed.
+    pub reason: Option<Reason>,
+    pub message: Option<String>,
+    pub result: Option<String>,
+    pub blocked: Option<Blocked>,
+    pub served_model: Option<String>,
+    /// Of the whole session.
+    pub tokens: Option<TokenCounts>,
+    /// When the limit that refused it resets, in epoch seconds.
+    pub limited_until: Option<i64>,
+    /// It may have called a tool.
+    pub acted: bool,
+    pub survivors: Vec<Member>,
+    pub ended_at: i64,
+}
+
+impl Prompt {
+    /// For a task's message, which is revealed where it is shown. A cut keeps both ends.
+    pub fn summary(&self) -> String {
+        const END: usize = 90;
+        let Call { tool_name, tool_input, .. } = &self.call;
+        let text = match crate::agents::claude::tool::gist(tool_name, tool_input) {
+            "" => tool_input.to_string(),
+            gist => gist.into(),
+        };
+        if text.len() <= 3 * END {
+            return format!("{tool_name} {text}");
+        }
+        let (from, to) = (text.floor_char_boundary(END), text.ceil_char_boundary(text.len() - END));
+        let cut = crate::text::size(to - from);
+        format!("{tool_name} ({cut} cut) {} … {}", &text[..from], &text[to..])
+    }
+
+    pub fn blocked(&self) -> Blocked {
+        let Call { tool_name, tool_input, .. } = &self.call;
+        Blocked {
+            tool: tool_name.clone(),
+            action: crate::agents::claude::tool::subject(tool_name, tool_input, 200),
+        }
+    }
+}
