@@ -4,6 +4,7 @@
 //! gives the binaries their entry points. `docs/architecture.md` is the map.
 
 mod agents;
+mod api;
 mod approvals;
 mod cli;
 mod client;
@@ -13,10 +14,10 @@ mod focus;
 #[cfg(test)]
 #[path = "../tests/support/fuzz.rs"]
 mod fuzz;
-mod intake;
 mod mcp;
 mod model;
 mod protocol;
+mod reload;
 mod sessions;
 mod setup;
 mod store;

@@ -7,21 +7,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::call_matching::{CallIdentity, Stage};
+use super::choices;
 use super::confirmation::{Confirmation, Confirmations};
 use super::coverage::{Coverage, Holds};
-use super::grants::Grant;
-use super::outcome::{self, End, Source};
+use super::outcome::{self, AnsweredBy, End};
 use super::request::{MAX_STORED, Pending};
 use super::session_context::SessionContext;
-use crate::agents::claude::hook::Ruling;
-use crate::agents::claude::question;
-use crate::agents::claude::transcript::{Item, Verdict};
 use crate::config::{Approvals, Fallback};
-use crate::intake::{Ask, HookId, Now, Owner, Screen, SessionKey, Transcribed};
 use crate::model::{
-    Answer, Answered, By, Code, Delivery, HistoryRow, Refusal, Request, RequestDetail, RequestId,
-    RequestKind,
+    Answer, Answered, By, Code, Delivery, HistoryRow, IncomingRequest, NoAlways, PendingCall,
+    Refusal, Request, RequestDetail, RequestId, RequestKind, Requester, Ruling, SessionChange,
+    SessionKey, TerminalState, TranscriptItem, TranscriptUpdate, Verdict, WaiterId, WaiterReply,
 };
+use crate::sys::clock::Now;
 use crate::text;
 
 pub const MAX_PENDING: usize = 2000;
@@ -32,36 +30,28 @@ const SHOWN_FOR_MS: u64 = 500;
 /// How long a request stays hidden when another hook may decide it, so that it raises no card then.
 const OTHER_HOOK_MS: u64 = 1000;
 
-#[derive(Clone, Debug)]
 pub enum Input {
-    Asked(Owner, Box<Ask>),
-    HookGone(HookId),
-    /// A task's runner has denied it for want of an answer.
-    Expired(HookId),
+    Session(SessionChange),
     /// The user closed its notification without answering.
     Dismissed(RequestId),
     /// What a surface that shows only some requests has declared. `None` if it has gone.
     Offers(u64, Option<Holds>),
     /// Whether any surface that shows every request could bring an answer.
     Reachable(bool),
-    Screen(Owner, Screen),
-    Transcript(Owner, Transcribed),
-    /// The times are when it happened, in event time.
-    TurnEnded(SessionKey, i64),
-    Prompted(SessionKey, i64),
-    AgentStopped(SessionKey, String),
-    SessionEnded(SessionKey),
     Tick,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+impl From<SessionChange> for Input {
+    fn from(change: SessionChange) -> Self {
+        Self::Session(change)
+    }
+}
+
 pub enum Effect {
-    Hold(HookId, RequestId),
-    /// End the hook, with no opinion if there is no ruling.
-    Finish(HookId, Option<Ruling>),
+    Reply(WaiterId, WaiterReply),
     Record(Box<HistoryRow>),
-    /// Find where Claude Code writes the rule, and log it for undo.
-    Log(Grant),
+    /// The call in this row was answered with Always.
+    LogRule(Arc<dyn PendingCall>, Box<HistoryRow>),
 }
 
 pub struct Broker {
@@ -122,19 +112,7 @@ impl Broker {
 
     pub fn step(&mut self, input: Input, now: Now) {
         match input {
-            Input::Asked(owner, ask) => self.on_ask(&owner, *ask, now),
-            Input::HookGone(hook) => {
-                self.withdraw(now, |p| p.ask.as_ref().is_some_and(|ask| ask.hook == hook));
-            }
-            Input::Expired(hook) => {
-                for id in self.ids(|p| p.ask.as_ref().is_some_and(|ask| ask.hook == hook)) {
-                    self.settle(
-                        id,
-                        End::TimedOut(Ruling::Deny("Nobody answered, so the task stopped.".into())),
-                        now,
-                    );
-                }
-            }
+            Input::Session(change) => self.on_session_change(change, now),
             Input::Dismissed(id) => {
                 if self.pending.get(&id).is_some_and(|pending| pending.view.background) {
                     self.settle(id, End::Passed(None, "its notification was dismissed"), now);
@@ -142,12 +120,36 @@ impl Broker {
             }
             Input::Offers(surface, holds) => self.coverage.declare(surface, holds),
             Input::Reachable(reachable) => self.coverage.reachable = reachable,
-            Input::Screen(owner, screen) => self.on_screen(&owner, screen, now),
-            Input::Transcript(owner, read) => self.on_transcript(&owner, read, now),
-            Input::TurnEnded(session, at) => {
+            Input::Tick => {}
+        }
+        self.review(now);
+    }
+
+    fn on_session_change(&mut self, change: SessionChange, now: Now) {
+        match change {
+            SessionChange::Requested(requester, incoming) => {
+                self.on_request(&requester, *incoming, now)
+            }
+            SessionChange::WaiterGone(waiter) => {
+                self.withdraw(now, |pending| pending.has_waiter(waiter));
+            }
+            SessionChange::Expired(waiter) => {
+                for id in self.ids(|pending| pending.has_waiter(waiter)) {
+                    self.settle(
+                        id,
+                        End::TimedOut(Ruling::Deny("Nobody answered, so the task stopped.".into())),
+                        now,
+                    );
+                }
+            }
+            SessionChange::Terminal(requester, terminal) => {
+                self.on_terminal(&requester, terminal, now)
+            }
+            SessionChange::Transcript(requester, read) => self.on_transcript(&requester, read, now),
+            SessionChange::TurnEnded(session, at) => {
                 self.withdraw(now, |p| p.session == session && p.is_in_turn() && p.asked_at <= at);
             }
-            Input::Prompted(session, at) => {
+            SessionChange::Prompted(session, at) => {
                 for id in
                     self.ids(|p| p.session == session && p.view.background && p.asked_at <= at)
                 {
@@ -158,17 +160,15 @@ impl Broker {
                     );
                 }
             }
-            Input::AgentStopped(session, agent) => self.withdraw(now, |p| {
-                let asker = p.ask.as_ref().and_then(|ask| ask.agent_id.as_ref());
+            SessionChange::SubAgentStopped(session, agent) => self.withdraw(now, |p| {
+                let asker = p.incoming.as_ref().and_then(|incoming| incoming.agent_id.as_ref());
                 p.session == session && asker == Some(&agent)
             }),
-            Input::SessionEnded(session) => {
+            SessionChange::Ended(session) => {
                 self.withdraw(now, |pending| pending.session == session);
                 self.contexts.remove(&session);
             }
-            Input::Tick => {}
         }
-        self.review(now);
     }
 
     /// `by_id` says that the answer named the request, and not its session or nothing.
@@ -177,7 +177,7 @@ impl Broker {
         id: RequestId,
         by_id: bool,
         answer: Answer,
-        source: Source,
+        source: AnsweredBy,
         now: Now,
     ) -> Result<Answered, Refusal> {
         let refuse = |code, message: String| Err(Refusal::new(code, message));
@@ -191,7 +191,7 @@ impl Broker {
             );
         }
         let name = &pending.row.session_name;
-        let end = match (answer, pending.view.kind, &pending.ask) {
+        let end = match (answer, pending.view.kind, &pending.incoming) {
             (Answer::Pass, ..) if pending.view.task_id.is_some() => {
                 return refuse(
                     Code::NeedsAnswer,
@@ -207,8 +207,8 @@ impl Broker {
                 let reason = reason.unwrap_or_else(|| "The user denied this call.".into());
                 End::Answered(Ruling::Deny(reason), source)
             }
-            (Answer::Choices(choices), _, Some(ask)) => {
-                match question::ruling(&ask.tool, &ask.input, ask.was_bypassing, &choices) {
+            (Answer::Choices(choices), _, Some(incoming)) => {
+                match choices::ruling(incoming.kind, &incoming.call.questions(), &choices) {
                     Ok(ruling) => End::Answered(ruling, source),
                     Err(why) => {
                         return refuse(
@@ -233,16 +233,16 @@ impl Broker {
                 );
             }
             (Answer::Once, ..) => End::Answered(Ruling::Allow, source),
-            (Answer::Always, _, Some(ask)) => match &ask.rule {
-                Ok(rule) => End::Answered(Ruling::AllowAndAdd(rule.clone()), source),
-                Err(why) => {
+            (Answer::Always, _, Some(incoming)) => match &incoming.always {
+                Ok(rule) => End::Answered(Ruling::Always(rule.clone()), source),
+                Err(NoAlways { why, .. }) => {
                     let message =
                         format!("Always is not offered: {why}. Request {id} is still pending");
                     return refuse(Code::AlwaysNotOffered, message);
                 }
             },
         };
-        let always = matches!(end, End::Answered(Ruling::AllowAndAdd(_), _));
+        let always = matches!(end, End::Answered(Ruling::Always(_), _));
         let decides = matches!(end, End::Answered(..));
         let answered = Answered {
             id,
@@ -253,8 +253,8 @@ impl Broker {
             subject: pending.row.subject.clone(),
             rule: pending.view.always.clone().filter(|_| always),
             said: match &end {
-                End::Answered(Ruling::Answer { said, .. }, _) => {
-                    Some(text::excerpt(said, MAX_STORED))
+                End::Answered(ruling @ (Ruling::Answers(_) | Ruling::ApprovePlan(_)), _) => {
+                    Some(text::excerpt(&outcome::words(ruling), MAX_STORED))
                 }
                 End::Answered(Ruling::Deny(feedback), _)
                     if pending.view.kind == RequestKind::Plan =>
@@ -272,31 +272,33 @@ impl Broker {
         Ok(answered)
     }
 
-    fn on_ask(&mut self, owner: &Owner, ask: Ask, now: Now) {
-        let held: usize = self.pending.values().flat_map(|p| &p.ask).map(|ask| ask.bytes).sum();
-        let full = self.pending.len() >= MAX_PENDING || held + ask.bytes > MAX_HELD_BYTES;
+    fn on_request(&mut self, requester: &Requester, incoming: IncomingRequest, now: Now) {
+        let held: usize =
+            self.pending.values().flat_map(|p| &p.incoming).map(|incoming| incoming.bytes).sum();
+        let full = self.pending.len() >= MAX_PENDING || held + incoming.bytes > MAX_HELD_BYTES;
         if full
-            || ask.unattended && !self.config.unattended
-            || self.context(owner).calls.is_twin(&ask)
+            || incoming.unattended && !self.config.unattended
+            || self.context(requester).calls.is_twin(&incoming)
         {
-            return self.effects.push(Effect::Finish(ask.hook, None));
+            return self.effects.push(Effect::Reply(incoming.waiter, WaiterReply::End(None)));
         }
-        let id = ask.resume.filter(|id| !self.pending.contains_key(id));
+        let id = incoming.resume.filter(|id| !self.pending.contains_key(id));
         let id = id.unwrap_or_else(|| self.last_id.next(now.wall));
         self.last_id = self.last_id.max(id);
 
-        let context = self.context(owner);
-        let early_result = context.calls.take_early_result(&ask);
-        let screen = context.screen.clone();
-        let hidden = (ask.other_hook || context.other_hook) && ask.resume.is_none();
+        let context = self.context(requester);
+        let early_result = context.calls.take_early_result(&incoming);
+        let terminal = context.terminal.clone();
+        let hidden = (incoming.other_hook || context.other_hook) && incoming.resume.is_none();
         if early_result.is_none() {
-            context.calls.claim(id, &ask);
+            context.calls.claim(id, &incoming);
         }
         // No daemon was there to see `waiting` come and go.
-        let came_back = ask.resume.is_some();
-        let age = if came_back { u64::try_from(now.event_time() - ask.at).unwrap_or(0) } else { 0 };
-        self.effects.push(Effect::Hold(ask.hook, id));
-        let mut pending = Pending::from_hook(id, owner, ask, now);
+        let came_back = incoming.resume.is_some();
+        let age =
+            if came_back { u64::try_from(now.event_time() - incoming.at).unwrap_or(0) } else { 0 };
+        self.effects.push(Effect::Reply(incoming.waiter, WaiterReply::Held(id)));
+        let mut pending = Pending::from_incoming(id, requester, incoming, now);
         pending.hidden = hidden;
         pending.shown_at += if hidden { OTHER_HOOK_MS } else { 0 };
         pending.deadline =
@@ -305,52 +307,54 @@ impl Broker {
         self.raise(pending);
 
         if let Some(verdict) = early_result {
-            self.on_verdict(owner, id, verdict, now);
-        } else if let Some(screen) = screen {
-            self.on_screen(owner, screen, now);
+            self.on_verdict(requester, id, verdict, now);
+        } else if let Some(terminal) = terminal {
+            self.on_terminal(requester, terminal, now);
         }
-        self.on_calls_changed(owner.key, now);
+        self.on_calls_changed(requester.key, now);
     }
 
-    fn on_screen(&mut self, owner: &Owner, screen: Screen, now: Now) {
-        let Screen { waiting, since, dialog } = screen;
-        let context = self.context(owner);
-        let replaced = context.screen.replace(screen).is_some_and(|before| before.dialog != dialog);
+    fn on_terminal(&mut self, requester: &Requester, terminal: TerminalState, now: Now) {
+        let TerminalState { waiting, since, dialog } = terminal;
+        let context = self.context(requester);
+        let replaced =
+            context.terminal.replace(terminal).is_some_and(|before| before.dialog != dialog);
         context.passed.retain(|&(_, at)| waiting || at > since);
-        for pending in self.pending.values_mut().filter(|pending| pending.session == owner.key) {
+        for pending in self.pending.values_mut().filter(|pending| pending.session == requester.key)
+        {
             pending.seen_waiting |= waiting;
         }
         self.withdraw(now, |p| {
             // A status from before the hook started is about the prompt before this one.
             let answered = p.is_in_turn() && p.seen_waiting && !waiting && p.asked_at <= since;
-            p.session == owner.key && (answered || p.ask.is_none() && replaced)
+            p.session == requester.key && (answered || p.incoming.is_none() && replaced)
         });
     }
 
-    fn on_transcript(&mut self, owner: &Owner, read: Transcribed, now: Now) {
+    fn on_transcript(&mut self, requester: &Requester, read: TranscriptUpdate, now: Now) {
         let at = read.line.at.unwrap_or(if read.old { 0 } else { now.event_time() });
         for item in read.line.items {
-            let SessionContext { calls, has_transcript, .. } = self.context(owner);
+            let SessionContext { calls, has_transcript, .. } = self.context(requester);
             *has_transcript = true;
             match item {
-                Item::ToolUse { id, print, .. } => {
-                    calls.on_use(id, CallIdentity { print, agent: read.agent_id.clone() });
+                TranscriptItem::ToolUse { id, fingerprint, .. } => {
+                    calls.on_use(id, CallIdentity { fingerprint, agent: read.agent_id.clone() });
                 }
-                Item::ToolStarted { id } => calls.on_started(id, at),
-                Item::ToolResult { id, verdict, .. } => {
+                TranscriptItem::ToolStarted { id } => calls.on_started(id, at),
+                TranscriptItem::ToolResult { id, verdict, .. } => {
                     if let Some(request) = calls.on_result(&id, verdict, at) {
-                        self.on_verdict(owner, request, verdict, now);
+                        self.on_verdict(requester, request, verdict, now);
                     }
                 }
                 _ => {}
             }
-            self.on_calls_changed(owner.key, now);
+            self.on_calls_changed(requester.key, now);
         }
     }
 
-    fn on_verdict(&mut self, owner: &Owner, id: RequestId, verdict: Verdict, now: Now) {
+    fn on_verdict(&mut self, requester: &Requester, id: RequestId, verdict: Verdict, now: Now) {
         self.settle(id, End::Resulted, now);
-        let context = self.context(owner);
+        let context = self.context(requester);
         context.passed.retain(|&(passed, _)| passed != id);
         if let Some(mut row) = context.unconfirmed.remove(&id) {
             let (sent, confirmation) =
@@ -392,34 +396,34 @@ impl Broker {
     /// Raises a `terminal` request for each dialog that no other request accounts for.
     fn review_dialogs(&mut self, now: Now) {
         let at_dialog = self.contexts.values().filter(|context| context.dialog().is_some());
-        let mut unexplained: BTreeSet<_> = at_dialog.map(|context| context.owner.key).collect();
+        let mut unexplained: BTreeSet<_> = at_dialog.map(|context| context.requester.key).collect();
         for pending in self.pending.values().filter(|pending| pending.is_in_turn()) {
             unexplained.remove(&pending.session);
         }
-        self.withdraw(now, |p| p.ask.is_none() && !unexplained.contains(&p.session));
-        for raised in self.pending.values().filter(|pending| pending.ask.is_none()) {
+        self.withdraw(now, |p| p.incoming.is_none() && !unexplained.contains(&p.session));
+        for raised in self.pending.values().filter(|pending| pending.incoming.is_none()) {
             unexplained.remove(&raised.session);
         }
         let due = self.contexts.values_mut().filter_map(|context| {
-            let dialog =
-                context.dialog_to_raise(unexplained.contains(&context.owner.key), now.steady)?;
-            Some((context.owner.clone(), dialog))
+            let dialog = context
+                .dialog_to_raise(unexplained.contains(&context.requester.key), now.steady)?;
+            Some((context.requester.clone(), dialog))
         });
-        for (owner, dialog) in due.collect::<Vec<_>>() {
+        for (requester, dialog) in due.collect::<Vec<_>>() {
             self.last_id = self.last_id.next(now.wall);
-            self.raise(Pending::from_dialog(self.last_id, &owner, dialog, now));
+            self.raise(Pending::from_dialog(self.last_id, &requester, dialog, now));
         }
     }
 
     fn time_out(&mut self, id: RequestId, now: Now) {
         let Some(pending) = self.pending.get_mut(&id) else { return };
         let permission = pending.view.kind == RequestKind::Permission;
-        let insisted = pending.ask.as_ref().is_none_or(|ask| ask.insisted);
+        let needs_person = pending.incoming.as_ref().is_none_or(|incoming| incoming.needs_person);
         let end = match self.config.fallback {
             Fallback::Deny if permission => End::TimedOut(Ruling::Deny(
                 "Nobody answered this permission request in time, so ccbridge denied it.".into(),
             )),
-            Fallback::Allow if permission && !insisted => End::TimedOut(Ruling::Allow),
+            Fallback::Allow if permission && !needs_person => End::TimedOut(Ruling::Allow),
             // The terminal is already showing its prompt, or `review_holds` takes over.
             _ => return pending.deadline = None,
         };
@@ -438,7 +442,8 @@ impl Broker {
     }
 
     fn settle(&mut self, id: RequestId, end: End, now: Now) {
-        let Some(Pending { mut row, ask, session, asked_at, .. }) = self.pending.remove(&id) else {
+        let Some(Pending { mut row, incoming, session, asked_at, .. }) = self.pending.remove(&id)
+        else {
             return;
         };
         let (passed, by_result) = (matches!(end, End::Passed(..)), matches!(end, End::Resulted));
@@ -447,7 +452,7 @@ impl Broker {
         let Some(context) = self.contexts.get_mut(&session) else { return };
         context.passed.extend(passed.then_some((id, now.event_time())));
 
-        if let Some(ask) = ask {
+        if let Some(incoming) = incoming {
             let stage = ruling.as_ref().map_or(Stage::LetGo, |ruling| Stage::Sent {
                 allowed: !matches!(ruling, Ruling::Deny(_)),
             });
@@ -456,17 +461,18 @@ impl Broker {
                 .calls
                 .settle(id, stage)
                 .and_then(|dropped| context.unconfirmed.remove(&dropped));
-            let content = CallIdentity::of(&ask);
+            let content = CallIdentity::of(&incoming);
             if by_result && context.calls.has_pending(&content) {
-                context.keep_spare(ask.hook, content);
+                context.keep_spare(incoming.waiter, content);
             } else {
-                self.effects.push(Effect::Finish(ask.hook, ruling.clone()));
                 let spares = context.end_spares(&content, ruling.as_ref());
-                self.effects
-                    .extend(spares.into_iter().map(|(hook, ruling)| Effect::Finish(hook, ruling)));
+                let ended = std::iter::once((incoming.waiter, ruling.clone())).chain(spares);
+                self.effects.extend(
+                    ended.map(|(waiter, ruling)| Effect::Reply(waiter, WaiterReply::End(ruling))),
+                );
             }
-            if let Some(Ruling::AllowAndAdd(rule)) = ruling {
-                self.effects.push(Effect::Log(Grant::new(rule.to_string(), ask.project_dir, &row)));
+            if let Some(Ruling::Always(_)) = ruling {
+                self.effects.push(Effect::LogRule(incoming.call, Box::new(row.clone())));
             }
         }
         self.effects.push(Effect::Record(Box::new(row)));
@@ -501,10 +507,12 @@ impl Broker {
         self.pending.iter().filter(|(_, pending)| which(pending)).map(|(&id, _)| id).collect()
     }
 
-    fn context(&mut self, owner: &Owner) -> &mut SessionContext {
-        let context =
-            self.contexts.entry(owner.key).or_insert_with(|| SessionContext::new(owner.clone()));
-        context.owner.clone_from(owner);
+    fn context(&mut self, requester: &Requester) -> &mut SessionContext {
+        let context = self
+            .contexts
+            .entry(requester.key)
+            .or_insert_with(|| SessionContext::new(requester.clone()));
+        context.requester.clone_from(requester);
         context
     }
 }

@@ -5,10 +5,7 @@
 
 use std::collections::VecDeque;
 
-use crate::agents::claude::tool::Fingerprint;
-use crate::agents::claude::transcript::Verdict;
-use crate::intake::Ask;
-use crate::model::RequestId;
+use crate::model::{Fingerprint, IncomingRequest, RequestId, Verdict};
 
 /// Bounds what a session whose transcript never matches can pile up.
 const MAX_KEPT: usize = 256;
@@ -17,13 +14,13 @@ const TWIN_MS: i64 = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CallIdentity {
-    pub print: Fingerprint,
+    pub fingerprint: Fingerprint,
     pub agent: Option<String>,
 }
 
 impl CallIdentity {
-    pub fn of(ask: &Ask) -> Self {
-        Self { print: ask.print, agent: ask.agent_id.clone() }
+    pub fn of(incoming: &IncomingRequest) -> Self {
+        Self { fingerprint: incoming.fingerprint, agent: incoming.agent_id.clone() }
     }
 }
 
@@ -42,7 +39,7 @@ struct Match {
     request: RequestId,
     content: CallIdentity,
     asked_at: i64,
-    program: String,
+    origin: String,
     stage: Stage,
     call: Option<String>,
 }
@@ -61,28 +58,28 @@ pub struct CallMatcher {
 impl CallMatcher {
     /// Whether a second entry in the settings has already brought this prompt. Identical parallel
     /// calls come from the same entry.
-    pub fn is_twin(&self, ask: &Ask) -> bool {
+    pub fn is_twin(&self, incoming: &IncomingRequest) -> bool {
         self.matches.iter().any(|claim| {
-            claim.program != ask.program
-                && claim.content == CallIdentity::of(ask)
-                && (claim.asked_at - ask.at).abs() < TWIN_MS
+            claim.origin != incoming.origin
+                && claim.content == CallIdentity::of(incoming)
+                && (claim.asked_at - incoming.at).abs() < TWIN_MS
         })
     }
 
     /// How the call ended, if it did so before its request got here.
-    pub fn take_early_result(&mut self, ask: &Ask) -> Option<Verdict> {
-        let content = CallIdentity::of(ask);
+    pub fn take_early_result(&mut self, incoming: &IncomingRequest) -> Option<Verdict> {
+        let content = CallIdentity::of(incoming);
         let found =
-            self.unclaimed.iter().position(|(of, at, _)| *of == content && *at >= ask.at)?;
+            self.unclaimed.iter().position(|(of, at, _)| *of == content && *at >= incoming.at)?;
         self.unclaimed.remove(found).map(|(_, _, verdict)| verdict)
     }
 
-    pub fn claim(&mut self, request: RequestId, ask: &Ask) {
+    pub fn claim(&mut self, request: RequestId, incoming: &IncomingRequest) {
         self.matches.push(Match {
             request,
-            content: CallIdentity::of(ask),
-            asked_at: ask.at,
-            program: ask.program.clone(),
+            content: CallIdentity::of(incoming),
+            asked_at: incoming.at,
+            origin: incoming.origin.clone(),
             stage: Stage::Pending,
             call: None,
         });

@@ -1,16 +1,17 @@
-//! Requests, from the hook that raises one to the answer that settles it.
+//! Requests, from the agent that raises one to the answer that settles it.
 
 mod broker;
 mod call_matching;
+mod choices;
 mod confirmation;
 mod coverage;
-pub mod grants;
 pub mod history;
 mod outcome;
+pub mod recent_names;
 mod request;
+pub mod service;
 mod session_context;
 #[cfg(test)]
 mod tests;
 
-pub use broker::{Broker, Effect, Input};
-pub use outcome::Source;
+pub use outcome::AnsweredBy;

@@ -2,23 +2,21 @@
 
 use super::confirmation::Confirmation;
 use super::request::MAX_STORED;
-use crate::agents::claude::hook::Ruling;
-use crate::agents::claude::transcript::Verdict;
-use crate::model::{By, Delivery, HistoryRow, Outcome, RequestKind, Via};
+use crate::model::{By, Delivery, HistoryRow, Outcome, RequestKind, Ruling, Verdict, Via};
 use crate::text;
 
 /// Where an answer came from.
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct AnsweredBy {
     pub via: Via,
     pub client: String,
 }
 
 /// Why a request ends.
 pub enum End {
-    Answered(Ruling, Source),
+    Answered(Ruling, AnsweredBy),
     TimedOut(Ruling),
-    Passed(Option<Source>, &'static str),
+    Passed(Option<AnsweredBy>, &'static str),
     /// Passed on with nobody watching, so its dialog is worth a `terminal` request.
     Unseen(Option<By>, &'static str),
     Withdrawn,
@@ -30,9 +28,9 @@ impl End {
     pub fn outcome(&self) -> Outcome {
         match self {
             Self::Answered(ruling, _) | Self::TimedOut(ruling) => match ruling {
-                Ruling::Answer { mode: None, .. } => Outcome::Answered,
-                Ruling::Allow | Ruling::Answer { .. } => Outcome::Allowed,
-                Ruling::AllowAndAdd(_) => Outcome::Always,
+                Ruling::Answers(_) => Outcome::Answered,
+                Ruling::Allow | Ruling::ApprovePlan(_) => Outcome::Allowed,
+                Ruling::Always(_) => Outcome::Always,
                 Ruling::Deny(_) => Outcome::Denied,
             },
             Self::Passed(..) | Self::Unseen(..) => Outcome::Passed,
@@ -50,17 +48,21 @@ impl End {
             Self::Unseen(by, why) => (None, by, None, why),
             Self::Withdrawn | Self::Resulted => return None,
         };
-        let note = match &ruling {
-            Some(Ruling::Allow) => String::new(),
-            Some(Ruling::AllowAndAdd(rule)) => rule.to_string(),
-            Some(Ruling::Answer { said: text, .. } | Ruling::Deny(text)) => text.clone(),
-            None => note.into(),
-        };
+        let note = ruling.as_ref().map_or(note.into(), words);
         row.by = by;
         (row.via, row.client) = source.map(|source| (source.via, source.client)).unzip();
         row.note = (!note.is_empty()).then(|| text::excerpt(&note, MAX_STORED));
         row.delivery = ruling.as_ref().map(|_| Delivery::Sent);
         ruling
+    }
+}
+
+/// What a ruling says besides yes or no, as a person would read it.
+pub fn words(ruling: &Ruling) -> String {
+    match ruling {
+        Ruling::Allow => String::new(),
+        Ruling::Answers(answers) => answers.join(" / "),
+        Ruling::Always(text) | Ruling::ApprovePlan(text) | Ruling::Deny(text) => text.clone(),
     }
 }
 

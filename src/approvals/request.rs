@@ -2,14 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::agents::claude::registry::Dialog;
-use crate::agents::claude::rule::NoRule;
-use crate::agents::claude::{question, tool};
-use crate::intake::{Ask, Now, Owner, SessionKey};
 use crate::model::{
-    Action, HistoryRow, Outcome, Prompt, Request, RequestDetail, RequestId, RequestKind,
+    Action, Dialog, HistoryRow, IncomingRequest, Outcome, Prompt, Request, RequestDetail,
+    RequestId, RequestKind, Requester, SessionKey, WaiterId,
 };
-use crate::text;
+use crate::sys::clock::Now;
 
 /// Of a row's subject or note, in columns.
 pub const MAX_STORED: usize = 1000;
@@ -29,37 +26,41 @@ pub struct Pending {
     pub hidden: bool,
     pub deadline: Option<u64>,
     pub held_until: u64,
-    /// The registry has said `waiting` while this was pending.
+    /// Its session has been seen waiting while this was pending.
     pub seen_waiting: bool,
-    /// `None` for a `terminal` request, which no hook stands behind.
-    pub ask: Option<Ask>,
+    /// `None` for a `terminal` request, for which nothing waits.
+    pub incoming: Option<IncomingRequest>,
 }
 
 fn bounded(name: &str) -> String {
     name[..name.floor_char_boundary(MAX_NAME)].into()
 }
 
-fn preview(ask: &Ask) -> String {
-    let warning = ask.file_change.as_ref().and_then(|change| change.warning);
-    let warning = warning.map(|warning| format!(" ({warning})")).unwrap_or_default();
-    tool::subject(&ask.tool, &ask.input, PREVIEW - warning.len()) + &warning
+fn preview(incoming: &IncomingRequest) -> String {
+    let warning = incoming.call.warning().map(|it| format!(" ({it})")).unwrap_or_default();
+    incoming.call.subject(PREVIEW - warning.len()) + &warning
 }
 
 impl Pending {
-    pub fn from_hook(id: RequestId, owner: &Owner, ask: Ask, now: Now) -> Self {
+    pub fn from_incoming(
+        id: RequestId,
+        requester: &Requester,
+        incoming: IncomingRequest,
+        now: Now,
+    ) -> Self {
         let prompt = Prompt {
             id,
-            tool: bounded(&ask.tool),
-            hint: text::hint(tool::gist(&ask.tool, &ask.input)),
-            session_id: bounded(&owner.id),
-            cwd: bounded(if ask.cwd.is_empty() { &owner.cwd } else { &ask.cwd }),
-            agent_type: ask.agent_id.as_ref().and(ask.agent_type.as_deref()).map(bounded),
+            tool: bounded(&incoming.tool),
+            hint: incoming.call.hint(),
+            session_id: bounded(&requester.id),
+            cwd: bounded(if incoming.cwd.is_empty() { &requester.cwd } else { &incoming.cwd }),
+            agent_type: incoming.agent_id.as_ref().and(incoming.agent_type.as_deref()).map(bounded),
         };
-        let subject = tool::subject(&ask.tool, &ask.input, MAX_STORED);
-        Self::new(prompt, tool::kind(&ask.tool), subject, owner, Some(ask), now)
+        let subject = incoming.call.subject(MAX_STORED);
+        Self::new(prompt, incoming.kind, subject, requester, Some(incoming), now)
     }
 
-    pub fn from_dialog(id: RequestId, owner: &Owner, dialog: Dialog, now: Now) -> Self {
+    pub fn from_dialog(id: RequestId, requester: &Requester, dialog: Dialog, now: Now) -> Self {
         let about = match dialog {
             Dialog::Permission => "A permission prompt is open",
             Dialog::Input => "It needs your input",
@@ -69,27 +70,27 @@ impl Pending {
             id,
             tool: "Terminal".into(),
             hint: about.into(),
-            session_id: bounded(&owner.id),
-            cwd: bounded(&owner.cwd),
+            session_id: bounded(&requester.id),
+            cwd: bounded(&requester.cwd),
             agent_type: None,
         };
-        Self::new(prompt, RequestKind::Terminal, about.into(), owner, None, now)
+        Self::new(prompt, RequestKind::Terminal, about.into(), requester, None, now)
     }
 
     fn new(
         prompt: Prompt,
         kind: RequestKind,
         subject: String,
-        owner: &Owner,
-        ask: Option<Ask>,
+        requester: &Requester,
+        incoming: Option<IncomingRequest>,
         now: Now,
     ) -> Self {
-        let asked_at = ask.as_ref().map_or(now.event_time(), |ask| ask.at);
+        let asked_at = incoming.as_ref().map_or(now.event_time(), |incoming| incoming.at);
         let row = HistoryRow {
             id: prompt.id,
             asked_at: now.wall_time_of(asked_at) / 1000,
             session_id: prompt.session_id.clone(),
-            session_name: bounded(&owner.name),
+            session_name: bounded(&requester.name),
             cwd: prompt.cwd.clone(),
             agent_type: prompt.agent_type.clone(),
             kind,
@@ -104,21 +105,23 @@ impl Pending {
             note: None,
             waited_ms: None,
         };
-        let rule = ask.as_ref().map(|ask| ask.rule.as_ref());
-        let preview = ask.as_ref().map(preview);
+        let rule = incoming.as_ref().map(|incoming| incoming.always.as_ref());
+        let preview = incoming.as_ref().map(preview);
         let view = Arc::new(Request {
             prompt,
             kind,
             preview: preview.unwrap_or_else(|| row.subject.clone()),
             since: row.asked_at,
-            always: rule.and_then(Result::ok).map(ToString::to_string),
+            always: rule.and_then(Result::ok).cloned(),
             tool_use_id: None,
-            pid: owner.pid,
-            background: ask.as_ref().is_some_and(|ask| ask.background && !ask.unattended),
-            task_id: ask.as_ref().and_then(|ask| ask.task).map(Into::into),
-            asked_again: rule == Some(Err(&NoRule::AskedAgain)),
+            pid: requester.pid,
+            background: incoming
+                .as_ref()
+                .is_some_and(|incoming| incoming.background && !incoming.unattended),
+            task_id: incoming.as_ref().and_then(|incoming| incoming.task).map(Into::into),
+            asked_again: rule.is_some_and(|rule| rule.is_err_and(|no| no.asked_again)),
         });
-        let (session, shown_at) = (owner.key, now.steady);
+        let (session, shown_at) = (requester.key, now.steady);
         Self {
             view,
             row,
@@ -129,13 +132,17 @@ impl Pending {
             deadline: None,
             held_until: 0,
             seen_waiting: false,
-            ask,
+            incoming,
         }
     }
 
     /// Whether it ends when its session's turn does, or its dialog goes.
     pub fn is_in_turn(&self) -> bool {
-        self.ask.as_ref().is_some_and(|ask| !ask.background)
+        self.incoming.as_ref().is_some_and(|incoming| !incoming.background)
+    }
+
+    pub fn has_waiter(&self, waiter: WaiterId) -> bool {
+        self.incoming.as_ref().is_some_and(|incoming| incoming.waiter == waiter)
     }
 
     pub fn set_call(&mut self, call: Option<&String>) {
@@ -147,7 +154,7 @@ impl Pending {
 
     pub fn detail(&self) -> RequestDetail {
         let request = Request::clone(&self.view);
-        let Some(ask) = &self.ask else {
+        let Some(incoming) = &self.incoming else {
             let action = Action { subject: self.row.subject.clone(), ..Action::default() };
             return RequestDetail {
                 request,
@@ -157,15 +164,13 @@ impl Pending {
                 no_always: None,
             };
         };
-        let no_always = ask.rule.as_ref().err().filter(|_| request.kind == RequestKind::Permission);
+        let no_always =
+            incoming.always.as_ref().err().filter(|_| request.kind == RequestKind::Permission);
         RequestDetail {
-            action: match &ask.file_change {
-                Some(change) => change.action.clone(),
-                None => tool::action(&ask.tool, &ask.input),
-            },
-            input: ask.input.clone(),
-            questions: question::questions(&ask.tool, &ask.input, ask.was_bypassing),
-            no_always: no_always.map(ToString::to_string),
+            action: incoming.call.action(),
+            input: incoming.call.input(),
+            questions: incoming.call.questions(),
+            no_always: no_always.map(|no| no.why.clone()),
             request,
         }
     }

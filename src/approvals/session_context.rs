@@ -3,17 +3,14 @@
 use std::collections::HashMap;
 
 use super::call_matching::{CallIdentity, CallMatcher};
-use crate::agents::claude::hook::Ruling;
-use crate::agents::claude::registry::Dialog;
-use crate::intake::{HookId, Owner, Screen};
-use crate::model::{HistoryRow, RequestId};
+use crate::model::{Dialog, HistoryRow, RequestId, Requester, Ruling, TerminalState, WaiterId};
 
 /// The registry says `waiting` about when the hook starts, and for a moment after an answer.
 const DIALOG_GRACE_MS: u64 = 1000;
 
 pub struct SessionContext {
-    pub owner: Owner,
-    pub screen: Option<Screen>,
+    pub requester: Requester,
+    pub terminal: Option<TerminalState>,
     pub calls: CallMatcher,
     /// Settled requests, until the transcript says how their calls ended.
     pub unconfirmed: HashMap<RequestId, HistoryRow>,
@@ -25,24 +22,24 @@ pub struct SessionContext {
     pub has_transcript: bool,
     /// Another hook has decided one of its calls.
     pub other_hook: bool,
-    spares: Vec<SpareHook>,
+    spares: Vec<SpareWaiter>,
 }
 
 /// When the terminal answers one of several identical calls, nothing tells whose hook that was. So
 /// one request goes but its hook is kept, since an answer to the others may have to go through it.
-struct SpareHook {
-    hook: HookId,
+struct SpareWaiter {
+    waiter: WaiterId,
     content: CallIdentity,
     /// How the other requests have ended since.
     rulings: Vec<Option<Ruling>>,
 }
 
 impl SessionContext {
-    pub fn new(owner: Owner) -> Self {
-        let (screen, calls, unconfirmed, passed, dialog_due, spares) = Default::default();
+    pub fn new(requester: Requester) -> Self {
+        let (terminal, calls, unconfirmed, passed, dialog_due, spares) = Default::default();
         Self {
-            owner,
-            screen,
+            requester,
+            terminal,
             calls,
             unconfirmed,
             passed,
@@ -55,7 +52,7 @@ impl SessionContext {
 
     /// The dialog on screen, unless the user put it there by passing a request.
     pub fn dialog(&self) -> Option<Dialog> {
-        self.screen.as_ref()?.dialog.filter(|_| self.passed.is_empty())
+        self.terminal.as_ref()?.dialog.filter(|_| self.passed.is_empty())
     }
 
     /// Counts down while no request accounts for the dialog, and returns it when the time is up.
@@ -64,8 +61,8 @@ impl SessionContext {
         self.dialog_due.take_if(|due| *due <= now).and(self.dialog())
     }
 
-    pub fn keep_spare(&mut self, hook: HookId, content: CallIdentity) {
-        self.spares.push(SpareHook { hook, content, rulings: Vec::new() });
+    pub fn keep_spare(&mut self, waiter: WaiterId, content: CallIdentity) {
+        self.spares.push(SpareWaiter { waiter, content, rulings: Vec::new() });
     }
 
     /// Notes how a request ended, and returns the spare hooks that can end with it.
@@ -76,7 +73,7 @@ impl SessionContext {
         &mut self,
         content: &CallIdentity,
         ruling: Option<&Ruling>,
-    ) -> Vec<(HookId, Option<Ruling>)> {
+    ) -> Vec<(WaiterId, Option<Ruling>)> {
         for spare in self.spares.iter_mut().filter(|spare| spare.content == *content) {
             spare.rulings.push(ruling.cloned());
         }
@@ -84,7 +81,8 @@ impl SessionContext {
             return Vec::new();
         }
         let ended = self.spares.extract_if(.., |spare| spare.content == *content);
-        let agreed = |spare: &SpareHook| spare.rulings.iter().all(|other| other.as_ref() == ruling);
-        ended.map(|spare| (spare.hook, ruling.filter(|_| agreed(&spare)).cloned())).collect()
+        let agreed =
+            |spare: &SpareWaiter| spare.rulings.iter().all(|other| other.as_ref() == ruling);
+        ended.map(|spare| (spare.waiter, ruling.filter(|_| agreed(&spare)).cloned())).collect()
     }
 }

@@ -5,16 +5,13 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
 
-use super::broker::MAX_PENDING;
+use super::broker::{Broker, Effect, Input, MAX_PENDING};
 use super::*;
-use crate::agents::claude::hook::{Call, Ruling};
-use crate::agents::claude::registry::Dialog;
-use crate::agents::claude::rule;
-use crate::agents::claude::tool::Fingerprint;
-use crate::agents::claude::transcript::{Item, Line, Verdict};
+use crate::agents::claude::pending_call::ClaudeCall;
+use crate::agents::claude::{rule, tool};
 use crate::config::{Approvals, Fallback};
-use crate::intake::{Ask, HookId, Now, Owner, Screen, SessionKey, Transcribed};
-use crate::model::{Answer, By, Code, HistoryRow, Outcome, RequestId, RequestKind, Via};
+use crate::model::*;
+use crate::sys::clock::Now;
 
 const TIMEOUT: u64 = 30_000;
 
@@ -22,14 +19,14 @@ const TIMEOUT: u64 = 30_000;
 struct World {
     broker: Broker,
     now: Now,
-    asks: Vec<Ask>,
-    held: BTreeMap<HookId, RequestId>,
-    finished: BTreeMap<HookId, Option<Ruling>>,
+    asks: Vec<IncomingRequest>,
+    held: BTreeMap<WaiterId, RequestId>,
+    finished: BTreeMap<WaiterId, Option<Ruling>>,
     rows: BTreeMap<RequestId, HistoryRow>,
 }
 
-fn owner(session: u64) -> Owner {
-    Owner {
+fn requester(session: u64) -> Requester {
+    Requester {
         key: SessionKey(session),
         id: session.to_string(),
         name: "n".into(),
@@ -38,12 +35,12 @@ fn owner(session: u64) -> Owner {
     }
 }
 
-fn print(tool: &str, command: &str) -> Fingerprint {
-    Fingerprint::of(tool, &json!({"command": command}).into(), "/p".as_ref(), "/h".as_ref())
+fn fingerprint(tool: &str, command: &str) -> Fingerprint {
+    tool::fingerprint(tool, &json!({"command": command}).into(), "/p".as_ref(), "/h".as_ref())
 }
 
-fn background(ask: &mut Ask) {
-    (ask.background, ask.agent_id) = (true, Some("a".into()));
+fn background(incoming: &mut IncomingRequest) {
+    (incoming.background, incoming.agent_id) = (true, Some("a".into()));
 }
 
 impl World {
@@ -54,20 +51,24 @@ impl World {
         Self { broker: Broker::new(config, RequestId(0)), now, asks, held, finished, rows }
     }
 
-    fn step(&mut self, input: Input) {
-        self.broker.step(input, self.now);
+    fn step(&mut self, input: impl Into<Input>) {
+        self.broker.step(input.into(), self.now);
         self.collect();
     }
 
     fn collect(&mut self) {
         for effect in self.broker.take_effects() {
             match effect {
-                Effect::Hold(hook, id) => {
+                Effect::Reply(waiter, WaiterReply::Held(id)) => {
                     assert!(!self.rows.contains_key(&id), "an id was used twice");
-                    self.held.insert(hook, id);
+                    self.held.insert(waiter, id);
                 }
-                Effect::Finish(hook, ruling) => {
-                    assert_eq!(self.finished.insert(hook, ruling), None, "a hook was ended twice");
+                Effect::Reply(waiter, WaiterReply::End(ruling)) => {
+                    assert_eq!(
+                        self.finished.insert(waiter, ruling),
+                        None,
+                        "a hook was ended twice"
+                    );
                 }
                 Effect::Record(row) => {
                     let before = self.rows.get(&row.id).map(|row| row.outcome);
@@ -77,7 +78,7 @@ impl World {
                     );
                     self.rows.insert(row.id, *row);
                 }
-                Effect::Log(_) => {}
+                Effect::LogRule(..) => {}
             }
         }
     }
@@ -95,79 +96,91 @@ impl World {
         session: u64,
         tool: &str,
         command: &str,
-        change: impl FnOnce(&mut Ask),
-    ) -> HookId {
+        change: impl FnOnce(&mut IncomingRequest),
+    ) -> WaiterId {
         let input = json!({"command": command});
-        let call = Call {
+        let call = ToolCall {
             tool_name: tool.into(),
             tool_input: input.clone().into(),
             tool_use_id: None,
             permission_suggestions: Some(vec![]),
         };
-        let mut ask = Ask {
-            hook: HookId(self.asks.len() as u64),
-            program: "hook".into(),
+        let rule = rule::exact(&call, "/p".as_ref(), "/h".as_ref());
+        let no_always = |why: &rule::NoRule| NoAlways { why: why.to_string(), asked_again: false };
+        let mut incoming = IncomingRequest {
+            waiter: WaiterId(self.asks.len() as u64),
+            replies: Mailbox::new(drop),
+            origin: "hook".into(),
             resume: None,
             task: None,
             at: self.now.wall,
+            kind: tool::kind(tool),
             tool: tool.into(),
-            input: Arc::new(input.into()),
-            file_change: None,
             bytes: 100,
-            print: print(tool, command),
+            fingerprint: fingerprint(tool, command),
             cwd: session.to_string(),
-            project_dir: "/p".into(),
             agent_id: None,
             agent_type: None,
             background: false,
             unattended: false,
             other_hook: false,
-            insisted: false,
-            was_bypassing: false,
-            rule: rule::exact(&call, "/p".as_ref(), "/h".as_ref()),
+            needs_person: false,
+            always: rule.as_ref().map(ToString::to_string).map_err(no_always),
+            call: Arc::new(ClaudeCall {
+                tool: tool.into(),
+                input: Arc::new(input.into()),
+                file_change: None,
+                project_dir: "/p".into(),
+                was_bypassing: false,
+                rule,
+            }),
         };
-        change(&mut ask);
-        self.asks.push(ask.clone());
-        self.step(Input::Asked(owner(session), Box::new(ask)));
-        HookId(self.asks.len() as u64 - 1)
+        change(&mut incoming);
+        self.asks.push(incoming.clone());
+        self.step(SessionChange::Requested(requester(session), Box::new(incoming)));
+        WaiterId(self.asks.len() as u64 - 1)
     }
 
-    fn ask(&mut self, change: impl FnOnce(&mut Ask)) -> HookId {
+    fn incoming(&mut self, change: impl FnOnce(&mut IncomingRequest)) -> WaiterId {
         self.ask_in(0, "Bash", "make", change)
     }
 
     fn answer(&mut self, id: RequestId, by_id: bool, answer: Answer) -> Result<(), Code> {
-        let source = Source { via: Via::Cli, client: String::new() };
+        let source = AnsweredBy { via: Via::Cli, client: String::new() };
         let result = self.broker.answer(id, by_id, answer, source, self.now);
         self.collect();
         result.map(drop).map_err(|refusal| refusal.code)
     }
 
-    fn screen(&mut self, session: u64, waiting: bool, ago: i64) {
-        let screen = Screen {
+    fn terminal(&mut self, session: u64, waiting: bool, ago: i64) {
+        let terminal = TerminalState {
             waiting,
             since: self.now.wall - ago,
             dialog: waiting.then_some(Dialog::Permission),
         };
-        self.step(Input::Screen(owner(session), screen));
+        self.step(SessionChange::Terminal(requester(session), terminal));
     }
 
-    fn read(&mut self, session: u64, item: Item, ago: i64) {
-        let line = Line { at: Some(self.now.wall - ago), items: vec![item] };
-        let read = Transcribed { session_id: String::new(), agent_id: None, line, old: false };
-        self.step(Input::Transcript(owner(session), read));
+    fn read(&mut self, session: u64, item: TranscriptItem, ago: i64) {
+        let line = TranscriptLine { at: Some(self.now.wall - ago), items: vec![item] };
+        let read = TranscriptUpdate { session_id: String::new(), agent_id: None, line, old: false };
+        self.step(SessionChange::Transcript(requester(session), read));
     }
 
     fn called(&mut self, session: u64, id: &str, command: &str) {
         self.read(
             session,
-            Item::ToolUse { id: id.into(), label: String::new(), print: print("Bash", command) },
+            TranscriptItem::ToolUse {
+                id: id.into(),
+                label: String::new(),
+                fingerprint: fingerprint("Bash", command),
+            },
             0,
         );
     }
 
     fn resulted(&mut self, id: &str, verdict: Verdict, ago: i64) {
-        self.read(0, Item::ToolResult { id: id.into(), verdict, failure: None }, ago);
+        self.read(0, TranscriptItem::ToolResult { id: id.into(), verdict, failure: None }, ago);
     }
 
     fn pending(&self) -> Vec<RequestId> {
@@ -184,7 +197,7 @@ const YES_THERE: Verdict = Verdict::Terminal { allowed: true };
 #[test]
 fn an_answer_with_no_id_waits_for_half_a_second() {
     let mut world = World::new(Fallback::Passthrough);
-    world.ask(|_| {});
+    world.incoming(|_| {});
     let id = world.pending()[0];
     world.wait(499);
     assert_eq!(world.answer(id, false, Answer::Once), Err(Code::TooSoon));
@@ -196,22 +209,22 @@ fn an_answer_with_no_id_waits_for_half_a_second() {
 #[test]
 fn news_of_the_previous_prompt_that_is_read_late_withdraws_nothing() {
     let mut world = World::new(Fallback::Passthrough);
-    world.screen(0, true, 500);
+    world.terminal(0, true, 500);
     world.called(0, "earlier", "make");
-    let hook = world.ask(|_| {});
-    world.screen(0, false, 100);
+    let waiter = world.incoming(|_| {});
+    world.terminal(0, false, 100);
     world.resulted("earlier", YES_THERE, 50);
-    world.step(Input::TurnEnded(SessionKey(0), world.now.wall - 20));
+    world.step(SessionChange::TurnEnded(SessionKey(0), world.now.wall - 20));
     world.called(0, "this", "make");
     assert_eq!(world.broker.requests().next().unwrap().1.tool_use_id.as_deref(), Some("this"));
-    world.read(0, Item::ToolStarted { id: "this".into() }, 0);
-    assert_eq!(world.finished[&hook], None);
+    world.read(0, TranscriptItem::ToolStarted { id: "this".into() }, 0);
+    assert_eq!(world.finished[&waiter], None);
 }
 
 #[test]
 fn history_follows_the_terminal_when_it_was_faster() {
     let mut world = World::new(Fallback::Passthrough);
-    world.ask(|_| {});
+    world.incoming(|_| {});
     let id = world.pending()[0];
     world.answer(id, true, Answer::Deny(None)).unwrap();
     world.called(0, "t", "make");
@@ -227,7 +240,7 @@ fn the_spare_hook_of_identical_calls_gets_only_an_answer_that_all_agree_on() {
     for (first, spare) in [(Answer::Once, Some(Ruling::Allow)), (Answer::Deny(None), None)] {
         let mut world = World::new(Fallback::Passthrough);
         let hooks =
-            ["a", "b", "c"].map(|call| (world.called(0, call, "make"), world.ask(|_| {})).1);
+            ["a", "b", "c"].map(|call| (world.called(0, call, "make"), world.incoming(|_| {})).1);
         world.resulted("a", YES_THERE, 0);
         let left = world.pending();
         world.answer(left[0], true, first).unwrap();
@@ -241,14 +254,15 @@ fn the_spare_hook_of_identical_calls_gets_only_an_answer_that_all_agree_on() {
 fn a_timeout_decides_only_plain_permissions_and_frees_background_ones() {
     for fallback in [Fallback::Passthrough, Fallback::Deny, Fallback::Allow] {
         let mut world = World::new(fallback);
-        let plain = world.ask(|_| {});
+        let plain = world.incoming(|_| {});
         let question = world.ask_in(0, "AskUserQuestion", "", |_| {});
-        let hidden = world.ask(|ask| (background(ask), ask.insisted = true).1);
+        let hidden =
+            world.incoming(|incoming| (background(incoming), incoming.needs_person = true).1);
         world.wait(TIMEOUT - 1);
         assert_eq!(world.pending().len(), 3);
         world.wait(1);
-        let allowed = |hook| {
-            world.finished.get(&hook).map(|ruling| ruling.as_ref().map(|r| *r == Ruling::Allow))
+        let allowed = |waiter| {
+            world.finished.get(&waiter).map(|ruling| ruling.as_ref().map(|r| *r == Ruling::Allow))
         };
         let expected = match fallback {
             Fallback::Passthrough => [None, None, Some(None)],
@@ -266,15 +280,15 @@ fn a_timeout_decides_only_plain_permissions_and_frees_background_ones() {
 #[test]
 fn a_background_request_ignores_the_main_threads_dialogs_and_turns() {
     let mut world = World::new(Fallback::Passthrough);
-    let hook = world.ask(background);
-    world.screen(0, true, 0);
+    let waiter = world.incoming(background);
+    world.terminal(0, true, 0);
     world.wait(1000);
     assert_eq!(world.kinds(), [RequestKind::Permission, RequestKind::Terminal]);
-    world.screen(0, false, 0);
-    world.step(Input::TurnEnded(SessionKey(0), world.now.wall));
+    world.terminal(0, false, 0);
+    world.step(SessionChange::TurnEnded(SessionKey(0), world.now.wall));
     assert_eq!(world.kinds(), [RequestKind::Permission]);
     world.step(Input::Reachable(false));
-    assert_eq!(world.finished[&hook], None);
+    assert_eq!(world.finished[&waiter], None);
 }
 
 #[test]
@@ -295,9 +309,9 @@ fn a_hold_outlasts_the_timeout_of_a_request_that_comes_back_but_not_its_surface(
     for surface_goes in [false, true] {
         let (mut world, id) = (World::new(Fallback::Passthrough), RequestId(7));
         world.step(Input::Offers(0, Some([(id, 10 * TIMEOUT)].into())));
-        let hook = world.ask(|ask| {
-            background(ask);
-            (ask.resume, ask.at) = (Some(id), ask.at - 2 * TIMEOUT as i64);
+        let waiter = world.incoming(|incoming| {
+            background(incoming);
+            (incoming.resume, incoming.at) = (Some(id), incoming.at - 2 * TIMEOUT as i64);
         });
         world.wait(TIMEOUT);
         assert_eq!(world.pending(), [id]);
@@ -306,22 +320,22 @@ fn a_hold_outlasts_the_timeout_of_a_request_that_comes_back_but_not_its_surface(
         } else {
             world.wait(9 * TIMEOUT)
         }
-        assert_eq!(world.finished[&hook], None);
+        assert_eq!(world.finished[&waiter], None);
     }
 }
 
 #[test]
 fn a_dialog_is_raised_after_a_second_and_not_again_once_passed() {
     let mut world = World::new(Fallback::Allow);
-    world.screen(0, true, 0);
+    world.terminal(0, true, 0);
     world.wait(999);
     assert_eq!(world.kinds(), []);
     world.wait(1);
     world.answer(world.pending()[0], true, Answer::Pass).unwrap();
     world.wait(TIMEOUT);
     assert_eq!(world.kinds(), []);
-    world.screen(0, false, 0);
-    world.screen(0, true, 0);
+    world.terminal(0, false, 0);
+    world.terminal(0, true, 0);
     world.wait(1000);
     assert_eq!(world.kinds(), [RequestKind::Terminal]);
 }
@@ -329,7 +343,7 @@ fn a_dialog_is_raised_after_a_second_and_not_again_once_passed() {
 #[test]
 fn past_the_limits_there_is_no_opinion() {
     let mut world = World::new(Fallback::Allow);
-    let large = world.ask(|ask| ask.bytes = 257 << 20);
+    let large = world.incoming(|incoming| incoming.bytes = 257 << 20);
     let hooks: Vec<_> =
         (0..=MAX_PENDING as u64).map(|n| world.ask_in(n % 20, "Bash", "make", |_| {})).collect();
     assert_eq!(world.finished, BTreeMap::from([(large, None), (hooks[MAX_PENDING], None)]));
@@ -342,9 +356,13 @@ enum Op {
     HookGone(usize),
     Dismissed(usize),
     Called(u64, &'static str, &'static str),
-    Read(u64, Item, i64),
-    Screen(u64, bool, i64),
-    Other(Input),
+    Read(u64, TranscriptItem, i64),
+    TerminalState(u64, bool, i64),
+    TurnEnded(SessionKey),
+    Prompted(SessionKey),
+    SubAgentStopped(SessionKey),
+    Ended(SessionKey),
+    Reachable(bool),
     Wait(u64),
 }
 
@@ -364,17 +382,17 @@ fn op() -> impl Strategy<Value = Op> {
     ]);
     let item =
         (call(), prop::option::weighted(0.8, verdict)).prop_map(|(id, verdict)| match verdict {
-            Some(verdict) => Item::ToolResult { id: id.into(), verdict, failure: None },
-            None => Item::ToolStarted { id: id.into() },
+            Some(verdict) => TranscriptItem::ToolResult { id: id.into(), verdict, failure: None },
+            None => TranscriptItem::ToolStarted { id: id.into() },
         });
     let other = session().prop_map(SessionKey).prop_flat_map(|key| {
         select(vec![
-            Input::TurnEnded(key, i64::MAX),
-            Input::Prompted(key, i64::MAX),
-            Input::AgentStopped(key, "a".into()),
-            Input::SessionEnded(key),
-            Input::Reachable(false),
-            Input::Reachable(true),
+            Op::TurnEnded(key),
+            Op::Prompted(key),
+            Op::SubAgentStopped(key),
+            Op::Ended(key),
+            Op::Reachable(false),
+            Op::Reachable(true),
         ])
     });
     prop_oneof![
@@ -384,8 +402,8 @@ fn op() -> impl Strategy<Value = Op> {
         1 => index().prop_map(Op::Dismissed),
         3 => (session(), call(), command()).prop_map(|(session, id, command)| Op::Called(session, id, command)),
         3 => (session(), item, ago()).prop_map(|(session, item, ago)| Op::Read(session, item, ago)),
-        2 => (session(), any::<bool>(), ago()).prop_map(|(session, waiting, ago)| Op::Screen(session, waiting, ago)),
-        1 => other.prop_map(Op::Other),
+        2 => (session(), any::<bool>(), ago()).prop_map(|(session, waiting, ago)| Op::TerminalState(session, waiting, ago)),
+        1 => other,
         2 => select(vec![1, 600, 1000, TIMEOUT]).prop_map(Op::Wait),
     ]
 }
@@ -398,11 +416,11 @@ fn play(world: &mut World, op: Op, fallback: Fallback, answered: &mut BTreeSet<R
     let nth = |world: &World, n: usize| world.rows.keys().rev().nth(n).copied().unwrap_or_default();
     let (mut approved, waited) = (None, matches!(op, Op::Wait(_)));
     match op {
-        Op::Ask { session, tool, command, flags: [hidden, unattended, insisted, twin] } => {
-            world.ask_in(session, tool, command, |ask| {
-                (ask.unattended, ask.insisted, ask.program) =
-                    (unattended, insisted, twin.to_string());
-                hidden.then(|| background(ask));
+        Op::Ask { session, tool, command, flags: [hidden, unattended, needs_person, twin] } => {
+            world.ask_in(session, tool, command, |incoming| {
+                (incoming.unattended, incoming.needs_person, incoming.origin) =
+                    (unattended, needs_person, twin.to_string());
+                hidden.then(|| background(incoming));
             });
         }
         Op::Answer(n, by_id, answer) => {
@@ -414,33 +432,37 @@ fn play(world: &mut World, op: Op, fallback: Fallback, answered: &mut BTreeSet<R
                 assert_eq!(world.pending(), pending_before, "a refusal changed something");
             }
         }
-        Op::HookGone(n) => world.step(Input::HookGone(HookId(n as u64))),
+        Op::HookGone(n) => world.step(SessionChange::WaiterGone(WaiterId(n as u64))),
         Op::Dismissed(n) => world.step(Input::Dismissed(nth(world, n))),
         Op::Called(session, id, command) => world.called(session, id, command),
         Op::Read(session, item, ago) => world.read(session, item, ago),
-        Op::Screen(session, waiting, ago) => world.screen(session, waiting, ago),
-        Op::Other(input) => world.step(input),
+        Op::TerminalState(session, waiting, ago) => world.terminal(session, waiting, ago),
+        Op::TurnEnded(key) => world.step(SessionChange::TurnEnded(key, i64::MAX)),
+        Op::Prompted(key) => world.step(SessionChange::Prompted(key, i64::MAX)),
+        Op::SubAgentStopped(key) => world.step(SessionChange::SubAgentStopped(key, "a".into())),
+        Op::Ended(key) => world.step(SessionChange::Ended(key)),
+        Op::Reachable(reachable) => world.step(Input::Reachable(reachable)),
         Op::Wait(ms) => world.wait(ms),
     }
-    let ask_of = |hook: &HookId| &world.asks[hook.0 as usize];
-    let same_call =
-        |a: &Ask, b: &Ask| (a.print, &a.agent_id, &a.cwd) == (b.print, &b.agent_id, &b.cwd);
-    let mut allowed = world.finished.iter().filter(|(hook, ruling)| {
-        !ended_before.contains(hook)
-            && matches!(ruling, Some(Ruling::Allow | Ruling::AllowAndAdd(_)))
-    });
-    let justified = |hook: &HookId| {
-        let ask = ask_of(hook);
-        let overdue = waited && world.now.wall - ask.at >= TIMEOUT as i64;
-        approved == Some(world.held[hook])
-            || fallback == Fallback::Allow && overdue && !ask.insisted
+    let ask_of = |waiter: &WaiterId| &world.asks[waiter.0 as usize];
+    let same_call = |a: &IncomingRequest, b: &IncomingRequest| {
+        (a.fingerprint, &a.agent_id, &a.cwd) == (b.fingerprint, &b.agent_id, &b.cwd)
     };
-    let all: Vec<_> = allowed.clone().map(|(hook, _)| hook).collect();
-    assert!(allowed.all(|(hook, _)| {
+    let mut allowed = world.finished.iter().filter(|(waiter, ruling)| {
+        !ended_before.contains(waiter) && matches!(ruling, Some(Ruling::Allow | Ruling::Always(_)))
+    });
+    let justified = |waiter: &WaiterId| {
+        let incoming = ask_of(waiter);
+        let overdue = waited && world.now.wall - incoming.at >= TIMEOUT as i64;
+        approved == Some(world.held[waiter])
+            || fallback == Fallback::Allow && overdue && !incoming.needs_person
+    };
+    let all: Vec<_> = allowed.clone().map(|(waiter, _)| waiter).collect();
+    assert!(allowed.all(|(waiter, _)| {
         // A spare: its own request had gone, and an identical call's was approved just now.
-        let spare = !pending_before.contains(&world.held[hook])
-            && all.iter().any(|other| justified(other) && same_call(ask_of(hook), ask_of(other)));
-        ask_of(hook).tool == "Bash" && (justified(hook) || spare)
+        let spare = !pending_before.contains(&world.held[waiter])
+            && all.iter().any(|other| justified(other) && same_call(ask_of(waiter), ask_of(other)));
+        ask_of(waiter).tool == "Bash" && (justified(waiter) || spare)
     }));
 }
 
@@ -453,18 +475,19 @@ fn check_no_hook_is_stranded(world: &World) {
         let wakes_soon = world.broker.next_tick().is_some_and(|due| due <= world.now.steady + 1000);
         world.broker.detail(id).is_some() && wakes_soon
     };
-    let waiting = || world.asks.iter().filter(|ask| !world.finished.contains_key(&ask.hook));
-    for ask in waiting() {
-        let answerable = |other: &Ask| {
-            let id = world.held[&other.hook];
-            other.print == ask.print
-                && other.cwd == ask.cwd
+    let waiting =
+        || world.asks.iter().filter(|incoming| !world.finished.contains_key(&incoming.waiter));
+    for incoming in waiting() {
+        let answerable = |other: &IncomingRequest| {
+            let id = world.held[&other.waiter];
+            other.fingerprint == incoming.fingerprint
+                && other.cwd == incoming.cwd
                 && (pending.contains(&id) || is_shown_soon(id))
         };
         assert!(waiting().any(answerable));
-        if ask.background {
+        if incoming.background {
             assert!(
-                world.now.wall - ask.at < TIMEOUT as i64 + 1000
+                world.now.wall - incoming.at < TIMEOUT as i64 + 1000
                     && world.broker.next_tick().is_some()
             );
         }
@@ -484,7 +507,7 @@ proptest! {
             play(&mut world, op, fallback, &mut answered);
             check_no_hook_is_stranded(&world);
         }
-        (0..2).for_each(|session| world.step(Input::SessionEnded(SessionKey(session))));
+        (0..2).for_each(|session| world.step(SessionChange::Ended(SessionKey(session))));
         prop_assert_eq!(world.finished.len(), world.asks.len());
         prop_assert!(world.rows.values().all(|row| row.outcome != Outcome::Pending));
         prop_assert_eq!(world.broker.next_tick(), None);

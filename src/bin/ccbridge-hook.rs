@@ -2,9 +2,12 @@
 //!
 //! It runs inside every session, so it uses std alone and skips Rust's start-up code. Whatever goes
 //! wrong, it exits 0 with no output, which Claude Code reads as "no opinion". The other end of the
-//! conversation is `src/intake/hooks.rs`.
+//! conversation is `agents/claude/hook_socket.rs`.
 #![no_main]
 #![allow(unsafe_code)]
+
+#[path = "../sys/hook_protocol.rs"]
+mod hook_protocol;
 
 use std::env;
 use std::ffi::{CStr, c_char, c_int, c_short, c_ulong};
@@ -17,34 +20,18 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-const MAX_PAYLOAD: usize = 32 << 20;
-/// Input that stops for this long, or is not whole after the second limit, is given up.
+use hook_protocol::*;
+
+/// Input that stops for this long is given up.
 const INPUT_STALL: Duration = Duration::from_secs(2);
-const INPUT_LIMIT: Duration = Duration::from_secs(10);
 /// For the newline after a whole payload, so that Claude Code does not write it into a closed pipe.
 const NEWLINE_WAIT: Duration = Duration::from_millis(20);
-/// The daemon speaks every second, so this much silence means that it is frozen.
-const SILENCE: Duration = Duration::from_secs(4);
+/// This much silence means that the daemon is frozen.
+const SILENCE: Duration = KEEPALIVE.saturating_mul(4);
 /// Only an event larger than the socket's buffer can wait at all.
 const EVENT_STALL: Duration = Duration::from_millis(200);
 const RECONNECT_FOR: Duration = Duration::from_secs(5);
 const RECONNECT_EVERY: Duration = Duration::from_millis(50);
-
-/// The rest of the environment stays here: it holds the API key.
-const FORWARDED: [&str; 12] = [
-    "CLAUDE_PID",
-    "CLAUDE_PROJECT_DIR",
-    "CLAUDE_CONFIG_DIR",
-    "CLAUDE_CODE_ENTRYPOINT",
-    "CLAUDE_CODE_SESSION_ATTENDED",
-    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
-    "CLAUDE_CODE_USE_BEDROCK",
-    "CLAUDE_CODE_USE_VERTEX",
-    "CLAUDE_CODE_USE_FOUNDRY",
-    "CLAUDE_CODE_USE_MANTLE",
-    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
-    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
-];
 
 const HELP: &str = "\
 Passes Claude Code's hook events to ccbridged. Claude Code runs it; `ccbridge setup` registers it.
@@ -111,12 +98,12 @@ fn relay(args: &[&[u8]]) -> io::Result<()> {
     // Read in any case, since Claude Code must not meet a broken pipe.
     let payload = read_payload()?;
     // A task asks through its runner, and is no session.
-    if payload.len() > MAX_PAYLOAD || env::var_os("CCBRIDGE_OWN").is_some() {
+    if payload.len() > MAX_PAYLOAD || env::var_os(OWN_PROCESS).is_some() {
         return Ok(());
     }
     let path = socket_path();
     let daemon = dial(&path)?;
-    if event_name(&payload) == Some(b"PermissionRequest") {
+    if event_name(&payload) == Some(PERMISSION_REQUEST.as_bytes()) {
         ask(daemon, &path, &header, &payload)
     } else {
         send(&daemon, &header, &payload, EVENT_STALL)
@@ -126,7 +113,7 @@ fn relay(args: &[&[u8]]) -> io::Result<()> {
 /// Reads to the end of one JSON object. Some systems leave the input open after it.
 fn read_payload() -> io::Result<Vec<u8>> {
     let (mut payload, mut scanner) = (Vec::with_capacity(4096), Scanner::default());
-    let (mut input, deadline) = (io::stdin().lock(), Instant::now() + INPUT_LIMIT);
+    let (mut input, deadline) = (io::stdin().lock(), Instant::now() + READ_LIMIT);
     while !(scanner.is_whole && payload.ends_with(b"\n")) {
         let left = deadline.checked_duration_since(Instant::now()).ok_or(ErrorKind::TimedOut)?;
         if !has_input(if scanner.is_whole { NEWLINE_WAIT } else { INPUT_STALL.min(left) }) {
@@ -187,7 +174,7 @@ fn ask(mut daemon: UnixStream, path: &Path, header: &[u8], payload: &[u8]) -> io
     let began = Instant::now();
     loop {
         // The clock may have been set since this hook began, which a new daemon cannot know.
-        let resume = format!("resume={id}\0waited={}\0", began.elapsed().as_millis());
+        let resume = format!("{RESUME}={id}\0{WAITED}={}\0", began.elapsed().as_millis());
         let header = [header, resume.as_bytes()].concat();
         let heard = send(&daemon, &header, payload, SILENCE).and_then(|()| {
             listen(&daemon, |held| {
@@ -223,9 +210,9 @@ fn listen(daemon: &UnixStream, mut held: impl FnMut(&str)) -> io::Result<String>
         // Half a decision from a dying daemon is no decision.
         let line = line.strip_suffix('\n').ok_or(ErrorKind::UnexpectedEof)?;
         match line.split_once(' ') {
-            Some(("held", id)) => held(id),
-            Some(("print", output)) => return Ok(format!("{output}\n")),
-            _ if line == "leave" || nobody_reads_stdout() => return Ok(String::new()),
+            Some((HELD, id)) => held(id),
+            Some((PRINT, output)) => return Ok(format!("{output}\n")),
+            _ if line == LEAVE || nobody_reads_stdout() => return Ok(String::new()),
             _ => {}
         }
     }
@@ -240,19 +227,21 @@ fn nobody_reads_stdout() -> bool {
 
 fn header(args: &[&[u8]]) -> Vec<u8> {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let mut header = format!("at={}\0pid={}\0", now.as_millis(), std::process::id()).into_bytes();
+    let mut header = Vec::new();
     let mut field = |name: &str, value: &[u8]| {
         header.extend([name.as_bytes(), b"=", value, b"\0"].concat());
     };
-    field("program", args.first().copied().unwrap_or_default());
-    field("argument", args.get(1).copied().unwrap_or_default());
+    field(STARTED_AT, now.as_millis().to_string().as_bytes());
+    field(HOOK_PID, std::process::id().to_string().as_bytes());
+    field(PROGRAM, args.first().copied().unwrap_or_default());
+    field(FIRST_ARGUMENT, args.get(1).copied().unwrap_or_default());
     if ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"]
         .iter()
         .any(|name| env::var_os(name).is_some_and(|key| !key.is_empty()))
     {
-        field("has_key", b"1");
+        field(HAS_KEY, b"1");
     }
-    for name in FORWARDED {
+    for name in SESSION_VARIABLES.into_iter().chain(PROVIDER_VARIABLES) {
         if let Some(value) = env::var_os(name) {
             field(name, value.as_bytes());
         }
@@ -262,13 +251,13 @@ fn header(args: &[&[u8]]) -> Vec<u8> {
 
 fn send(mut daemon: &UnixStream, header: &[u8], payload: &[u8], stall: Duration) -> io::Result<()> {
     daemon.set_write_timeout(Some(stall))?;
-    let sizes = format!("hook {} {}\n", header.len(), payload.len());
+    let sizes = format!("{HOOK} {} {}\n", header.len(), payload.len());
     daemon.write_all(&[sizes.as_bytes(), header, payload].concat())
 }
 
 fn socket_path() -> PathBuf {
     let runtime = env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(|dir| dir.is_absolute());
-    runtime.unwrap_or_else(|| format!("/run/user/{}", geteuid()).into()).join("ccbridge/hooks.sock")
+    runtime.unwrap_or_else(|| format!("/run/user/{}", geteuid()).into()).join(SOCKET)
 }
 
 /// Not `UnixStream::connect`, which blocks for good once a frozen daemon's backlog is full.

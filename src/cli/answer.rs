@@ -13,7 +13,7 @@ use crate::model::{
     Answered, Choice, Code, Decision, Delivery, PermissionMode, Question, Refusal, RequestDetail,
     RequestKind, Session,
 };
-use crate::protocol::{Command, SessionDetail, TargetFields};
+use crate::protocol::{SessionDetail, TargetFields, command};
 use crate::text;
 use crate::view::{self, Row, Tone};
 
@@ -46,13 +46,13 @@ pub struct Choices {
 
 pub fn decide(paths: &Paths, args: TargetArgs, decision: Decision) -> anyhow::Result<()> {
     let target = TargetFields::named_or_only(args.target);
-    let answered = client::ask(paths, &Command::Permission { target, decision, message: None })?;
-    report(&answered, args.format)
+    let answered = client::ask(paths, command::Permission { target, decision, message: None })?;
+    report(answered, args.format)
 }
 
 /// The one request that the daemon finds for `target`.
 fn waiting(client: &mut Client, target: &TargetFields) -> anyhow::Result<RequestDetail> {
-    let mut shown: SessionDetail = client.ask(&Command::Show { target: target.clone() })?;
+    let mut shown: SessionDetail = client.ask(command::Show { target: target.clone() })?;
     if shown.requests.len() > 1 {
         let message = format!("{} requests are waiting; name one by its id", shown.requests.len());
         let describe = |RequestDetail { request, .. }: &RequestDetail| {
@@ -76,8 +76,8 @@ pub fn approve_plan(paths: &Paths, args: TargetArgs, mode: PlanMode) -> anyhow::
         PlanMode::Auto => PermissionMode::Auto,
         PlanMode::AsBefore => PermissionMode::BypassPermissions,
     };
-    let answered = client.ask(&Command::Answer { target, answers: vec![mode.choice()] })?;
-    report(&answered, args.format)
+    let answered = client.ask(command::Answer { target, answers: vec![mode.choice()] })?;
+    report(answered, args.format)
 }
 
 pub fn deny(paths: &Paths, args: TargetArgs, why: &[String]) -> anyhow::Result<()> {
@@ -90,7 +90,7 @@ pub fn deny(paths: &Paths, args: TargetArgs, why: &[String]) -> anyhow::Result<(
         let target = TargetFields::named_or_only(Some(text.clone()));
         text.contains(' ')
             && client
-                .ask::<SessionDetail>(&Command::Show { target })
+                .ask(command::Show { target })
                 .is_err_and(|error| error.downcast_ref::<Refusal>().is_some_and(names_nothing))
     };
     if why.is_empty() {
@@ -108,14 +108,14 @@ pub fn deny(paths: &Paths, args: TargetArgs, why: &[String]) -> anyhow::Result<(
         return Err(how_to_quote(&format!("'{first}' is too little of a session's name or id")));
     }
     let target = TargetFields::named_or_only(target);
-    let command = Command::Permission { target, decision: Decision::Deny, message: Some(why) };
-    let answered = client.ask(&command).map_err(|error| match error.downcast_ref::<Refusal>() {
+    let command = command::Permission { target, decision: Decision::Deny, message: Some(why) };
+    let answered = client.ask(command).map_err(|error| match error.downcast_ref::<Refusal>() {
         Some(refusal) if names_nothing(refusal) && !snapshot.requests.is_empty() => {
             how_to_quote(&refusal.message)
         }
         _ => error,
     })?;
-    report(&answered, args.format)
+    report(answered, args.format)
 }
 
 fn names_nothing(refusal: &Refusal) -> bool {
@@ -132,8 +132,8 @@ fn starts_by_chance(word: &str, session: &Session) -> bool {
 
 pub fn pass(paths: &Paths, args: TargetArgs) -> anyhow::Result<()> {
     let target = TargetFields::named_or_only(args.target);
-    let answered = client::ask(paths, &Command::Pass { target })?;
-    report(&answered, args.format)
+    let answered = client::ask(paths, command::Pass { target })?;
+    report(answered, args.format)
 }
 
 pub fn choose(
@@ -174,8 +174,8 @@ pub fn choose(
             .collect::<Result<_, _>>()?;
         client = Client::connect(paths)?;
     }
-    let answered = client.ask(&Command::Answer { target, answers })?;
-    report(&answered, args.format)
+    let answered = client.ask(command::Answer { target, answers })?;
+    report(answered, args.format)
 }
 
 fn ask(question: &Question, read: impl Fn(&str) -> Choice) -> anyhow::Result<Choice> {
@@ -191,7 +191,8 @@ fn ask(question: &Question, read: impl Fn(&str) -> Choice) -> anyhow::Result<Cho
     }
 }
 
-pub fn report(answered: &Answered, format: Format) -> anyhow::Result<()> {
+pub fn report(answered: Option<Answered>, format: Format) -> anyhow::Result<()> {
+    let answered = &answered.context("the daemon did not say what it settled")?;
     if format.json {
         return output::json(answered);
     }

@@ -11,8 +11,8 @@ use serde_json::json;
 use super::{Cli, output};
 use crate::client::Client;
 use crate::config::{self, Config, Paths};
-use crate::model::{Task, TaskList};
-use crate::protocol::{Order, Snapshot};
+use crate::model::Task;
+use crate::protocol::{Snapshot, command};
 use crate::{text, view};
 
 const VARIABLE: &str = "CCBRIDGE_COMPLETE";
@@ -53,7 +53,7 @@ pub fn targets() -> ArgValueCandidates {
 pub fn tasks() -> ArgValueCandidates {
     ArgValueCandidates::new(|| {
         let list = Paths::from_env().and_then(|paths| {
-            crate::client::order::<TaskList>(&paths, &Order::TaskList { limit: None, status: None })
+            crate::client::ask_slow(&paths, command::TaskList { limit: None, status: None })
         });
         let candidate = |task: &Task| {
             CompletionCandidate::new(task.task_id.to_string())

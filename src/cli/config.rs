@@ -11,7 +11,7 @@ use super::output::{self, BOLD, DIM, WARN, paint};
 use super::{Format, complete};
 use crate::client::{self, Client};
 use crate::config::{self, Config, Paths, Redact};
-use crate::protocol::{self, ActiveConfig};
+use crate::protocol::{ActiveConfig, command};
 use crate::{model, setup, text};
 
 #[derive(Subcommand)]
@@ -67,7 +67,7 @@ fn assignment(key: &str, value: &Value) -> String {
 
 fn show(paths: &Paths, format: Format) -> anyhow::Result<()> {
     let settings = match Client::connect(paths) {
-        Ok(mut client) => client.ask(&protocol::Command::Config)?,
+        Ok(mut client) => client.ask(command::Config {})?,
         Err(_) => ActiveConfig {
             config: config::load(&paths.config_file())?.redacted(),
             waiting: Default::default(),
@@ -136,7 +136,7 @@ pub fn change(
     if let Some(daemon) = daemon.as_mut().filter(|_| config.emit.ctrl.enabled) {
         let keys = Some(edits.iter().map(|&(key, _)| key.into()).collect());
         daemon
-            .ask::<ActiveConfig>(&protocol::Command::ApplyConfig { keys })
+            .ask(command::ApplyConfig { keys })
             .context("the file is saved, but the daemon has not taken it")?;
     }
     Ok(config)
@@ -145,9 +145,8 @@ pub fn change(
 /// The daemon, if it runs. Any refusal but the guard's is of the file, which an edit may mend.
 pub fn past_guard(paths: &Paths) -> anyhow::Result<Option<Client>> {
     let mut daemon = Client::connect(paths).ok();
-    match daemon.as_mut().map(|daemon| {
-        daemon.ask::<ActiveConfig>(&protocol::Command::ApplyConfig { keys: Some(Vec::new()) })
-    }) {
+    match daemon.as_mut().map(|daemon| daemon.ask(command::ApplyConfig { keys: Some(Vec::new()) }))
+    {
         Some(Err(error))
             if error
                 .downcast_ref::<model::Refusal>()
@@ -172,12 +171,7 @@ pub fn set(paths: &Paths, key: &str, typed: &str) -> anyhow::Result<()> {
 }
 
 fn apply(paths: &Paths, yes: bool) -> anyhow::Result<()> {
-    let read = || {
-        client::ask::<ActiveConfig>(
-            paths,
-            &protocol::Command::ApplyConfig { keys: Some(Vec::new()) },
-        )
-    };
+    let read = || client::ask(paths, command::ApplyConfig { keys: Some(Vec::new()) });
     // The file itself is compared too, since one hidden value looks like another.
     let (before, waiting) = (config::load(&paths.config_file()), read()?.waiting);
     let before = before?;
@@ -197,9 +191,6 @@ fn apply(paths: &Paths, yes: bool) -> anyhow::Result<()> {
         let is_same = read()?.waiting == waiting && config::load(&paths.config_file())? == before;
         ensure!(is_same, "the file has changed meanwhile; nothing was applied");
     }
-    client::ask::<ActiveConfig>(
-        paths,
-        &protocol::Command::ApplyConfig { keys: Some(waiting.into_keys().collect()) },
-    )?;
+    client::ask(paths, command::ApplyConfig { keys: Some(waiting.into_keys().collect()) })?;
     output::print(warned(&before.warnings()).chain(["Applied.".into()]))
 }

@@ -6,7 +6,7 @@ use super::Format;
 use super::output::{self, BAD, DIM, GOOD, WARN, paint};
 use crate::config::Paths;
 use crate::model::{Device, Devices, LinkState, wire_name};
-use crate::protocol::{self, Status};
+use crate::protocol::{Status, command};
 use crate::{client, text};
 
 #[derive(Subcommand)]
@@ -36,35 +36,32 @@ pub enum Command {
 }
 
 pub fn run(paths: &Paths, command: Command) -> anyhow::Result<()> {
-    let send = |command, format: Format, outcome: &dyn Fn(&Device) -> String| {
-        let device: Device = client::ask(paths, &command)?;
-        if format.json {
-            return output::json(&device);
-        }
-        output::print([text::line(&format!("{} {}", device.title(), outcome(&device)))])
+    let report = |device: &Device, format: Format, outcome: &str| match format.json {
+        true => output::json(device),
+        false => output::print([text::line(&format!("{} {outcome}", device.title()))]),
     };
     match command {
         Command::List(format) => list(paths, format),
         Command::Name { device, name, format } => {
-            let command = protocol::Command::DeviceName { device, name: name.clone() };
-            send(command, format, &|_| format!("now calls itself {name}."))
+            let device = client::ask(paths, command::DeviceName { device, name: name.clone() })?;
+            report(&device, format, &format!("now calls itself {name}."))
         }
         Command::Unpair { device, yes, format } => {
             output::confirm("The device will have to be paired again. Go on?", yes)?;
-            send(protocol::Command::DeviceUnpair { device }, format, &|device| {
-                format!("erased its pairings. Now run: bluetoothctl remove {}", device.address)
-            })
+            let device = client::ask(paths, command::DeviceUnpair { device })?;
+            let next = format!("Now run: bluetoothctl remove {}", device.address);
+            report(&device, format, &format!("erased its pairings. {next}"))
         }
     }
 }
 
 fn list(paths: &Paths, format: Format) -> anyhow::Result<()> {
-    let list: Devices = client::ask(paths, &protocol::Command::Devices)?;
+    let list: Devices = client::ask(paths, command::Devices {})?;
     if format.json {
         return output::json(&list);
     }
     if list.devices.is_empty() {
-        let status: Status = client::ask(paths, &protocol::Command::Status)?;
+        let status: Status = client::ask(paths, command::Status {})?;
         let why = status.health.get("ble").map_or("starting", |health| &health.detail);
         return output::print([format!("No devices (emit.ble: {}).", text::line(why))]);
     }

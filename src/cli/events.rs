@@ -3,10 +3,10 @@
 use clap::{Args, Subcommand};
 
 use super::output;
-use crate::client::order;
+use crate::client::ask_slow;
 use crate::config::Paths;
 use crate::model::{ClaimedEvent, EventList, TaskEvent, wire_name};
-use crate::protocol::Order;
+use crate::protocol::command;
 use crate::text;
 
 #[derive(Args)]
@@ -29,7 +29,7 @@ enum Command {
 pub fn run(paths: &Paths, Options { command, json }: Options) -> anyhow::Result<()> {
     let (data, lines) = match command {
         Some(Command::Claim { event }) => {
-            let claim: ClaimedEvent = order(paths, &Order::EventClaim { event_id: event })?;
+            let claim: ClaimedEvent = ask_slow(paths, command::EventClaim { event_id: event })?;
             let line = format!(
                 "Event {event} {}.",
                 if claim.first_claim { "is yours" } else { "had been claimed before" }
@@ -37,11 +37,11 @@ pub fn run(paths: &Paths, Options { command, json }: Options) -> anyhow::Result<
             (serde_json::to_value(claim)?, vec![line])
         }
         Some(Command::Done { event }) => (
-            order(paths, &Order::EventDone { event_id: event })?,
+            serde_json::to_value(ask_slow(paths, command::EventDone { event_id: event })?)?,
             vec![format!("Event {event} is done.")],
         ),
         None => {
-            let list: EventList = order(paths, &Order::Events)?;
+            let list: EventList = ask_slow(paths, command::Events {})?;
             (serde_json::to_value(&list)?, table(&list))
         }
     };

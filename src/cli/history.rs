@@ -6,8 +6,8 @@ use super::Format;
 use super::output::{self, BAD, DIM, GOOD, WARN, paint};
 use crate::client::Client;
 use crate::config::Paths;
-use crate::model::{By, Delivery, History, HistoryRow, Outcome, RequestId, Via};
-use crate::protocol::{Command, Paged};
+use crate::model::{By, Delivery, HistoryRow, Outcome, RequestId, Via};
+use crate::protocol::command;
 use crate::text;
 
 const PAGE: u32 = 1000;
@@ -39,8 +39,9 @@ struct Listing {
 
 impl Listing {
     fn read(&mut self, Page { limit, before }: Page) -> anyhow::Result<Vec<HistoryRow>> {
-        let command = Command::History { limit: Some(limit), session: self.session.clone() };
-        let history: History = self.client.ask_page(&Paged { command: &command, before })?;
+        let command =
+            command::History { limit: Some(limit), session: self.session.clone(), before };
+        let history = self.client.ask(command)?;
         history.incomplete.map_or(Ok(history.rows), |why| Err(anyhow::anyhow!(why)))
     }
 

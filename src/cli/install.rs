@@ -8,10 +8,10 @@ use anyhow::{Context, anyhow, bail};
 use clap::Subcommand;
 
 use super::output::{self, DIM, GOOD, WARN, paint};
-use crate::client::{self, Client, order};
+use crate::client::{self, Client, ask_slow};
 use crate::config::{self, Paths};
-use crate::model::{Task, TaskDetail, TaskList, TaskStatus};
-use crate::protocol::{self, ActiveConfig, Order};
+use crate::model::{Task, TaskStatus};
+use crate::protocol::command;
 use crate::setup::{self, Report};
 use crate::sys::process::tree;
 use crate::text;
@@ -71,7 +71,7 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
 
 /// Starting the daemon applies the config edits that wait, which only a person may do.
 fn check_restart(paths: &Paths) -> anyhow::Result<()> {
-    let waiting = match client::ask::<ActiveConfig>(paths, &protocol::Command::Config) {
+    let waiting = match client::ask(paths, command::Config {}) {
         Ok(settings) => settings.waiting,
         Err(_) if paths.receipt().exists() || paths.last_good_config().exists() => {
             config::keep_held(&config::last_good(paths), &config::usable(paths), |_| false).1
@@ -100,10 +100,8 @@ fn cancel_tasks(paths: &Paths, yes: bool) -> anyhow::Result<Vec<Report>> {
         TaskStatus::Running,
     ] {
         if snapshot.tasks.get(&status).is_some_and(|&count| count > 0) {
-            let asked = Order::TaskList { limit: Some(u32::MAX), status: Some(status) };
-            under_way.extend(
-                order::<TaskList>(paths, &asked)?.tasks.into_iter().filter(Task::is_under_way),
-            );
+            let asked = command::TaskList { limit: Some(u32::MAX), status: Some(status) };
+            under_way.extend(ask_slow(paths, asked)?.tasks.into_iter().filter(Task::is_under_way));
         }
     }
     if under_way.is_empty() {
@@ -113,7 +111,7 @@ fn cancel_tasks(paths: &Paths, yes: bool) -> anyhow::Result<Vec<Report>> {
     output::print(super::task::table(under_way.iter(), &paths.home))?;
     let count = confirm_cancel(under_way.len(), yes)?;
     for task in under_way {
-        order::<TaskDetail>(paths, &Order::TaskCancel { task_id: task.task_id.to_string() })?;
+        ask_slow(paths, command::TaskCancel { task_id: task.task_id.to_string() })?;
     }
     Ok(vec![Report::Changed(format!("Cancelled {count}."))])
 }

@@ -7,8 +7,8 @@ use clap::Parser;
 use super::output::{self, BOLD, DIM, paint};
 use super::{Cli, Command, Format, TargetArgs, history, show, task};
 use crate::config::Paths;
-use crate::model::{Code, KnownSession, Refusal, TaskDetail};
-use crate::protocol::Order;
+use crate::model::{Code, KnownSession, Refusal};
+use crate::protocol::command;
 use crate::view::Row;
 use crate::{client, text};
 
@@ -25,7 +25,7 @@ pub fn show(paths: &Paths, args: TargetArgs, follow: bool) -> anyhow::Result<Exi
     let Some(typed) = typed.filter(|_| refusal.is_some() && paths.tasks_database().exists()) else {
         return Err(error);
     };
-    let id = match client::order::<TaskDetail>(paths, &Order::get(&typed, false)) {
+    let id = match client::ask_slow(paths, command::TaskGet::now(&typed, false)) {
         Ok(detail) => detail.task.task_id.to_string(),
         Err(other) if typed.starts_with("task-") => return Err(other),
         Err(_) => return Err(error),

@@ -134,6 +134,8 @@ enum Command {
     /// List, name or unpair the desk buddies
     #[command(subcommand)]
     Device(device::Command),
+    /// Print the JSON Schema of the control socket's protocol
+    Schema,
     /// Write the man pages into a folder
     #[command(hide = true)]
     Manual { folder: std::path::PathBuf },
@@ -212,6 +214,7 @@ pub fn main() -> ExitCode {
             Command::Workspace(command) => workspace::run(&paths, command),
             Command::Events(options) => events::run(&paths, options),
             Command::Device(command) => device::run(&paths, command),
+            Command::Schema => output::print([format!("{:#}", crate::protocol::schema())]),
             Command::Manual { folder } => manual::write(&folder),
             Command::Status(format) => status::run(&paths, format),
             Command::Install(command) => return install::run(&paths, command),

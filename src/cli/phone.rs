@@ -14,8 +14,8 @@ use super::output::{self, BOLD, DIM, paint};
 use super::{Format, TargetArgs};
 use crate::client::{self, Client};
 use crate::config::{self, Config, Paths, Server};
-use crate::model::{self, Health, HealthState};
-use crate::protocol::{self, Away, Opened, Status, TargetFields};
+use crate::model::{Health, HealthState};
+use crate::protocol::{Away, Opened, TargetFields, command};
 use crate::{setup, text};
 
 pub const CHANNELS: [&str; 3] = ["ntfy", "claude-app", "phone-cmd"];
@@ -89,7 +89,7 @@ pub fn run(paths: &Paths, Options { command, json, .. }: Options) -> anyhow::Res
             }
         }
         None => {
-            let mut health = client::ask::<Status>(paths, &protocol::Command::Status)?.health;
+            let mut health = client::ask(paths, command::Status {})?.health;
             health.retain(|name, _| CHANNELS.contains(&&**name) || name == "lock");
             let hint = health.values().all(|health| health.state == HealthState::Off).then(|| {
                 "\nSet one up with: ccbridge phone ntfy, or: ccbridge phone claude".into()
@@ -179,10 +179,7 @@ fn settled(paths: &Paths, channel: &str) -> Option<Health> {
     let started = Instant::now();
     loop {
         std::thread::sleep(Duration::from_millis(100));
-        let health = client::ask::<Status>(paths, &protocol::Command::Status)
-            .ok()?
-            .health
-            .remove(channel)?;
+        let health = client::ask(paths, command::Status {}).ok()?.health.remove(channel)?;
         let patience = match health.state {
             HealthState::Ok => Duration::ZERO,
             // One failure may pass, so the first retry counts too.
@@ -234,7 +231,7 @@ fn invitation(config: &Config) -> anyhow::Result<Vec<String>> {
 fn claude(paths: &Paths, json: bool) -> anyhow::Result<ExitCode> {
     past_guard(paths)?;
     let config = config::load(&paths.config_file())?;
-    let moved = std::env::var_os(model::CONFIG_DIR)
+    let moved = std::env::var_os(client::CONFIG_DIR)
         .is_some_and(|dir| !dir.is_empty())
         .then(|| paths.claude.clone());
     let checks = setup::relay::prepare(
@@ -263,10 +260,8 @@ fn claude(paths: &Paths, json: bool) -> anyhow::Result<ExitCode> {
 }
 
 pub fn away(paths: &Paths, switch: Option<Switch>, format: Format) -> anyhow::Result<()> {
-    let away: Away = client::ask(
-        paths,
-        &protocol::Command::Away { on: switch.map(|switch| switch == Switch::On) },
-    )?;
+    let away: Away =
+        client::ask(paths, command::Away { on: switch.map(|switch| switch == Switch::On) })?;
     let set_up =
         config::load(&paths.config_file()).is_ok_and(|config| config.emit.phone.is_set_up());
     let words = match away {
@@ -282,9 +277,9 @@ pub fn away(paths: &Paths, switch: Option<Switch>, format: Format) -> anyhow::Re
 }
 
 pub fn open(paths: &Paths, args: TargetArgs) -> anyhow::Result<()> {
-    let command = protocol::Command::Open { target: TargetFields::named_or_only(args.target) };
+    let command = command::Open { target: TargetFields::named_or_only(args.target) };
     let limit = Instant::now() + Duration::from_secs(35);
-    let opened: Opened = Client::connect(paths)?.ask_patiently(&command, || {
+    let opened: Opened = Client::connect(paths)?.ask_patiently(command, || {
         (Instant::now() < limit)
             .then_some(())
             .context("the relay did not start; see: ccbridge phone claude")

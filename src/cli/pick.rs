@@ -9,7 +9,7 @@ use super::{Format, answer, steer};
 use crate::client::{self, Client};
 use crate::config::{Argv, Config, Paths};
 use crate::model::{Choice, Decision, Question, Request, RequestDetail, RequestId, RequestKind};
-use crate::protocol::{ActiveConfig, Command, SessionDetail, Snapshot, TargetFields};
+use crate::protocol::{SessionDetail, Snapshot, TargetFields, command};
 use crate::{text, view};
 
 /// The usual menus, and whether each needs Wayland. None of them is to read markup or reorder.
@@ -47,9 +47,7 @@ pub fn run(paths: &Paths, menu: Option<String>, format: Format) -> anyhow::Resul
         Some(command) => Argv::shell(command),
         // The daemon's, and not the file's, which a session could have edited.
         None => {
-            serde_json::from_value::<Config>(client.ask::<ActiveConfig>(&Command::Config)?.config)?
-                .pick
-                .command
+            serde_json::from_value::<Config>(client.ask(command::Config {})?.config)?.pick.command
         }
     };
     let menu = if menu.0.is_empty() { installed()? } else { menu };
@@ -60,13 +58,13 @@ pub fn run(paths: &Paths, menu: Option<String>, format: Format) -> anyhow::Resul
     let start = &picked[..picked.floor_char_boundary(60)];
     let index = index.with_context(|| format!("'{start}' is not a line of the menu"))?;
     let by_id = |id: RequestId| TargetFields::named_or_only(Some(id.to_string()));
-    let command = match entries.swap_remove(index).1 {
+    let answered = match entries.swap_remove(index).1 {
         MenuAction::Decide(id, decision) => {
-            Command::Permission { target: by_id(id), decision, message: None }
+            client::ask(paths, command::Permission { target: by_id(id), decision, message: None })?
         }
         MenuAction::Answer(id) => {
             let shown: SessionDetail =
-                client::ask(paths, &Command::Show { target: TargetFields::id(id) })?;
+                client::ask(paths, command::Show { target: TargetFields::from(id) })?;
             let questions = shown
                 .requests
                 .iter()
@@ -74,12 +72,12 @@ pub fn run(paths: &Paths, menu: Option<String>, format: Format) -> anyhow::Resul
             let answers: anyhow::Result<Option<_>> =
                 questions.map(|(detail, question)| ask(&menu, detail, question)).collect();
             let Some(answers) = answers? else { return Ok(()) };
-            Command::Answer { target: by_id(id), answers }
+            client::ask(paths, command::Answer { target: by_id(id), answers })?
         }
         MenuAction::GoTo(target) => return steer::go_to(paths, target, format),
         MenuAction::Nothing => return Ok(()),
     };
-    answer::report(&client::ask(paths, &command)?, format)
+    answer::report(answered, format)
 }
 
 fn installed() -> anyhow::Result<Argv> {
@@ -141,7 +139,7 @@ fn deeds(request: &Request, session: &str) -> Vec<(String, MenuAction)> {
             vec![(line("Answer", &what), MenuAction::Answer(id))]
         }
         RequestKind::Terminal => {
-            vec![(line("Go to", &request.preview), MenuAction::GoTo(TargetFields::id(id)))]
+            vec![(line("Go to", &request.preview), MenuAction::GoTo(TargetFields::from(id)))]
         }
     }
 }

@@ -16,9 +16,9 @@ use super::phone::CHANNELS;
 use crate::client::{self, Client};
 use crate::config::Paths;
 use crate::model::{
-    By, Decision, Health, HealthState, History, HistoryRow, Outcome, RequestId, SELFTEST, Via,
+    By, Decision, Health, HealthState, HistoryRow, Outcome, RequestId, SELFTEST, Via,
 };
-use crate::protocol::{Command, Status, TargetFields};
+use crate::protocol::{Status, TargetFields, command};
 use crate::{setup, text};
 
 const ARRIVAL_LIMIT: Duration = Duration::from_secs(5);
@@ -76,9 +76,9 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
                     _ => continue,
                 };
                 // If another answer was first, the hook tells of that one.
-                let _ = client::ask::<()>(
+                let _ = client::ask(
                     paths,
-                    &Command::Permission { target: TargetFields::id(id), decision, message: None },
+                    command::Permission { target: TargetFields::from(id), decision, message: None },
                 );
             }
             Ok(Observed::Raised(_)) => {}
@@ -87,7 +87,7 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
     };
     let _ = hook.kill();
     // By now each phone channel has tried to send it.
-    let (later, mut surfaces) = (client::ask::<Status>(paths, &Command::Status)?.health, surfaces);
+    let (later, mut surfaces) = (client::ask(paths, command::Status {})?.health, surfaces);
     for (name, health) in surfaces.iter_mut().filter(|(name, _)| CHANNELS.contains(name)) {
         if let Some(failing) =
             later.get(*name).filter(|later| later.state == HealthState::Failing && *later != health)
@@ -136,7 +136,7 @@ fn watch(paths: Paths, session: String, tell: mpsc::Sender<Observed>) {
 }
 
 fn surfaces(paths: &Paths, id: RequestId) -> anyhow::Result<Vec<(&'static str, Health)>> {
-    let mut status: Status = client::ask(paths, &Command::Status)?;
+    let mut status: Status = client::ask(paths, command::Status {})?;
     let tried = |name| {
         let health = status.health.remove(name)?;
         let url = health.detail.strip_prefix("http://").and_then(|url| url.strip_suffix("/status"));
@@ -171,9 +171,9 @@ fn outcome(
     surfaces: &[(&str, Health)],
     format: Format,
 ) -> anyhow::Result<ExitCode> {
-    let history = client::ask::<History>(
+    let history = client::ask(
         paths,
-        &Command::History { limit: Some(1), session: Some(session.into()) },
+        command::History { limit: Some(1), session: Some(session.into()), before: None },
     );
     let row = history.ok().and_then(|mut history| history.rows.pop());
     let decided = printed.contains("\"behavior\"")

@@ -8,7 +8,7 @@ use super::TargetArgs;
 use super::output::{self, BOLD, DIM, WARN, paint};
 use crate::config::Paths;
 use crate::model::{RequestDetail, RequestKind, Step, StepKind};
-use crate::protocol::{Command, SessionDetail, Snapshot, TargetFields};
+use crate::protocol::{SessionDetail, Snapshot, TargetFields, command};
 use crate::sys::process;
 use crate::view::{self, Row, Tone};
 use crate::{client, text};
@@ -17,7 +17,7 @@ const EXIT_LIMIT: Duration = Duration::from_secs(3);
 
 pub fn run(paths: &Paths, args: TargetArgs, follow: bool) -> anyhow::Result<()> {
     let target = TargetFields::named_or_only(args.target);
-    let shown: SessionDetail = client::ask(paths, &Command::Show { target })?;
+    let shown: SessionDetail = client::ask(paths, command::Show { target })?;
     if args.format.json {
         output::json(&shown)?;
     } else {
@@ -95,7 +95,7 @@ impl Follower<'_> {
         };
         let target = TargetFields::session(session, snapshot);
         // It fails if the session or the daemon has just gone, which the next state will tell.
-        let Ok(shown) = client::ask::<SessionDetail>(self.paths, &Command::Show { target }) else {
+        let Ok(shown) = client::ask(self.paths, command::Show { target }) else {
             return Ok(true);
         };
         if !self.json {

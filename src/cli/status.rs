@@ -7,11 +7,11 @@ use super::output::{self, BAD, BOLD, DIM, GOOD, paint};
 use crate::client::Client;
 use crate::config::Paths;
 use crate::model::{Health, HealthState};
-use crate::protocol::{Command, Status};
+use crate::protocol::{Status, command};
 use crate::text::{self, count};
 
 pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
-    let status: Status = Client::connect(paths)?.ask(&Command::Status)?;
+    let status: Status = Client::connect(paths)?.ask(command::Status {})?;
     if format.json {
         return output::json(&status);
     }

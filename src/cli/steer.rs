@@ -12,8 +12,8 @@ use super::output::{self, DIM, paint};
 use super::{Format, TargetArgs, complete};
 use crate::client::{self, Client};
 use crate::config::Paths;
-use crate::model::{MessageReply, SendStatus, SentMessage, TurnEnd};
-use crate::protocol::{Command, Focused, MAX_LINE, TargetFields};
+use crate::model::{MessageReply, SendStatus, TurnEnd};
+use crate::protocol::{Focused, MAX_LINE, TargetFields, command};
 use crate::view;
 
 #[derive(Args)]
@@ -36,7 +36,7 @@ pub fn send(
 ) -> anyhow::Result<ExitCode> {
     let text = if text.is_empty() || text == ["-"] { read_input()? } else { text.join(" ") };
     let (mut client, target) = (Client::connect(paths)?, TargetFields::named_or_only(Some(target)));
-    let sent: SentMessage = client.ask(&Command::Send { target, text, wait })?;
+    let sent = client.ask(command::Send { target, text, wait })?.sent;
     let taken = matches!(sent.status, SendStatus::Delivered | SendStatus::Queued);
     let (tone, news) = view::sent(&sent);
     match (format.json, taken, wait) {
@@ -91,7 +91,7 @@ pub fn focus(paths: &Paths, args: TargetArgs) -> anyhow::Result<()> {
 }
 
 pub fn go_to(paths: &Paths, target: TargetFields, format: Format) -> anyhow::Result<()> {
-    let focused: Focused = client::ask(paths, &Command::Focus { target })?;
+    let focused: Focused = client::ask(paths, command::Focus { target })?;
     if format.json {
         return output::json(&focused);
     }

@@ -12,7 +12,7 @@ use super::{Format, dates};
 use crate::client::{self, Client};
 use crate::config::Paths;
 use crate::model::{Grouping, TokenCounts, TokenQuery, TokenReport, TokenRow};
-use crate::protocol::{Command, Status};
+use crate::protocol::command;
 use crate::text;
 
 const RECENT_DAYS: usize = 14;
@@ -101,8 +101,8 @@ fn project(typed: &str, home: &Path) -> String {
 fn fetch(paths: &Paths, query: TokenQuery) -> anyhow::Result<TokenReport> {
     let mut bar = None;
     // Asking also shows that the daemon is at work, and not frozen.
-    let report = Client::connect(paths)?.ask_patiently(&Command::Tokens(query), || {
-        if let Some(scan) = client::ask::<Status>(paths, &Command::Status)?.scan {
+    let report = Client::connect(paths)?.ask_patiently(command::Tokens { query }, || {
+        if let Some(scan) = client::ask(paths, command::Status {})?.scan {
             let style = ProgressStyle::with_template(
                 "Reading transcripts {wide_bar} {decimal_bytes} of {decimal_total_bytes}",
             )?;

@@ -6,11 +6,10 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand};
 
 use super::output::{self, BAD, DIM, GOOD, WARN, paint};
-use super::task::caller;
-use crate::client::order;
+use crate::client::{self, ask_slow};
 use crate::config::Paths;
 use crate::model::{Usage, UsageStatus, UsageWindow, wire_name};
-use crate::protocol::Order;
+use crate::protocol::command;
 use crate::sys::clock;
 use crate::text;
 
@@ -43,16 +42,14 @@ enum Command {
 }
 
 pub fn run(paths: &Paths, Options { command, json }: Options) -> anyhow::Result<ExitCode> {
-    let mut usage: Usage = order(
-        paths,
-        &match command {
-            None => Order::Usage(caller()),
-            Some(Command::Refresh) => Order::UsageRefresh(caller()),
-            Some(Command::Authorize { .. }) => Order::UsageAuthorize(caller()),
-            Some(Command::Revoke) => Order::UsageRevoke(caller()),
-            Some(Command::Remind) => Order::UsageRemind(caller()),
-        },
-    )?;
+    let caller = client::caller();
+    let mut usage = match command {
+        None => ask_slow(paths, command::Usage { caller }),
+        Some(Command::Refresh) => ask_slow(paths, command::UsageRefresh { caller }),
+        Some(Command::Authorize { .. }) => ask_slow(paths, command::UsageAuthorize { caller }),
+        Some(Command::Revoke) => ask_slow(paths, command::UsageRevoke { caller }),
+        Some(Command::Remind) => ask_slow(paths, command::UsageRemind { caller }),
+    }?;
     if usage.needs_probe
         && command == Some(Command::Authorize { yes: false })
         && !json
@@ -66,7 +63,7 @@ pub fn run(paths: &Paths, Options { command, json }: Options) -> anyhow::Result<
         .is_ok()
         {
             super::config::set(paths, PROBE_KEY, "true")?;
-            usage = order(paths, &Order::UsageAuthorize(caller()))?;
+            usage = ask_slow(paths, command::UsageAuthorize { caller: client::caller() })?;
         }
     }
     match command {

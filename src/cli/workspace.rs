@@ -5,10 +5,9 @@ use std::path::{PathBuf, absolute};
 use clap::Subcommand;
 
 use super::{Format, output};
-use crate::client::order;
+use crate::client::ask_slow;
 use crate::config::Paths;
-use crate::model::Workspaces;
-use crate::protocol::Order;
+use crate::protocol::command;
 use crate::text;
 
 #[derive(Subcommand)]
@@ -37,25 +36,24 @@ pub enum Command {
 }
 
 pub fn run(paths: &Paths, command: Command) -> anyhow::Result<()> {
-    let (asked, format) = match &command {
+    let shown = |dir: PathBuf| text::line(&text::tilde(dir, &paths.home));
+    let (list, done, format) = match command {
         Command::Trust { dir, format, .. } => {
-            (Order::WorkspaceTrust { path: absolute(dir)? }, *format)
+            let path = absolute(dir)?;
+            let list = ask_slow(paths, command::WorkspaceTrust { path: path.clone() })?;
+            let done = format!(
+                "Trusted {}. Any agent of yours can now have a task run commands there, unprompted.",
+                shown(path.canonicalize().unwrap_or(path))
+            );
+            (list, Some(done), format)
         }
         Command::Revoke { dir, format } => {
-            (Order::WorkspaceRevoke { path: absolute(dir)? }, *format)
+            let path = absolute(dir)?;
+            // As it was named, since a folder may be revoked because it hangs.
+            let done = format!("{} is no longer trusted.", shown(path.clone()));
+            (ask_slow(paths, command::WorkspaceRevoke { path })?, Some(done), format)
         }
-        Command::List(format) => (Order::WorkspaceList, *format),
-    };
-    let list: Workspaces = order(paths, &asked)?;
-    let shown = |dir: PathBuf| text::line(&text::tilde(dir, &paths.home));
-    let done = match asked {
-        Order::WorkspaceTrust { path } => Some(format!(
-            "Trusted {}. Any agent of yours can now have a task run commands there, unprompted.",
-            shown(path.canonicalize().unwrap_or(path))
-        )),
-        // As it was named, since a folder may be revoked because it hangs.
-        Order::WorkspaceRevoke { path } => Some(format!("{} is no longer trusted.", shown(path))),
-        _ => None,
+        Command::List(format) => (ask_slow(paths, command::WorkspaceList {})?, None, format),
     };
     match done.or(list.workspaces.is_empty().then(|| "No folder is trusted.".into())) {
         _ if format.json => output::json(&list),

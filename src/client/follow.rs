@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Client;
 use crate::config::Paths;
-use crate::protocol::{Command, Snapshot, Topic};
+use crate::protocol::{Snapshot, Topic, command};
 use crate::sys::watcher::Watcher;
 
 /// The daemon sends a heartbeat every 10 s, so this much silence means that it is frozen.
@@ -41,7 +41,7 @@ pub fn follow<T>(paths: &Paths, mut each: impl FnMut(Option<&Snapshot>) -> Contr
 
 fn subscribe(paths: &Paths) -> anyhow::Result<(Client, Snapshot)> {
     let mut client = Client::connect(paths)?;
-    client.ask::<()>(&Command::Subscribe { topics: vec![Topic::Heartbeat] })?;
+    client.ask(command::Subscribe { topics: vec![Topic::Heartbeat] })?;
     let first = client.snapshot()?;
     Ok((client, first))
 }

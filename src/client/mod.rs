@@ -12,9 +12,9 @@ use rustix::net::sockopt::socket_peercred;
 use serde::de::DeserializeOwned;
 
 use crate::config::{self, Paths};
-use crate::model::{CallerEnv, Variable};
-use crate::protocol::{Ack, Command, MAX_LINE, Order, Paged, Snapshot};
+use crate::protocol::{Ack, Command, MAX_LINE, Snapshot, Typed};
 
+pub use crate::agents::claude::headless::{CONFIG_DIR, caller};
 pub use follow::follow;
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -26,26 +26,18 @@ pub fn daemon_pid(paths: &Paths) -> Option<u32> {
 }
 
 /// One command, on a connection of its own.
-pub fn ask<T: DeserializeOwned>(paths: &Paths, command: &Command) -> anyhow::Result<T> {
+pub fn ask<R: DeserializeOwned>(paths: &Paths, command: impl Into<Typed<R>>) -> anyhow::Result<R> {
     Client::connect(paths)?.ask(command)
 }
 
-/// An order's ack waits to tell what came of it.
-pub fn order<T: DeserializeOwned>(paths: &Paths, order: &Order) -> anyhow::Result<T> {
+/// For a command about tasks or usage, whose ack waits to tell what came of it.
+pub fn ask_slow<R: DeserializeOwned>(
+    paths: &Paths,
+    command: impl Into<Typed<R>>,
+) -> anyhow::Result<R> {
     let mut client = Client::connect(paths)?;
     client.reader.get_ref().set_read_timeout(Some(Duration::from_secs(45)))?;
-    client.send(order)?;
-    client.ack()
-}
-
-/// This process, as a task or a probe should inherit it.
-pub fn caller() -> CallerEnv {
-    let mut env = crate::sys::process::environment();
-    env.retain(|name, _| Variable::called(name).is_some());
-    if let Some(dir) = env.get_mut(crate::model::CONFIG_DIR) {
-        *dir = std::path::absolute(&dir).map(|dir| dir.display().to_string()).unwrap_or_default();
-    }
-    CallerEnv { env, executable: None }
+    client.ask(command)
 }
 
 pub struct Client {
@@ -72,23 +64,18 @@ impl Client {
     }
 
     /// A refusal comes back as a [`crate::model::Refusal`] error.
-    pub fn ask<T: DeserializeOwned>(&mut self, command: &Command) -> anyhow::Result<T> {
-        self.send(command)?;
-        self.ack()
-    }
-
-    pub fn ask_page<T: DeserializeOwned>(&mut self, page: &Paged) -> anyhow::Result<T> {
-        self.send(page)?;
+    pub fn ask<T: DeserializeOwned>(&mut self, command: impl Into<Typed<T>>) -> anyhow::Result<T> {
+        self.send(&command.into().command)?;
         self.ack()
     }
 
     /// For a command that may take long. Calls `meanwhile` ten times a second until its ack comes.
     pub fn ask_patiently<T: DeserializeOwned>(
         &mut self,
-        command: &Command,
+        command: impl Into<Typed<T>>,
         mut meanwhile: impl FnMut() -> anyhow::Result<()>,
     ) -> anyhow::Result<T> {
-        self.send(command)?;
+        self.send(&command.into().command)?;
         let tick = Duration::from_millis(100).try_into()?;
         while poll(&mut [PollFd::new(self.reader.get_ref(), PollFlags::IN)], Some(&tick)) != Ok(1) {
             meanwhile()?;
@@ -96,7 +83,7 @@ impl Client {
         self.ack()
     }
 
-    fn send(&mut self, command: &impl serde::Serialize) -> anyhow::Result<()> {
+    fn send(&mut self, command: &Command) -> anyhow::Result<()> {
         let line = serde_json::to_string(command)? + "\n";
         ensure!(line.len() <= MAX_LINE, "the command is over the limit of 1 MiB");
         self.reader.get_mut().write_all(line.as_bytes()).context("cannot write to the daemon")

@@ -56,7 +56,7 @@ impl Paths {
     }
 
     pub fn hook_socket(&self) -> PathBuf {
-        self.runtime.join("hooks.sock")
+        self.runtime.with_file_name(crate::sys::hook_protocol::SOCKET)
     }
 
     pub fn database(&self) -> PathBuf {

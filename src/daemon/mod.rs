@@ -1,38 +1,32 @@
 //! Start-up, wiring, supervision and shutdown.
 
-mod calls;
-mod hub;
-mod last_good;
 mod logging;
-mod phone;
-mod reload;
-mod send;
-mod simulate;
-mod snapshot;
-mod sockets;
+mod runtime_folder;
 mod start_failure;
 mod surfaces;
-mod tokens;
-mod work;
+mod task_thread;
+pub mod wiring;
 
-use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use hub::Hub;
+use runtime_folder::RuntimeFolder;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
-use sockets::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use crate::agents::claude::headless::{Cli, usage_probe};
+use crate::approvals::history;
 use crate::config::{self, Config, Paths};
-use crate::intake::{HookId, hooks};
+use crate::model::AgentRequest;
+use crate::reload::last_good;
 use crate::surfaces::phone::{ntfy, relay};
+use crate::sys::supervisor::Supervisor;
+use crate::sys::unix_socket;
+use crate::sys::watcher::Watcher;
 use crate::tasks::runner;
-use crate::usage::probe;
 
 /// Hooks that outlived the last daemon wait this long at most for the files to be read.
 const CATCH_UP: Duration = Duration::from_millis(1500);
@@ -41,8 +35,8 @@ const CATCH_UP: Duration = Duration::from_millis(1500);
 pub fn run(role: Option<&str>) -> anyhow::Result<()> {
     let helper = || tokio::runtime::Builder::new_current_thread().enable_all().build();
     match role {
-        Some(runner::ROLE) => return helper()?.block_on(runner::main()),
-        Some(probe::ROLE) => return helper()?.block_on(probe::main()),
+        Some(runner::ROLE) => return helper()?.block_on(runner::main::<Cli>()),
+        Some(usage_probe::ROLE) => return helper()?.block_on(usage_probe::main()),
         Some(relay::ROLE) => return relay::hook_main(),
         Some(other) => bail!("there is no role {other}"),
         None => std::sync::LazyLock::force(&crate::sys::process::detach::DAEMON),
@@ -68,7 +62,7 @@ struct Start {
 }
 
 fn start_and_serve(paths: &Paths, config: &Config, start: &mut Start) -> anyhow::Result<()> {
-    let mut runtime = Runtime::claim(paths)?;
+    let mut runtime = RuntimeFolder::claim(paths)?;
     if !config.emit.phone.claude.enabled {
         crate::setup::relay::end_all(paths);
     }
@@ -86,71 +80,71 @@ fn start_and_serve(paths: &Paths, config: &Config, start: &mut Start) -> anyhow:
     result
 }
 
-/// Reports its thread's end, which is the daemon's too: systemd then starts a whole one.
-struct Vital(&'static str, mpsc::UnboundedSender<&'static str>);
-
-impl Drop for Vital {
-    fn drop(&mut self) {
-        let _ = self.1.send(self.0);
-    }
-}
-
 async fn serve(
-    runtime: &mut Runtime,
+    runtime: &mut RuntimeFolder,
     paths: &Paths,
     config: &Config,
     start: &mut Start,
 ) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (deaths, mut died) = mpsc::unbounded_channel();
-    let hung = crate::sys::disk::hung_among(config.claude_dirs(paths).into_iter().skip(1));
-    let (mut hub, handle) = Hub::new(paths, config, &deaths).context("cannot start a thread")?;
-    for claude_dir in config.claude_dirs(paths).into_iter().filter(|dir| !hung.contains(dir)) {
-        hub.add_claude_dir(claude_dir, true);
-    }
-    let hook_socket = sockets::listen(&paths.hook_socket())?;
-    if timeout(CATCH_UP, hub.catch_up()).await.is_err() {
+    let ((supervisor, mut exits), (stop, stopping)) = (Supervisor::new(), watch::channel(false));
+    let watcher = Watcher::new();
+    let wiring::Parts { api, hooks, agent, history } =
+        wiring::start(paths, config, &watcher, stopping.clone(), &supervisor).await;
+    let hook_socket = unix_socket::listen(&paths.hook_socket())?;
+    // The sessions are found, then their transcripts, and then those are read. Otherwise a request
+    // that was answered while no daemon ran would come back.
+    let catch_up = async {
+        for _ in 0..3 {
+            let _ = agent.ask(AgentRequest::Sync).await;
+        }
+    };
+    if timeout(CATCH_UP, catch_up).await.is_err() {
         tracing::warn!("Claude Code's files are slow to read; going on without them");
     }
-
-    let mut surfaces = surfaces::start(&handle, paths);
-    surfaces.spawn(last_good::keep(handle.clone(), paths.clone(), start.from_file));
+    let mut surfaces = surfaces::start(&api, paths);
+    surfaces.spawn(last_good::keep(
+        api.config,
+        stopping,
+        api.reporter.clone(),
+        paths.clone(),
+        start.from_file,
+    ));
     if config.emit.phone.ntfy.topic.0.is_empty() {
         tokio::spawn(ntfy::clear_cards(paths));
     }
     // Once, so that they are up before a hook asks whether anything can answer.
     tokio::task::yield_now().await;
-    let (home, intake) = (Arc::<Path>::from(&*paths.home), hub.intake());
-    tokio::spawn(sockets::accept(hook_socket, move |stream, pid| {
-        hooks::serve(stream, HookId::fresh(), pid, home.clone(), intake.clone())
+    api.reporter.release_events();
+    tokio::spawn(unix_socket::accept(hook_socket, move |stream, pid| {
+        hooks.clone().serve(stream, pid)
     }));
+
     start.is_ready = true;
     tokio::spawn(start_failure::forget(paths.clone()));
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
-    let watcher = hub.watcher.clone();
     tokio::select! {
-        () = hub.run() => {}
         Err(error) = watcher.run() => return Err(error).context("cannot watch files"),
         error = runtime.keep(paths, &watcher) => return Err(error),
         () = feed_watchdog() => {}
-        Some(name) = died.recv() => bail!("the {name} thread has died"),
+        Some(name) = exits.recv() => bail!("its {name} part has died"),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
     tracing::info!("stopping");
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
-    hub.announce_stop();
+    stop.send_replace(true);
     // Lets decisions that were already made reach their hooks.
     tokio::task::yield_now().await;
     surfaces.join_all().await;
-    hub.flush();
+    history::flush(&history);
     Ok(())
 }
 
-/// On the hub's thread, so it starves when the hub hangs.
+/// On the thread of the sessions and approvals, so it stops when they hang.
 async fn feed_watchdog() {
     let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
     loop {

@@ -2,7 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -11,12 +11,11 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::sockets;
+use crate::api::Handle;
 use crate::config::{Config, Paths, Phone};
-use crate::model::{Health, HealthState, Via};
-use crate::surfaces::{Call, Handle, Who, ble, ctrl, desktop, http, phone};
+use crate::model::Health;
+use crate::surfaces::{ble, ctrl, desktop, http, phone};
 use crate::sys::backoff::Backoff;
-use crate::sys::process;
 
 /// A surface that has run this long had recovered, so its next failure is a first one.
 const RECOVERED_AFTER: Duration = Duration::from_secs(60);
@@ -44,7 +43,7 @@ pub fn start(handle: &Handle, paths: &Paths) -> JoinSet<()> {
         ctrl::NAME,
         handle.clone(),
         move |config| config.emit.ctrl.enabled.then(|| socket.clone()),
-        move |handle, socket| listen(handle, socket, owner.clone()).boxed(),
+        move |handle, socket| ctrl::run(handle, socket, owner.clone()).boxed(),
     ));
     all.spawn(supervise(
         http::NAME,
@@ -83,9 +82,8 @@ fn start_phone(all: &mut JoinSet<()>, handle: &Handle, paths: &Paths) {
         handle.clone(),
         section(|phone| phone.claude.enabled),
         move |handle, config| {
-            let (paths, settings) = (for_relay.clone(), handle.config.clone());
-            let places = Box::new(move || crate::setup::places(&paths, &settings.borrow()));
-            phone::relay::run(handle, config, for_relay.clone(), places).boxed()
+            let claude = Arc::new(crate::setup::installation(&for_relay, handle.config.clone()));
+            phone::relay::run(handle, config, for_relay.clone(), claude).boxed()
         },
     ));
 }
@@ -100,10 +98,11 @@ async fn supervise<S: Clone + PartialEq>(
     while !*handle.stopping.borrow() {
         let current = section(&handle.config.borrow_and_update());
         let (stop, stopping) = watch::channel(false);
-        let own = Handle { stopping, ..handle.clone() };
+        let mut own = handle.clone();
+        own.stopping = stopping;
         let life = async {
             let Some(current) = &current else {
-                return own.tell(Call::Health(name, Health::off("not turned on")));
+                return own.reporter.set_health(name, Health::off("not turned on"));
             };
             keep_running(name, own.clone(), || start(own.clone(), current.clone())).await;
         };
@@ -138,69 +137,17 @@ async fn keep_running(
         if began.elapsed() > RECOVERED_AFTER {
             backoff = Backoff::default();
         }
-        let (reporter, pause) = (handle.clone(), backoff.next());
-        let report_and_pause = async {
-            let status = reporter.ask(Call::Status).await;
-            let has_said_why = status.is_ok_and(|status| {
-                status.health.get(name).is_some_and(|health| health.state == HealthState::Failing)
-            });
-            if crashed || !has_said_why {
-                let what = if crashed { "crashed" } else { "stopped" };
-                let health = Health::failing(format!("it {what}, and is being restarted"));
-                reporter.tell(Call::Health(name, health));
-            }
-            sleep(pause).await;
-        };
+        if crashed || !handle.reporter.is_failing(name) {
+            let what = if crashed { "crashed" } else { "stopped" };
+            handle
+                .reporter
+                .set_health(name, Health::failing(format!("it {what}, and is being restarted")));
+        }
         tokio::select! {
-            () = report_and_pause => {}
+            () = sleep(backoff.next()) => {}
             _ = handle.stopping.changed() => return,
         }
     }
-}
-
-async fn listen(handle: Handle, socket: std::path::PathBuf, owner: Arc<str>) {
-    // A crash leaves the file behind, and nothing can bind over it.
-    if std::os::unix::net::UnixStream::connect(&socket).is_err() {
-        let _ = std::fs::remove_file(&socket);
-    }
-    let listener = match sockets::listen(&socket) {
-        Ok(listener) => listener,
-        Err(error) => {
-            return handle.tell(Call::Health(ctrl::NAME, Health::failing(format!("{error:#}"))));
-        }
-    };
-    handle.tell(Call::Health(ctrl::NAME, Health::ok(socket.display().to_string())));
-    let shared = Mutex::new(Weak::<ctrl::Feed>::new());
-    let serve = |stream, pid| {
-        let mut shared = shared.lock().unwrap_or_else(PoisonError::into_inner);
-        let feed = shared.upgrade().unwrap_or_default();
-        *shared = Arc::downgrade(&feed);
-        let mut stopping = handle.stopping.clone();
-        let served = ctrl::serve(stream, who(pid), handle.clone(), feed, owner.clone());
-        async move {
-            tokio::select! {
-                biased;
-                () = served => {}
-                _ = stopping.changed() => {}
-            }
-        }
-    };
-    let mut stopping = handle.stopping.clone();
-    tokio::select! {
-        () = sockets::accept(listener, serve) => {}
-        _ = stopping.changed() => {}
-    }
-}
-
-fn who(pid: Option<u32>) -> Who {
-    let pid = pid.unwrap_or_default();
-    let (name, mut acts_for) = (process::name(pid), process::lineage(pid));
-    let delegated = process::is_delegated(&acts_for);
-    acts_for.extend(
-        process::variables(pid, &["CLAUDE_PID"]).values().filter_map(|pid| pid.parse::<u32>().ok()),
-    );
-    let via = if matches!(name.as_str(), "ccbridge" | "ccb") { Via::Cli } else { Via::Socket };
-    Who { via, client: format!("{name} (pid {pid})"), acts_for: Some(acts_for), delegated }
 }
 
 /// The user's name, for the hello.

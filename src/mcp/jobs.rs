@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::presets::{self, Presets};
 use super::{Does, Server, arguments, caller, tool};
-use crate::model::{Effort, Reason, TaskDetail, TaskMode, TaskStatus};
-use crate::protocol::{Order, Submission};
+use crate::model::{Effort, Reason, Submission, TaskDetail, TaskMode, TaskStatus};
+use crate::protocol::command;
 
 pub const GUIDE: &str = "Runs jobs on the Claude Code of this machine. Call start, then progress until the status is neither queued \
     nor running. What the user's settings do not allow is put to the user, and you cannot approve it. A result is another \
@@ -124,26 +124,27 @@ impl Server {
         given: Value,
         context: &RequestContext<RoleServer>,
     ) -> anyhow::Result<Option<Value>> {
-        let order = match name {
-            "start" => Order::TaskSubmit(Box::new(self.submission(arguments(given)?)?)),
+        let detail = match name {
+            "start" => {
+                let task = Box::new(self.submission(arguments(given)?)?);
+                self.ask(command::TaskSubmit { task }).await
+            }
             "progress" => {
                 let Progress { job_id, wait_seconds } = arguments(given)?;
-                return Ok(Some(job(self.watch(job_id, true, wait_seconds, context).await?)));
+                self.watch(job_id, true, wait_seconds, context).await
             }
             "followup" => {
                 let Followup { job_id, task } = arguments(given)?;
                 ensure!(!task.trim().is_empty(), "the task is empty");
-                Order::TaskResume {
-                    task_id: job_id,
-                    prompt: Some(task),
-                    deadline: None,
-                    caller: caller(),
-                }
+                let (task_id, prompt, caller) = (job_id, Some(task), caller());
+                self.ask(command::TaskResume { task_id, prompt, deadline: None, caller }).await
             }
-            "cancel" => Order::TaskCancel { task_id: arguments::<Which>(given)?.job_id },
+            "cancel" => {
+                self.ask(command::TaskCancel { task_id: arguments::<Which>(given)?.job_id }).await
+            }
             _ => return Ok(None),
         };
-        Ok(Some(job(self.order(order).await?)))
+        Ok(Some(job(detail?)))
     }
 
     fn submission(

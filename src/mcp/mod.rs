@@ -23,7 +23,7 @@ use tokio::time::{Duration, Instant};
 use crate::client;
 use crate::config::Paths;
 use crate::model::{CallerEnv, Code, Refusal, TaskDetail, wire_name};
-use crate::protocol::Order;
+use crate::protocol::{Typed, command};
 
 /// Codex gives a tool 60 s.
 const MAX_WAIT_SECONDS: u64 = 50;
@@ -130,9 +130,12 @@ fn caller() -> CallerEnv {
 }
 
 impl Server {
-    async fn order<T: DeserializeOwned + Send + 'static>(&self, order: Order) -> anyhow::Result<T> {
-        let paths = self.paths.clone();
-        tokio::task::spawn_blocking(move || client::order(&paths, &order)).await?
+    async fn ask<R>(&self, command: impl Into<Typed<R>>) -> anyhow::Result<R>
+    where
+        R: DeserializeOwned + Send + 'static,
+    {
+        let (paths, command) = (self.paths.clone(), command.into());
+        tokio::task::spawn_blocking(move || client::ask_slow(&paths, command)).await?
     }
 
     /// Returns when the task's status or reason changes, or at once if it cannot by itself.
@@ -146,7 +149,7 @@ impl Server {
         // Some clients hide a schema's bounds from their model, so a longer wait is no error.
         let seconds = seconds.min(MAX_WAIT_SECONDS);
         let (started, mut detail) =
-            (Instant::now(), self.order::<TaskDetail>(Order::get(&task_id, full)).await?);
+            (Instant::now(), self.ask(command::TaskGet::now(&task_id, full)).await?);
         let (first, end) =
             ((detail.task.status, detail.task.reason), started + Duration::from_secs(seconds));
         while detail.task.is_under_way()
@@ -168,7 +171,7 @@ impl Server {
             }
             let wait_ms = (end - Instant::now()).min(PROGRESS_EVERY).as_millis() as u32 + 1;
             detail = self
-                .order(Order::TaskGet {
+                .ask(command::TaskGet {
                     task_id: task_id.clone(),
                     full,
                     wait_ms,

@@ -11,9 +11,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Does, Server, arguments, caller, tool};
-use crate::client::Client;
-use crate::model::{Effort, TaskMode};
-use crate::protocol::{Order, Submission};
+use crate::model::{Effort, Submission, TaskMode};
+use crate::protocol::command;
 use crate::sys::clock;
 
 pub const GUIDE: &str = "Delegates work to the Claude Code on this machine. Submit a task, then call get_cc_task with wait_seconds \
@@ -169,7 +168,7 @@ impl Server {
         given: Value,
         context: &RequestContext<RoleServer>,
     ) -> anyhow::Result<Option<Value>> {
-        let order = match name {
+        Ok(Some(match name {
             "submit_cc_task" => {
                 let Submit {
                     goal,
@@ -188,7 +187,7 @@ impl Server {
                     deadline_seconds.map(|seconds| clock::now() + 1 + i64::from(seconds.get())),
                     caller(),
                 );
-                Order::TaskSubmit(Box::new(Submission {
+                let task = Box::new(Submission {
                     goal,
                     workdir,
                     prompt,
@@ -202,36 +201,42 @@ impl Server {
                     idempotency_key,
                     caller,
                     ..Submission::default()
-                }))
+                });
+                json!(self.ask(command::TaskSubmit { task }).await?)
             }
             "get_cc_task" => {
                 let Get { task_id, full, wait_seconds } = arguments(given)?;
-                return Ok(Some(json!(self.watch(task_id, full, wait_seconds, context).await?)));
+                json!(self.watch(task_id, full, wait_seconds, context).await?)
             }
             "resume_cc_task" => {
                 let Resume { task_id, prompt } = arguments(given)?;
-                Order::TaskResume { task_id, prompt, deadline: None, caller: caller() }
+                let resume =
+                    command::TaskResume { task_id, prompt, deadline: None, caller: caller() };
+                json!(self.ask(resume).await?)
             }
-            "cancel_cc_task" => Order::TaskCancel { task_id: arguments::<Which>(given)?.task_id },
+            "cancel_cc_task" => {
+                let Which { task_id } = arguments(given)?;
+                json!(self.ask(command::TaskCancel { task_id }).await?)
+            }
             "list_cc_tasks" => {
-                Order::TaskList { limit: arguments::<List>(given)?.limit, status: None }
+                let List { limit } = arguments(given)?;
+                json!(self.ask(command::TaskList { limit, status: None }).await?)
             }
-            "get_cc_usage" => Order::Usage(caller()),
-            "refresh_cc_usage" => Order::UsageRefresh(caller()),
-            "get_cc_pending" => Order::Events,
+            "get_cc_usage" => json!(self.ask(command::Usage { caller: caller() }).await?),
+            "refresh_cc_usage" => {
+                json!(self.ask(command::UsageRefresh { caller: caller() }).await?)
+            }
+            "get_cc_pending" => json!(self.ask(command::Events {}).await?),
             "claim_cc_pending" => {
-                Order::EventClaim { event_id: arguments::<Event>(given)?.event_id }
+                let Event { event_id } = arguments(given)?;
+                json!(self.ask(command::EventClaim { event_id }).await?)
             }
-            "done_cc_pending" => Order::EventDone { event_id: arguments::<Event>(given)?.event_id },
-            "list_cc_sessions" => {
-                let paths = self.paths.clone();
-                let snapshot =
-                    tokio::task::spawn_blocking(move || Client::connect(&paths)?.snapshot())
-                        .await??;
-                return Ok(Some(json!({"sessions": snapshot.sessions})));
+            "done_cc_pending" => {
+                let Event { event_id } = arguments(given)?;
+                json!(self.ask(command::EventDone { event_id }).await?)
             }
+            "list_cc_sessions" => json!({"sessions": self.ask(command::Ls {}).await?.sessions}),
             _ => return Ok(None),
-        };
-        self.order(order).await.map(Some)
+        }))
     }
 }

@@ -1,10 +1,11 @@
 //! What a person says to a request, and what comes of it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Choice, RequestId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
     Once,
@@ -35,7 +36,7 @@ impl Answer {
 }
 
 /// The request that an answer settled.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Answered {
     pub id: RequestId,
     /// What the answer was. It is what happened only if `delivery` is `confirmed`.
@@ -53,7 +54,7 @@ pub struct Answered {
     pub said: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Undone {
     pub rule: String,
     pub file: String,

@@ -1,14 +1,15 @@
 //! The desk buddies.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Devices {
     pub devices: Vec<Device>,
 }
 
 /// A paired device that offers the buddy's service. Its text is not yet revealed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Device {
     pub address: String,
     /// Its nickname in the config, or else the name that BlueZ has for it.
@@ -21,7 +22,7 @@ pub struct Device {
 }
 
 /// What a linked device says of itself, if it does.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DeviceReport {
     pub own_name: Option<String>,
     pub encrypted: Option<bool>,
@@ -29,7 +30,7 @@ pub struct DeviceReport {
     pub on_usb: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LinkState {
     Linked,

@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::Payer;
 
 pub type Env = BTreeMap<String, String>;
 
-pub const CONFIG_DIR: &str = "CLAUDE_CONFIG_DIR";
-
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CallerEnv {
-    /// Only names that have a [`Variable`] count. An empty `CLAUDE_CONFIG_DIR` means `~/.claude`,
-    /// and an absent one the daemon's.
+    /// Only names that have a [`Variable`] count. An empty one unsets the daemon's.
     pub env: Env,
-    /// The Claude Code CLI, in place of the configured one.
+    /// The agent's program, in place of the configured one.
     pub executable: Option<PathBuf>,
 }
 
@@ -36,47 +36,130 @@ pub enum Variable {
     Proxy,
 }
 
-impl Variable {
-    pub fn called(name: &str) -> Option<Self> {
-        const PLAIN: [&str; 9] = [
-            "PATH",
-            "LANG",
-            "LANGUAGE",
-            "LC_*",
-            CONFIG_DIR,
-            "DISABLE_*",
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
-            "NODE_EXTRA_CA_CERTS",
-            "SSL_CERT_*",
-        ];
-        const PROVIDER: [&str; 5] = [
-            "ANTHROPIC_*",
-            "CLAUDE_CODE_OAUTH_TOKEN",
-            "CLAUDE_CODE_USE_*",
-            "CLAUDE_CODE_SKIP_*",
-            "CLAUDE_CODE_CLIENT_*",
-        ];
-        const CLOUD: [&str; 7] = [
-            "AWS_*",
-            "AZURE_*",
-            "GOOGLE_*",
-            "GCLOUD_*",
-            "CLOUDSDK_*",
-            "CLOUD_ML_REGION",
-            "VERTEX_*",
-        ];
-        const PROXY: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
-        let among = |name: &str, patterns: &[&str]| {
-            patterns.iter().any(|pattern| {
-                pattern.strip_suffix('*').map_or(name == *pattern, |start| name.starts_with(start))
-            })
-        };
+/// What may be stored of a caller. Of provider and proxy variables, that is only their names.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunEnvironment {
+    pub plain: Env,
+    pub executable: Option<PathBuf>,
+    /// Those that only the caller had, and those that are the daemon's too.
+    own: Vec<String>,
+    shared: Vec<String>,
+    /// A hash of what says where requests go.
+    pub route: u64,
+    /// A session or a task asked, so its PATH does not choose the CLI.
+    pub from_agent: bool,
+}
+
+/// Decides which variables an agent's runs get. A pattern may begin or end with `*`.
+#[derive(Clone)]
+pub struct Inheritance {
+    pub daemon: Env,
+    /// The agent's own of these two kinds.
+    pub plain: &'static [&'static str],
+    pub provider: &'static [&'static str],
+    /// Those that say where requests go.
+    pub route: &'static [&'static str],
+}
+
+const PLAIN: &[&str] = &["PATH", "LANG", "LANGUAGE", "LC_*", "SSL_CERT_*"];
+const CLOUD: &[&str] =
+    &["AWS_*", "AZURE_*", "GOOGLE_*", "GCLOUD_*", "CLOUDSDK_*", "CLOUD_ML_REGION", "VERTEX_*"];
+const PROXY: &[&str] = &["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
+
+fn is_among(name: &str, patterns: &[&str]) -> bool {
+    patterns.iter().any(|pattern| match (pattern.strip_suffix('*'), pattern.strip_prefix('*')) {
+        (Some(start), _) => name.starts_with(start),
+        (_, Some(end)) => name.ends_with(end),
+        _ => name == *pattern,
+    })
+}
+
+fn route_hash(variables: &[(&String, &String)]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(serde_json::json!(variables).to_string().as_bytes())
+}
+
+impl Inheritance {
+    pub fn kind_of(&self, name: &str) -> Option<Variable> {
         let kinds = [
-            (among(name, &PLAIN), Self::Plain),
-            (among(name, &PROVIDER), Self::Provider),
-            (among(name, &CLOUD), Self::Cloud),
-            (among(&name.to_uppercase(), &PROXY), Self::Proxy),
+            (is_among(name, PLAIN) || is_among(name, self.plain), Variable::Plain),
+            (is_among(name, self.provider), Variable::Provider),
+            (is_among(name, CLOUD), Variable::Cloud),
+            (is_among(&name.to_uppercase(), PROXY), Variable::Proxy),
         ];
         kinds.into_iter().find_map(|(is, kind)| is.then_some(kind))
+    }
+
+    fn of_kind(&self, env: &Env, kind: Variable) -> Env {
+        env.clone().into_iter().filter(|(name, _)| self.kind_of(name) == Some(kind)).collect()
+    }
+
+    /// What may be stored of the caller, and the secrets.
+    pub fn inherit(&self, caller: &CallerEnv) -> (RunEnvironment, Env) {
+        let mut plain = self.of_kind(&self.daemon, Variable::Plain);
+        let theirs = self.of_kind(&caller.env, Variable::Plain);
+        // The daemon's `LC_ALL` would beat the caller's `LANG`.
+        if theirs.contains_key("LANG") {
+            plain.retain(|name, _| !is_among(name, &["LC_*", "LANGUAGE"]));
+        }
+        plain.extend(theirs);
+        plain.retain(|_, value| !value.is_empty());
+        let executable = caller.executable.clone();
+        let mut stored = RunEnvironment { plain, executable, ..RunEnvironment::default() };
+        let secrets = self.take_secrets(&mut stored, caller);
+        (stored, secrets)
+    }
+
+    /// A provider's variables come whole from the caller, or from the daemon if the caller names
+    /// none: a mix could send one's key to the other's gateway. So do a proxy's.
+    pub fn take_secrets(&self, stored: &mut RunEnvironment, caller: &CallerEnv) -> Env {
+        let side = |kind| {
+            let chooses = |env: &&Env| {
+                self.of_kind(env, kind).keys().any(|name| !name.eq_ignore_ascii_case("NO_PROXY"))
+            };
+            [&caller.env, &self.daemon].into_iter().find(chooses)
+        };
+        let (provider, proxy) =
+            (side(Variable::Provider).or(side(Variable::Cloud)), side(Variable::Proxy));
+        let sides =
+            [(Variable::Provider, provider), (Variable::Cloud, provider), (Variable::Proxy, proxy)];
+        let taken = sides.map(|(kind, side)| self.of_kind(side.unwrap_or(&caller.env), kind));
+        let secrets: Env = taken.into_iter().flatten().collect();
+        let set = || secrets.iter().filter(|(_, value)| !value.is_empty());
+        let names = set().map(|(name, _)| name.clone());
+        (stored.shared, stored.own) =
+            names.partition(|name| self.daemon.get(name) == secrets.get(name));
+        let route: Vec<_> = set().filter(|(name, _)| is_among(name, self.route)).collect();
+        stored.route = route_hash(&route);
+        secrets
+    }
+
+    /// What a new daemon still has of the secrets, and the names of the rest that are needed.
+    pub fn recover(&self, stored: &RunEnvironment, payer: Option<Payer>) -> (Env, Vec<String>) {
+        let mut kept = self.daemon.clone();
+        kept.retain(|name, _| stored.is_shared(name));
+        let lost =
+            stored.needed(payer).into_iter().filter(|name| !kept.contains_key(name)).collect();
+        (kept, lost)
+    }
+}
+
+impl RunEnvironment {
+    /// The names of the secrets that it cannot go on without.
+    pub fn needed(&self, payer: Option<Payer>) -> Vec<String> {
+        let direct = matches!(payer, Some(Payer::Subscription | Payer::ApiKey));
+        let matters = |name: &&String| {
+            !(name.eq_ignore_ascii_case("NO_PROXY") || direct && is_among(name, CLOUD))
+        };
+        self.own.iter().chain(&self.shared).filter(matters).cloned().collect()
+    }
+
+    pub fn is_shared(&self, name: &str) -> bool {
+        self.shared.iter().any(|shared| shared == name)
+    }
+
+    /// Whether its requests go straight to Anthropic, or where those of `other` go.
+    pub fn is_routed_like(&self, other: &Self) -> bool {
+        self.route == other.route || self.route == route_hash(&[])
     }
 }

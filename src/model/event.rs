@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-
 use super::Session;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,26 +23,8 @@ pub struct Turn {
     pub session_id: String,
     pub text: String,
     pub truncated: bool,
-    /// Claude Code's name for what ended the turn, such as `rate_limit`.
+    /// The agent's name for what ended the turn, such as `rate_limit`.
     pub error: Option<String>,
-}
-
-impl Turn {
-    pub fn to_line(&self) -> Value {
-        let mut line = json!({
-            "evt": "turn",
-            "role": "assistant",
-            "content": [{"type": "text", "text": self.text}],
-            "session_id": self.session_id,
-        });
-        if self.truncated {
-            line["truncated"] = true.into();
-        }
-        if let Some(error) = &self.error {
-            line["error"] = error.as_str().into();
-        }
-        line
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,11 +34,11 @@ pub struct FinishedTurn {
 }
 
 impl FinishedTurn {
-    pub fn what(&self) -> &'static str {
+    pub fn what(&self) -> String {
         match self.turn.error.as_deref() {
-            None => "Claude is done",
-            Some("rate_limit") => "hit a rate limit",
-            Some(_) => "API error",
+            None => format!("{} is done", self.session.agent.names().short),
+            Some("rate_limit") => "hit a rate limit".into(),
+            Some(_) => "API error".into(),
         }
     }
 }

@@ -1,38 +1,11 @@
 //! What became of past requests.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
 
-use super::{Refusal, RequestId, RequestKind};
+use super::{RequestId, RequestKind};
 
-#[derive(Default, Deserialize)]
-pub struct History {
-    /// Newest first.
-    pub rows: Vec<HistoryRow>,
-    /// Why there are fewer rows than there should be.
-    pub incomplete: Option<String>,
-    /// In the daemon this stands for the rows, which are never all in its memory.
-    #[serde(skip)]
-    pub unread: Option<UnreadRows>,
-}
-
-pub struct UnreadRows {
-    pub limit: u32,
-    pub read: Box<ReadRows>,
-}
-
-/// Fetches up to so many rows that are older than the given one, newest first.
-type ReadRows =
-    dyn Fn(u32, Option<RequestId>) -> oneshot::Receiver<Result<RowsAsJson, Refusal>> + Send + Sync;
-
-pub struct RowsAsJson {
-    /// The elements of an array, without its brackets.
-    pub json: String,
-    pub count: u32,
-    pub last: Option<RequestId>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryRow {
     pub id: RequestId,
     /// Epoch seconds.
@@ -57,7 +30,7 @@ pub struct HistoryRow {
     pub waited_ms: Option<i64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Pending,
@@ -74,7 +47,7 @@ pub enum Outcome {
     Lost,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Delivery {
     /// Given to the hook. The terminal may have been faster.
@@ -83,14 +56,14 @@ pub enum Delivery {
     Confirmed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum By {
     User,
     Timeout,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Via {
     Desktop,

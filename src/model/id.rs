@@ -2,6 +2,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// No `i`, `l`, `o` or `u`: ids get read off one screen and typed into another.
@@ -10,9 +11,8 @@ const EPOCH_MS: i64 = 1_767_225_600_000;
 const MIN_LENGTH: usize = 8;
 
 /// ccbridge's own name for a request. Later requests have greater ids.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 pub struct RequestId(pub i64);
 

@@ -1,8 +1,10 @@
 //! A message to a session, and what came of it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SentMessage {
     pub message_id: u64,
     pub session_name: String,
@@ -12,7 +14,7 @@ pub struct SentMessage {
     pub detail: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SendStatus {
     Delivered,
@@ -22,7 +24,7 @@ pub enum SendStatus {
 }
 
 /// The end of the turn that handled a message.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "evt", rename = "reply")]
 pub struct MessageReply {
     pub message_id: u64,
@@ -31,7 +33,7 @@ pub struct MessageReply {
     pub text: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TurnEnd {
     Done,
@@ -41,4 +43,14 @@ pub enum TurnEnd {
     SessionEnded,
     /// No hook told of the turn.
     Unknown,
+}
+
+/// A message that a session has been sent.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct MessageReceipt {
+    #[serde(flatten)]
+    pub sent: SentMessage,
+    /// Inside the daemon, for a sender that waits: gets the end of the turn that handles it.
+    #[serde(skip)]
+    pub reply: Option<oneshot::Receiver<MessageReply>>,
 }

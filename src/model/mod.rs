@@ -1,40 +1,58 @@
 //! The words of the product, which are the same for every agent.
 
+mod agent;
 mod answer;
+mod api_call;
 mod device;
 mod environment;
 mod event;
 mod health;
 mod history;
 mod id;
+mod incoming;
+mod mailbox;
 mod message;
 pub mod name;
 mod question;
 mod refusal;
+mod reporter;
 mod request;
+mod run;
 mod session;
+mod session_change;
 mod task;
 mod tokens;
 mod tool_input;
+mod transcript;
 mod usage;
+mod usage_reading;
 
+pub use agent::*;
 pub use answer::*;
+pub use api_call::*;
 pub use device::*;
 pub use environment::*;
 pub use event::*;
 pub use health::*;
 pub use history::*;
 pub use id::*;
+pub use incoming::*;
+pub use mailbox::*;
 pub use message::*;
 pub use name::KnownSession;
 pub use question::*;
 pub use refusal::*;
+pub use reporter::*;
 pub use request::*;
+pub use run::*;
 pub use session::*;
+pub use session_change::*;
 pub use task::*;
 pub use tokens::*;
 pub use tool_input::*;
+pub use transcript::*;
 pub use usage::*;
+pub use usage_reading::*;
 
 /// How the id of `selftest`'s made-up session starts. A real session's is a UUID.
 pub const SELFTEST: &str = "selftest-";

@@ -1,5 +1,6 @@
 //! The one way in which a typed name finds a request, session, task or device.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Refusal;
@@ -70,7 +71,7 @@ pub fn find<T: Named>(
 }
 
 /// What is remembered of a session, so that it can be found after it has ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct KnownSession {
     pub id: String,
     pub name: String,

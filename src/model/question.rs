@@ -1,9 +1,10 @@
 //! Questions, plans and their answers.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Not yet revealed. A plan is one question, whose options are the modes to go on in.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Question {
     pub question: String,
@@ -13,7 +14,7 @@ pub struct Question {
     pub multi_select: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct QuestionOption {
     pub label: String,
@@ -21,7 +22,7 @@ pub struct QuestionOption {
 }
 
 /// The answer to one question. Options count from 1.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "an option's number, a list of them, or text")]
 pub enum Choice {
     One(u64),
@@ -99,7 +100,7 @@ impl Question {
 }
 
 /// The permission mode that a session goes on in once its plan is approved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum PermissionMode {
     Default,

@@ -1,11 +1,12 @@
 //! Why a command was not carried out.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::KnownSession;
 
 /// The stable `error` of an ack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     Malformed,
@@ -36,7 +37,7 @@ pub enum Code {
 }
 
 /// Why a command was not carried out. The message may quote a session and is not yet revealed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, JsonSchema)]
 #[error("{message}")]
 pub struct Refusal {
     #[serde(rename = "error")]
@@ -54,6 +55,10 @@ pub struct Refusal {
 impl Refusal {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), candidates: Vec::new(), ended: None }
+    }
+
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self::new(Code::Failed, message)
     }
 
     pub fn ambiguous(message: impl Into<String>, candidates: Vec<String>) -> Self {

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Question, RequestId, Session, is_false};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Prompt {
     pub id: RequestId,
     pub tool: String,
@@ -18,7 +19,7 @@ pub struct Prompt {
     pub agent_type: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RequestKind {
     Permission,
@@ -29,7 +30,7 @@ pub enum RequestKind {
 }
 
 // With `Eq`, an `Arc` of it equals itself without a look at its fields.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Request {
     #[serde(flatten)]
     pub prompt: Prompt,
@@ -77,13 +78,20 @@ impl Request {
         }
     }
 
+    /// If a task asks, that task in the shape of a session.
+    pub fn task_as_session(&self) -> Option<Session> {
+        let (id, cwd, name) =
+            (self.prompt.session_id.clone(), self.prompt.cwd.clone(), self.task_id.clone()?);
+        Some(Session { id, cwd, name, unattended: true, ..Session::default() }.with_request(true))
+    }
+
     pub fn is_selftest(&self) -> bool {
         self.prompt.session_id.starts_with(super::SELFTEST)
     }
 }
 
 /// What a call will do, in terms that need no knowledge of its tool. Not yet revealed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Action {
     /// The command, file, URL or tool.
     pub subject: String,
@@ -101,18 +109,19 @@ pub struct Action {
 }
 
 /// The text that an edit replaces, and what with.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub before: String,
     pub after: String,
 }
 
 /// A request in full.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RequestDetail {
     #[serde(flatten)]
     pub request: Request,
     pub action: Action,
+    #[schemars(with = "serde_json::Value")]
     pub input: Arc<super::ToolInput>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub questions: Vec<Question>,

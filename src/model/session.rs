@@ -1,10 +1,11 @@
 //! A live session, and the steps that it has taken.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::is_false;
+use super::{Agent, is_false};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SessionState {
     #[default]
@@ -13,7 +14,7 @@ pub enum SessionState {
     Waiting,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Session {
     pub id: String,
@@ -39,10 +40,38 @@ pub struct Session {
     pub provider: Option<super::Payer>,
     /// Its output tokens, with those of its sub-agents.
     pub tokens: u64,
+    pub agent: Agent,
+    pub can: Abilities,
+}
+
+/// What ccbridge can do to a session. A surface goes by this, and never by the session's agent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Abilities {
+    pub message: bool,
+    pub interrupt: bool,
+}
+
+impl Session {
+    /// Completes its state. A session with a pending request waits, whatever else is known.
+    pub fn with_request(mut self, has_request: bool) -> Self {
+        self.waiting |= has_request;
+        self.running |= self.waiting;
+        self.state = match (self.waiting, self.running) {
+            (true, _) => SessionState::Waiting,
+            (_, true) => SessionState::Busy,
+            _ => SessionState::Idle,
+        };
+        if !self.running {
+            self.activity = None;
+            self.agents.iter_mut().for_each(|agent| agent.activity = None);
+        }
+        self
+    }
 }
 
 /// A sub-agent that is at work.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SubAgent {
     pub id: String,
     #[serde(rename = "type")]
@@ -51,7 +80,7 @@ pub struct SubAgent {
     pub activity: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     /// Greater for a step that was learnt of, or marked as a failure, later.
     pub seq: u64,
@@ -64,7 +93,7 @@ pub struct Step {
     pub failure: Option<Failure>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Failure {
     /// It never ran.
@@ -74,7 +103,7 @@ pub enum Failure {
     Failed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StepKind {
     Prompt,

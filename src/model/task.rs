@@ -1,17 +1,18 @@
 //! Tasks, and the events that tell of them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{RequestId, TokenCounts};
+use super::{CallerEnv, RequestId, TokenCounts};
 
 /// Later tasks have greater ids.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 pub struct TaskId(pub RequestId);
 
@@ -43,19 +44,8 @@ impl TryFrom<String> for TaskId {
     }
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    clap::ValueEnum,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[value(rename_all = "snake_case")]
 pub enum TaskStatus {
@@ -72,24 +62,18 @@ pub enum TaskStatus {
 }
 
 impl TaskStatus {
+    pub fn zero_counts() -> BTreeMap<Self, u32> {
+        <Self as clap::ValueEnum>::value_variants().iter().map(|&status| (status, 0)).collect()
+    }
+
     /// Nothing more happens to it unless it is resumed.
     pub fn has_ended(self) -> bool {
         self >= Self::Completed
     }
 }
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    clap::ValueEnum,
-    schemars::JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 #[schemars(inline)]
@@ -103,9 +87,7 @@ pub enum TaskMode {
     Ask,
 }
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, schemars::JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(inline)]
 pub enum Effort {
@@ -117,7 +99,7 @@ pub enum Effort {
 }
 
 /// Why a task waits, or ended as it did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     NoSlot,
@@ -148,7 +130,7 @@ pub enum Reason {
 }
 
 /// Who is billed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Payer {
     Subscription,
@@ -163,7 +145,7 @@ pub enum Payer {
 }
 
 /// None of its text is revealed but `activity` and `blocked.action`. Times are in epoch seconds.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Task {
     pub task_id: TaskId,
@@ -212,13 +194,13 @@ impl Task {
 }
 
 /// The call that waits for an answer, or got none.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Blocked {
     pub tool: String,
     pub action: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TaskDetail {
     #[serde(flatten)]
     pub task: Task,
@@ -228,7 +210,7 @@ pub struct TaskDetail {
     pub full: Option<TaskResult>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TaskResult {
     pub prompt: String,
     pub result: Option<String>,
@@ -237,7 +219,7 @@ pub struct TaskResult {
     pub logs: Vec<Attempt>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Attempt {
     pub attempt: u32,
@@ -257,13 +239,13 @@ impl Attempt {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TaskList {
     /// Newest first.
     pub tasks: Vec<Task>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum EventType {
     TaskCompleted,
@@ -276,7 +258,7 @@ pub enum EventType {
     TaskInterrupted,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TaskEvent {
     pub event_id: i64,
     #[serde(rename = "type")]
@@ -321,7 +303,7 @@ impl TaskEvent {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EventList {
     /// Oldest first.
     pub events: Vec<TaskEvent>,
@@ -329,17 +311,43 @@ pub struct EventList {
     pub pending: u32,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ClaimedEvent {
     #[serde(flatten)]
     pub event: TaskEvent,
     pub first_claim: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Workspaces {
     pub workspaces: Vec<PathBuf>,
 }
 
 /// Of a prompt or instructions, in characters.
 pub const MAX_PROMPT: usize = 100_000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Submission {
+    pub workdir: PathBuf,
+    pub prompt: String,
+    pub goal: Option<String>,
+    pub mode: TaskMode,
+    /// No tools, and none of the project's settings.
+    pub synthetic: bool,
+    pub model: Option<String>,
+    pub effort: Option<Effort>,
+    pub instructions: Option<String>,
+    /// The name of the preset that the three above came from.
+    pub preset: Option<String>,
+    pub deadline: Option<i64>,
+    pub max_turns: Option<std::num::NonZeroU32>,
+    pub budget_usd: Option<f64>,
+    pub idempotency_key: Option<String>,
+    /// Stays `CREATED` until it is started.
+    pub hold: bool,
+    /// Gated only once usage has been authorized.
+    pub job: bool,
+    #[serde(flatten)]
+    pub caller: CallerEnv,
+}

@@ -1,10 +1,12 @@
 //! Token counts, and reports of them.
 
+use std::collections::HashMap;
 use std::ops::AddAssign;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenCounts {
     pub input: u64,
     pub output: u64,
@@ -33,7 +35,7 @@ impl AddAssign for TokenCounts {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TokenQuery {
     pub by: Grouping,
@@ -46,7 +48,8 @@ pub struct TokenQuery {
     pub tz: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Grouping {
     #[default]
@@ -64,7 +67,7 @@ impl Grouping {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TokenReport {
     pub by: Grouping,
     /// Periods oldest first; anything else by its output, most first.
@@ -75,7 +78,7 @@ pub struct TokenReport {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct TokenRow {
     /// Not yet revealed. A week is named by its Monday.
     pub key: String,
@@ -93,8 +96,22 @@ pub struct TokenRow {
 }
 
 /// How far a long scan of the transcripts has come, in bytes.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Scan {
     pub done: u64,
     pub total: u64,
+}
+
+/// Output tokens, and every kind for each live session.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TokenTotals {
+    pub all: u64,
+    pub today: u64,
+    pub sessions: HashMap<String, TokenCounts>,
+}
+
+impl TokenTotals {
+    pub fn of(&self, session: &str) -> TokenCounts {
+        self.sessions.get(session).copied().unwrap_or_default()
+    }
 }

@@ -1,168 +1,153 @@
-//! What a client sends, and the ack that it gets.
+//! Everything that can be asked of the daemon, each with the type of its reply.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Snapshot;
-use crate::model::{Choice, Code, Decision, Refusal, RequestId, Session};
+use super::{
+    self as protocol, ActiveConfig, Focused, Opened, Pruned, SessionDetail, Simulated, Snapshot,
+    TargetFields, Topic,
+};
+use crate::model::{
+    self, Answered, CallerEnv, Choice, ClaimedEvent, Decision, Device, EventList, MessageReceipt,
+    RequestId, Submission, TaskDetail, TaskEvent, TaskStatus, TokenQuery, TokenReport, Undone,
+    Workspaces,
+};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(tag = "cmd", rename_all = "snake_case")]
-pub enum Command {
-    Subscribe {
-        topics: Vec<Topic>,
-    },
-    Unsubscribe {
-        topics: Vec<Topic>,
-    },
+/// A command whose reply is an `R`. Every command's struct converts into one.
+pub struct Typed<R> {
+    pub command: Command,
+    pub take_reply: fn(Reply) -> Option<R>,
+}
+
+/// Declares a struct for each command, and the enums [`Command`] and [`Reply`] over all of them.
+macro_rules! commands {
+    ($(
+        $(#[$doc:meta])*
+        $name:ident { $($(#[$attribute:meta])* $field:ident: $kind:ty),* $(,)? } -> $reply:ty;
+    )*) => {
+        $(
+            #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+            #[schemars(inline)]
+            pub struct $name { $($(#[$attribute])* pub $field: $kind),* }
+
+            impl From<$name> for Typed<$reply> {
+                fn from(command: $name) -> Self {
+                    let take_reply = |reply| if let Reply::$name(data) = reply { Some(data) } else { None };
+                    Self { command: Command::$name(command), take_reply }
+                }
+            }
+        )*
+
+        #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+        #[serde(tag = "cmd", rename_all = "snake_case")]
+        pub enum Command { $($(#[$doc])* $name($name)),* }
+
+        #[derive(Serialize)]
+        #[serde(untagged)]
+        pub enum Reply { $($name($reply)),* }
+
+        /// In the order of the variants of [`Command`].
+        pub(super) fn reply_schemas(generator: &mut schemars::SchemaGenerator) -> Vec<schemars::Schema> {
+            vec![$(generator.subschema_for::<$reply>()),*]
+        }
+    };
+}
+
+commands! {
+    Subscribe { topics: Vec<Topic> } -> ();
+    Unsubscribe { topics: Vec<Topic> } -> ();
+    /// Like the next two, it has no reply if it names its request with `id`.
     Permission {
-        #[serde(flatten)]
-        target: TargetFields,
+        #[serde(flatten)] target: TargetFields,
         decision: Decision,
         message: Option<String>,
-    },
-    Pass {
-        #[serde(flatten)]
-        target: TargetFields,
-    },
-    Answer {
-        #[serde(flatten)]
-        target: TargetFields,
-        answers: Vec<Choice>,
-    },
+    } -> Option<Answered>;
+    Pass { #[serde(flatten)] target: TargetFields } -> Option<Answered>;
+    Answer { #[serde(flatten)] target: TargetFields, answers: Vec<Choice> } -> Option<Answered>;
     Send {
-        #[serde(flatten)]
-        target: TargetFields,
+        #[serde(flatten)] target: TargetFields,
         text: String,
-        #[serde(default)]
-        wait: bool,
-    },
-    Focus {
-        #[serde(flatten)]
-        target: TargetFields,
-    },
-    Away {
-        /// Without it, only asks.
-        on: Option<bool>,
-    },
-    Open {
-        #[serde(flatten)]
-        target: TargetFields,
-    },
-    Config,
-    ApplyConfig {
-        /// Which of the edits that wait to apply. All of them if absent.
-        keys: Option<Vec<String>>,
-    },
-    Status,
-    Ls,
-    Show {
-        #[serde(flatten)]
-        target: TargetFields,
-    },
+        #[serde(default)] wait: bool,
+    } -> MessageReceipt;
+    Focus { #[serde(flatten)] target: TargetFields } -> Focused;
+    /// Without `on`, it only asks.
+    Away { on: Option<bool> } -> protocol::Away;
+    Open { #[serde(flatten)] target: TargetFields } -> Opened;
+    Config {} -> ActiveConfig;
+    /// Applies these of the edits that wait, or all of them.
+    ApplyConfig { keys: Option<Vec<String>> } -> ActiveConfig;
+    Status {} -> protocol::Status;
+    Ls {} -> Arc<Snapshot>;
+    Show { #[serde(flatten)] target: TargetFields } -> SessionDetail;
+    /// Lists the rows that are older than `before`.
     History {
         limit: Option<u32>,
         session: Option<String>,
-    },
-    Tokens(crate::model::TokenQuery),
-    Devices,
-    DeviceName {
-        device: Option<String>,
-        name: String,
-    },
-    DeviceUnpair {
-        device: Option<String>,
-    },
-    UndoLastAllow,
-    Simulate {
-        event: Option<Value>,
-    },
+        before: Option<RequestId>,
+    } -> protocol::History;
+    Tokens { #[serde(flatten)] query: TokenQuery } -> TokenReport;
+    Devices {} -> model::Devices;
+    DeviceName { device: Option<String>, name: String } -> Device;
+    DeviceUnpair { device: Option<String> } -> Device;
+    UndoLastAllow {} -> Undone;
+    Simulate { event: Option<Value> } -> Option<Simulated>;
+
+    TaskSubmit { #[serde(flatten)] task: Box<Submission> } -> TaskDetail;
+    TaskStart {
+        task_id: String,
+        #[serde(default)] ignore_usage: bool,
+        #[serde(flatten)] caller: CallerEnv,
+    } -> TaskDetail;
+    TaskResume {
+        task_id: String,
+        prompt: Option<String>,
+        deadline: Option<i64>,
+        #[serde(flatten)] caller: CallerEnv,
+    } -> TaskDetail;
+    TaskCancel { task_id: String } -> TaskDetail;
+    /// Waits `wait_ms` for the task's revision to differ from `revision`, or from what it is.
+    TaskGet {
+        task_id: String,
+        #[serde(default)] full: bool,
+        #[serde(default)] wait_ms: u32,
+        revision: Option<u64>,
+    } -> TaskDetail;
+    TaskList { limit: Option<u32>, status: Option<TaskStatus> } -> model::TaskList;
+    TaskPrune { before: i64 } -> Pruned;
+    Events {} -> EventList;
+    EventClaim { event_id: i64 } -> ClaimedEvent;
+    EventDone { event_id: i64 } -> TaskEvent;
+    WorkspaceTrust { path: PathBuf } -> Workspaces;
+    WorkspaceRevoke { path: PathBuf } -> Workspaces;
+    WorkspaceList {} -> Workspaces;
+
+    Usage { #[serde(flatten)] caller: CallerEnv } -> model::Usage;
+    UsageRefresh { #[serde(flatten)] caller: CallerEnv } -> model::Usage;
+    UsageAuthorize { #[serde(flatten)] caller: CallerEnv } -> model::Usage;
+    UsageRevoke { #[serde(flatten)] caller: CallerEnv } -> model::Usage;
+    UsageRemind { #[serde(flatten)] caller: CallerEnv } -> model::Usage;
 }
 
-/// A command that lists, with the row after which the list is to go on.
-#[derive(Debug, Serialize)]
-pub struct Paged<'a> {
-    #[serde(flatten)]
-    pub command: &'a Command,
-    pub before: Option<RequestId>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Topic {
-    Heartbeat,
-    Turn,
-    Tasks,
-    #[serde(other)]
-    Unknown,
-}
-
-/// Which request a command is about.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
-    /// A request's id or `tool_use_id`.
-    Id(String),
-    /// Either of those, or the name or id of a session or task, or the start of one.
-    Named(String),
-    /// The only pending request.
-    Only,
-}
-
-/// A [`Target`] on the wire. `only` is explicit so that a forgotten `id` approves nothing.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct TargetFields {
-    id: Option<String>,
-    target: Option<String>,
-    only: Option<bool>,
-}
-
-impl TargetFields {
-    pub fn named_or_only(target: Option<String>) -> Self {
-        Self { id: None, only: target.is_none().then_some(true), target }
-    }
-
-    /// By its id, unless two terminals have resumed the same one.
-    pub fn session(session: &Session, among: &Snapshot) -> Self {
-        let shared = among.sessions.iter().filter(|other| other.id == session.id).count() > 1;
-        Self::named_or_only(Some(if shared { &session.name } else { &session.id }.clone()))
-    }
-
-    pub fn id(id: RequestId) -> Self {
-        Self { id: Some(id.to_string()), ..Self::default() }
-    }
-
-    pub fn target(self) -> Result<Target, Refusal> {
-        match self {
-            Self { id: Some(id), .. } => Ok(Target::Id(id)),
-            Self { target: Some(text), .. } => Ok(Target::Named(text)),
-            Self { only: Some(true), .. } => Ok(Target::Only),
-            _ => Err(Refusal::new(Code::UnknownCommand, "missing field `id`")),
-        }
+impl TaskGet {
+    /// Without waiting.
+    pub fn now(task_id: impl ToString, full: bool) -> Self {
+        Self { task_id: task_id.to_string(), full, wait_ms: 0, revision: None }
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Ack {
-    pub ack: String,
-    pub ok: bool,
-    #[serde(flatten)]
-    pub refusal: Option<Refusal>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub data: Option<Value>,
-    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
-    pub reference: Option<Value>,
-}
-
-impl Ack {
-    pub fn new(
-        cmd: &str,
-        reference: Option<Value>,
-        result: Result<Option<Value>, Refusal>,
-    ) -> Self {
-        let (data, refusal) = match result {
-            Ok(data) => (data, None),
-            Err(refusal) => (None, Some(refusal)),
-        };
-        Self { ack: cmd.into(), ok: refusal.is_none(), refusal, data, reference }
-    }
+/// The command that gives this answer.
+pub fn answer(target: impl Into<TargetFields>, answer: model::Answer) -> Typed<Option<Answered>> {
+    let target = target.into();
+    let (decision, message) = match answer {
+        model::Answer::Once => (Decision::Once, None),
+        model::Answer::Always => (Decision::Always, None),
+        model::Answer::Deny(message) => (Decision::Deny, message),
+        model::Answer::Choices(answers) => return Answer { target, answers }.into(),
+        model::Answer::Pass => return Pass { target }.into(),
+    };
+    Permission { target, decision, message }.into()
 }

@@ -2,15 +2,19 @@
 //!
 //! JSON only grows: a field may be added, but never removed, renamed or given another meaning.
 
-mod command;
-mod order;
+pub mod command;
+mod line;
 mod reply;
+mod schema;
 mod snapshot;
+mod target;
 
-pub use command::*;
-pub use order::*;
+pub use command::{Command, Reply, Typed};
+pub use line::*;
 pub use reply::*;
+pub use schema::schema;
 pub use snapshot::*;
+pub use target::*;
 
 /// The longest line that `ctrl.sock` accepts.
 pub const MAX_LINE: usize = 1 << 20;

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{Health, RequestDetail, Session, Step};
+use super::command;
+use crate::model::{Health, HistoryRow, RequestDetail, RequestId, Session, Step};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct SessionDetail {
     pub session: Session,
     pub requests: Vec<RequestDetail>,
@@ -19,7 +21,7 @@ pub struct SessionDetail {
     pub tokens: crate::model::TokenCounts,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Focused {
     pub session_name: String,
     /// Such as `its tmux pane and its sway window`.
@@ -29,7 +31,7 @@ pub struct Focused {
     pub note: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Away {
     pub away: bool,
     /// By `away on`.
@@ -37,8 +39,14 @@ pub struct Away {
     pub locked: bool,
 }
 
+impl Away {
+    pub fn set(&mut self, said: bool, locked: bool) {
+        *self = Self { away: said || locked, said, locked };
+    }
+}
+
 /// A session's conversation in the Claude app.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Opened {
     /// Already revealed.
     pub title: String,
@@ -47,14 +55,14 @@ pub struct Opened {
 }
 
 /// The config that the daemon runs on.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ActiveConfig {
     pub config: Value,
     /// The keys whose edits wait for `config apply` or a restart, with their values in the file.
     pub waiting: BTreeMap<String, Value>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Status {
     pub name: String,
@@ -69,11 +77,25 @@ pub struct Status {
     pub scan: Option<crate::model::Scan>,
 }
 
-/// The first line of every connection, under the key `hello`.
-#[derive(Debug, Serialize)]
-pub struct Hello {
-    pub version: u32,
-    pub owner: String,
-    /// Epoch seconds, and the offset from UTC in seconds.
-    pub time: (i64, i32),
+/// A page of the history.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct History {
+    /// Newest first.
+    pub rows: Vec<HistoryRow>,
+    /// Why there are fewer rows than there should be.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub incomplete: Option<String>,
+    /// Inside the daemon, which never holds all the rows: the command that gets the next page.
+    #[serde(skip)]
+    pub next: Option<command::History>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Simulated {
+    pub id: RequestId,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Pruned {
+    pub pruned: usize,
 }

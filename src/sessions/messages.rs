@@ -1,29 +1,26 @@
-//! Follows messages into a session. Its socket never replies, so the evidence is indirect: the
-//! transcript when one is queued or held, and the UserPromptSubmit hook when it is read.
+//! Follows messages into a session. An inbox need not reply, so the evidence is indirect: the
+//! transcript when one is queued or held, and a prompt when it is read.
+
+use std::sync::Arc;
 
 use super::Effect;
-use crate::agents::claude::inbox;
-use crate::intake::{Now, SessionKey};
-use crate::model::{MessageReply, SendStatus, SentMessage, TurnEnd};
+use crate::model::{Inbox, MessageReply, SendStatus, SentMessage, SessionKey, TurnEnd};
+use crate::sys::clock::Now;
 
 /// A message that has left no trace by then was dropped.
 const SILENCE_MS: u64 = 3000;
-/// The registry's `idle` can be read before the Stop hook that ran ahead of it.
+/// An idle status can arrive before the event that tells how the turn ended.
 const STOP_GRACE_MS: u64 = 500;
 /// When one has run already, only a second could still be on its way.
 const SECOND_STOP_GRACE_MS: u64 = 100;
 /// Of messages that were never read, which are kept in case they are.
 const MAX_UNREAD: usize = 256;
 
-const HELD: &str = "Claude Code holds messages to a session in bypass mode until you accept each in its \
-    terminal. To have them delivered, set crossSessionInbound: \"accept\" in its settings";
-const REFUSED: &str = "the session gave no sign of taking it. It drops messages when its settings have \
-    crossSessionInbound: \"refuse\"";
-
 struct Message {
     id: u64,
     session: SessionKey,
     session_name: String,
+    inbox: Arc<dyn Inbox>,
     text: String,
     /// What the session was doing when it was sent, if anything.
     behind: Option<String>,
@@ -43,10 +40,8 @@ impl Message {
     fn report(&mut self, status: SendStatus, effects: &mut Vec<Effect>) {
         if self.report_by.take().is_some() {
             let detail = match status {
-                SendStatus::Delivered => None,
                 SendStatus::Queued => self.behind.clone(),
-                SendStatus::Held => Some(HELD.into()),
-                SendStatus::Refused => Some(REFUSED.into()),
+                _ => self.inbox.explain(status).map(Into::into),
             };
             let session_name = self.session_name.clone();
             effects.push(Effect::Sent(SentMessage {
@@ -70,6 +65,7 @@ impl Messages {
         &mut self,
         session: SessionKey,
         session_name: String,
+        inbox: Arc<dyn Inbox>,
         text: String,
         behind: Option<String>,
         now: Now,
@@ -83,6 +79,7 @@ impl Messages {
             id: self.last_id,
             session,
             session_name,
+            inbox,
             text,
             behind,
             enqueued: false,
@@ -105,7 +102,7 @@ impl Messages {
 
     pub fn on_enqueued(&mut self, session: SessionKey, text: &str, effects: &mut Vec<Effect>) {
         if let Some(message) =
-            self.of(session).find(|m| !m.enqueued && inbox::is_same(&m.text, text))
+            self.of(session).find(|m| !m.enqueued && m.inbox.is_same(&m.text, text))
         {
             message.enqueued = true;
             // An idle session is about to read it, which is better news.
@@ -130,7 +127,7 @@ impl Messages {
         effects: &mut Vec<Effect>,
     ) -> bool {
         let unread =
-            self.of(session).filter(|m| m.read_at.is_none() && inbox::is_same(&m.text, text));
+            self.of(session).filter(|m| m.read_at.is_none() && m.inbox.is_same(&m.text, text));
         // One that is known to be on its way comes before one that was held.
         let found = unread.min_by_key(|message| !message.enqueued && message.report_by.is_none());
         found.is_some_and(|message| {
@@ -221,7 +218,7 @@ impl Messages {
     ) {
         for message in self.all.extract_if(.., |message| which(message)) {
             let (outcome, text) = message.stopped.unwrap_or((otherwise, String::new()));
-            effects.push(Effect::Handled(MessageReply { message_id: message.id, outcome, text }));
+            effects.push(Effect::Replied(MessageReply { message_id: message.id, outcome, text }));
         }
     }
 }

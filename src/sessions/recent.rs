@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use crate::intake::Now;
 use crate::model::{Failure, Step, StepKind};
+use crate::sys::clock::Now;
 
 const MAX_STEPS: usize = 20;
 

@@ -1,24 +1,24 @@
-//! One session's state. The registry's status wins where there is one; hooks stand in for it.
+//! One session's state. Its agent's status wins where there is one, and events stand in for it.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::recent::Recent;
-use super::{Effect, Outbox};
-use crate::agents::claude::hook::{self, BackgroundTask, Call, HookEvent};
-use crate::agents::claude::registry::{Activity, Dialog, Entry};
-use crate::agents::claude::transcript::{self, Item};
-use crate::intake::files::Wish;
-use crate::intake::{Hooked, Now, Owner, Screen, SessionKey, Transcribed};
-use crate::model::{self, Event, SELFTEST, SessionState, StepKind, Turn, TurnEnd};
+use super::{Effect, Output};
+use crate::model::{
+    self, Abilities, Activity, Agent, BackgroundWork, Dialog, Event, Inbox, Requester, SELFTEST,
+    SessionChange, SessionEvent, SessionEventKind, SessionKey, SessionStatus, StepKind,
+    TerminalState, TranscriptItem, TranscriptUpdate, Turn, TurnEnd, WatchRequest,
+};
+use crate::sys::clock::Now;
 use crate::text;
 
 /// Turn events wait in a queue for slow readers, so each is bounded.
 const MAX_TURN_BYTES: usize = 64 << 10;
 /// How many finished calls and sub-agents are remembered, to recognise a second report of one.
 const REMEMBERED: usize = 32;
-/// Two runs of the hook this close together, saying the same, come from two entries for it.
+/// Two reports of the same stop this close together are one, from an agent that is hooked twice.
 const ECHO_MS: i64 = 1000;
 
 struct OpenCall {
@@ -27,6 +27,7 @@ struct OpenCall {
     label: String,
 }
 
+#[derive(Default)]
 pub struct Session {
     pub key: SessionKey,
     pub id: String,
@@ -35,13 +36,14 @@ pub struct Session {
     pub branch: Option<String>,
     /// On the steady clock.
     pub heard_at: u64,
-    pub inbox: Option<PathBuf>,
-    pub version: Option<String>,
+    pub inbox: Option<Arc<dyn Inbox>>,
+    pub no_inbox: String,
+    pub has_status: bool,
+    agent: Agent,
     pub recent: Recent,
-    /// Its prompts come by hook, so the transcript need not tell of them.
+    /// Its prompts come as events, so the transcript need not tell of them.
     prompts_heard: bool,
     name: Option<String>,
-    registered: bool,
     unattended: bool,
     provider: Option<model::Payer>,
     transcript: Option<PathBuf>,
@@ -49,9 +51,9 @@ pub struct Session {
     locating: bool,
     /// By the wall clock. The other times are in event time.
     started_at: i64,
-    /// The registry's status, and since when.
+    /// Its status, and since when.
     status: Option<(Activity, i64)>,
-    screen: Option<Screen>,
+    terminal: Option<TerminalState>,
     in_turn: bool,
     /// When a turn last began or ended. Older news of either is stale.
     turn_changed_at: i64,
@@ -65,38 +67,7 @@ pub struct Session {
 
 impl Session {
     pub fn new(key: SessionKey, id: String, pid: Option<u32>, cwd: String, now: Now) -> Self {
-        Self {
-            key,
-            id,
-            pid,
-            cwd,
-            branch: None,
-            heard_at: now.steady,
-            inbox: None,
-            version: None,
-            recent: Recent::default(),
-            prompts_heard: false,
-            name: None,
-            registered: false,
-            unattended: false,
-            provider: None,
-            transcript: None,
-            locating: false,
-            started_at: 0,
-            status: None,
-            screen: None,
-            in_turn: false,
-            turn_changed_at: 0,
-            last_turn: None,
-            done_at: None,
-            calls: Vec::new(),
-            agents: Vec::new(),
-            reported: VecDeque::new(),
-        }
-    }
-
-    pub fn registered(&self) -> bool {
-        self.registered
+        Self { key, id, pid, cwd, heard_at: now.steady, ..Self::default() }
     }
 
     pub fn in_turn(&self) -> bool {
@@ -113,94 +84,86 @@ impl Session {
         })
     }
 
-    pub fn owner(&self) -> Owner {
+    pub fn requester(&self) -> Requester {
         let Self { key, pid, .. } = *self;
-        Owner { key, id: self.id.clone(), name: self.name(), cwd: self.cwd.clone(), pid }
+        Requester { key, id: self.id.clone(), name: self.name(), cwd: self.cwd.clone(), pid }
     }
 
-    pub(super) fn on_hook(&mut self, hooked: &Hooked, now: Now, grace_ms: u64, out: &mut Outbox) {
-        let Hooked { payload, env, at, .. } = hooked;
-        self.heard_at = now.steady;
-        (self.unattended, self.provider) = (env.unattended, env.provider);
-        let agent = payload.agent_id.as_deref();
-        match &payload.event {
-            HookEvent::SessionStart { source } if source.as_deref() != Some("compact") => {
-                self.started_at =
-                    if self.registered { self.started_at } else { now.wall_time_of(*at) };
+    pub(super) fn on_event(
+        &mut self,
+        event: &SessionEvent,
+        now: Now,
+        grace_ms: u64,
+        out: &mut Output,
+    ) {
+        use SessionEventKind as Kind;
+        (self.heard_at, self.agent) = (now.steady, event.agent);
+        (self.unattended, self.provider) = (event.unattended, event.provider);
+        if !self.has_status {
+            self.no_inbox.clone_from(&event.no_inbox);
+        }
+        let (at, agent) = (event.at, event.agent_id.as_deref());
+        match &event.kind {
+            Kind::Started { goes_on: false } if !self.has_status => {
+                self.started_at = now.wall_time_of(at)
             }
-            HookEvent::UserPromptSubmit { prompt } => {
-                self.on_prompt(prompt.as_deref().unwrap_or_default(), *at, out)
+            Kind::Prompted(prompt) => self.on_prompt(prompt.as_deref(), at, out),
+            Kind::TurnStopped { text, error, background } => {
+                background.iter().for_each(|work| self.keep_agents(work, out));
+                self.stop(text, error.as_deref(), (at, now), grace_ms, out);
             }
-            HookEvent::Stop { last_assistant_message: text, background_tasks } => {
-                if let Some(tasks) = background_tasks {
-                    self.keep_agents(tasks, out);
-                }
-                self.stop(text.as_deref(), None, (*at, now), grace_ms, out);
-            }
-            // A sub-agent's failure does not end its session's turn.
-            HookEvent::StopFailure { last_assistant_message: text, error } if agent.is_none() => {
-                let error = error.as_ref().and_then(|error| error.as_str()).unwrap_or("unknown");
-                self.stop(text.as_deref(), Some(error), (*at, now), grace_ms, out);
-            }
-            HookEvent::Notification { message: Some(message) } => {
+            Kind::Notified(message) => {
                 let entry = format!("notif: {}", text::opening(message, 80));
                 if out.entries.front() != Some(&entry) {
                     out.entry(entry);
                 }
             }
-            HookEvent::SubagentStart {} | HookEvent::PermissionRequest(_) => match agent {
-                Some(id) => self.start_agent(id, payload.agent_type.as_deref(), out),
-                None => self.begin_turn(*at),
+            Kind::Working => match agent {
+                Some(id) => self.start_agent(id, event.agent_type.as_deref(), out),
+                None => self.begin_turn(at),
             },
-            HookEvent::SubagentStop {} => self.stop_agents(|id| Some(id) == agent, out),
-            HookEvent::PreToolUse {} if agent.is_none() => self.begin_turn(*at),
-            HookEvent::PostToolUse(Call { tool_name, tool_input, tool_use_id, .. })
-                if tool_use_id.as_deref().is_none_or(|id| self.first_report(id)) =>
+            Kind::SubAgentStopped => self.stop_agents(|id| Some(id) == agent, out),
+            Kind::CallEnded { id, label }
+                if id.as_deref().is_none_or(|id| self.first_report(id)) =>
             {
-                out.entry(transcript::label(tool_name, tool_input));
+                out.entry(label.clone())
             }
             _ => {}
         }
-        let path = payload.transcript_path.as_deref().map(Path::new).filter(|p| p.is_absolute());
-        if let Some(path) = path.filter(|_| payload.session_id == self.id) {
+        if let Some(path) = event.transcript.as_ref().filter(|_| event.session_id == self.id) {
             self.follow(path, out);
         }
-        self.report_screen(out);
+        self.report_terminal(out);
     }
 
-    fn on_prompt(&mut self, prompt: &str, at: i64, out: &mut Outbox) {
+    fn on_prompt(&mut self, prompt: Option<&str>, at: i64, out: &mut Output) {
         self.begin_turn(at);
         self.check_branch(out);
         self.prompts_heard = true;
         out.messages.on_turn_begun(self.key, &mut out.effects);
-        if hook::is_task_notification(prompt) {
-            return;
-        }
-        self.recent.add(StepKind::Prompt, transcript::prose(prompt), None, at);
+        let Some(prompt) = prompt else { return };
+        self.recent.add(StepKind::Prompt, text::prose(prompt), None, at);
         // Only what is typed shows that the user is at the terminal.
         if !out.messages.on_prompt(self.key, prompt, at, &mut out.effects) {
-            out.effects.push(Effect::Prompted(self.key, at));
+            out.change(SessionChange::Prompted(self.key, at));
         }
     }
 
-    pub(super) fn on_entry(&mut self, entry: &Entry, now: Now, out: &mut Outbox) {
-        self.registered = true;
-        self.pid = Some(entry.pid);
-        self.inbox.clone_from(&entry.messaging_socket_path);
-        self.version.clone_from(&entry.version);
-        self.name = entry.name.clone().filter(|name| !name.is_empty());
-        self.started_at = entry.started_at.unwrap_or(self.started_at);
-        self.unattended |= entry.entrypoint.as_deref().is_some_and(hook::is_headless);
-        if self.cwd != entry.cwd {
-            self.cwd = entry.cwd.clone();
+    pub(super) fn on_status(&mut self, status: &SessionStatus, now: Now, out: &mut Output) {
+        (self.has_status, self.agent, self.pid) = (true, status.agent, Some(status.pid));
+        self.inbox = status.inbox.clone().map_err(|why| self.no_inbox = why).ok();
+        self.name.clone_from(&status.name);
+        self.started_at = status.started_at.unwrap_or(self.started_at);
+        self.unattended |= status.unattended;
+        if self.cwd != status.cwd {
+            self.cwd = status.cwd.clone();
             self.check_branch(out);
         }
-        let since = entry.status_updated_at.unwrap_or_default();
-        let before = self.status.map(|(activity, _)| activity);
-        self.status = entry.activity().map(|activity| (activity, since));
-        match (before, entry.activity()) {
+        let (since, before) = (status.since, self.status.map(|(activity, _)| activity));
+        self.status = status.activity.map(|activity| (activity, since));
+        match (before, status.activity) {
             (None | Some(Activity::Idle), Some(Activity::Busy)) => self.begin_turn(since),
-            // Esc, and stopping the background agents, fire none of our hooks.
+            // Esc, and stopping the background agents, bring no event.
             (_, Some(Activity::Idle)) if since >= self.turn_changed_at => {
                 self.end_turn(since, out);
                 out.messages.on_turn_ended(self.key, since, now);
@@ -208,28 +171,31 @@ impl Session {
             }
             _ => {}
         }
-        self.report_screen(out);
+        self.report_terminal(out);
     }
 
-    pub(super) fn on_transcript(&mut self, read: &Transcribed, now: Now, out: &mut Outbox) {
+    pub(super) fn on_transcript(&mut self, read: &TranscriptUpdate, now: Now, out: &mut Output) {
         let main = read.agent_id.is_none();
         for item in &read.line.items {
             let step = match item {
-                Item::ToolUse { label, .. } => Some((StepKind::Call, label.as_str())),
-                Item::Said { text, .. } => Some((StepKind::Answer, text.as_str())),
-                Item::Prompt(text) if !self.prompts_heard => {
+                TranscriptItem::ToolUse { label, .. } => Some((StepKind::Call, label.as_str())),
+                TranscriptItem::Said { text, .. } => Some((StepKind::Answer, text.as_str())),
+                TranscriptItem::Prompt(text) if !self.prompts_heard => {
                     Some((StepKind::Prompt, text.as_str()))
                 }
-                Item::Interrupted => Some((StepKind::Interrupted, "")),
+                TranscriptItem::Interrupted => Some((StepKind::Interrupted, "")),
                 _ => None,
             };
             if let Some((kind, text)) = step.filter(|_| main) {
-                let call =
-                    if let Item::ToolUse { id, .. } = item { Some(id.clone()) } else { None };
+                let call = if let TranscriptItem::ToolUse { id, .. } = item {
+                    Some(id.clone())
+                } else {
+                    None
+                };
                 self.recent.add(kind, text.into(), call, read.line.at.unwrap_or(now.event_time()));
             }
             match item {
-                Item::ToolUse { id, label, .. } => {
+                TranscriptItem::ToolUse { id, label, .. } => {
                     if !read.old && self.first_report(id) {
                         out.entry(label.clone());
                     }
@@ -238,7 +204,7 @@ impl Session {
                         self.calls.push(OpenCall { id, agent, label });
                     }
                 }
-                Item::ToolResult { id, failure, .. } => {
+                TranscriptItem::ToolResult { id, failure, .. } => {
                     if let Some(failure) = failure {
                         self.recent.mark(id, *failure);
                     }
@@ -247,12 +213,16 @@ impl Session {
                         self.check_branch(out);
                     }
                 }
-                Item::Said { opening, .. } if main && !read.old => out.entry(opening.clone()),
-                Item::Enqueued(text) if !read.old => {
+                TranscriptItem::Said { opening, .. } if main && !read.old => {
+                    out.entry(opening.clone())
+                }
+                TranscriptItem::Enqueued(text) if !read.old => {
                     out.messages.on_enqueued(self.key, text, &mut out.effects)
                 }
-                Item::Held if !read.old => out.messages.on_held(self.key, &mut out.effects),
-                Item::Interrupted if main && !read.old => {
+                TranscriptItem::Held if !read.old => {
+                    out.messages.on_held(self.key, &mut out.effects)
+                }
+                TranscriptItem::Interrupted if main && !read.old => {
                     let at = read.line.at.unwrap_or(self.turn_changed_at);
                     self.end_turn(at, out);
                     out.messages.on_interrupted(self.key);
@@ -261,24 +231,24 @@ impl Session {
                 _ => {}
             }
         }
-        self.report_screen(out);
+        self.report_terminal(out);
     }
 
-    pub(super) fn on_agent_found(&mut self, id: &str, kind: Option<&str>, out: &mut Outbox) {
+    pub(super) fn on_agent_found(&mut self, id: &str, kind: Option<&str>, out: &mut Output) {
         if !self.is_idle() && !self.reported.iter().any(|reported| reported == id) {
             self.start_agent(id, kind, out);
         }
     }
 
-    pub(super) fn locate_transcript(&mut self, claude_dir: PathBuf, out: &mut Outbox) {
+    pub(super) fn locate_transcript(&mut self, login: PathBuf, out: &mut Output) {
         if self.transcript.is_none() && !std::mem::replace(&mut self.locating, true) {
             let (session_id, cwd) = (self.id.clone(), self.cwd.clone());
-            out.effects.push(Effect::Read(Wish::Locate { session_id, claude_dir, cwd }));
+            out.watch(WatchRequest::Locate { session_id, login, cwd });
         }
     }
 
-    /// A hook's word on where the transcript is beats this.
-    pub(super) fn guess_transcript(&mut self, path: &Path, out: &mut Outbox) {
+    /// An event's word on where the transcript is beats this.
+    pub(super) fn guess_transcript(&mut self, path: &Path, out: &mut Output) {
         if self.transcript.is_none() {
             self.follow(path, out);
         }
@@ -293,11 +263,10 @@ impl Session {
         self.done_at.take().and(self.last_turn.clone())
     }
 
-    pub fn view(&self, asking: bool) -> model::Session {
-        let waiting = asking || self.dialog().is_some();
-        let running = waiting || self.is_running();
+    /// To be completed by [`model::Session::with_request`].
+    pub fn view(&self) -> model::Session {
         let activity = |agent: Option<&String>| {
-            let call = self.calls.iter().find(|call| running && call.agent.as_ref() == agent);
+            let call = self.calls.iter().find(|call| call.agent.as_ref() == agent);
             call.map(|call| call.label.clone())
         };
         let agents: Vec<_> = (self.agents.iter())
@@ -306,22 +275,18 @@ impl Session {
         model::Session {
             id: self.id.clone(),
             cwd: self.cwd.clone(),
-            running,
-            waiting,
-            agent_type: None,
+            running: self.is_running(),
+            waiting: self.dialog().is_some(),
             name: self.name(),
-            state: match (waiting, running) {
-                (true, _) => SessionState::Waiting,
-                (_, true) => SessionState::Busy,
-                _ => SessionState::Idle,
-            },
             branch: self.branch.clone(),
             activity: activity(None).or_else(|| agents.iter().find_map(|a| a.activity.clone())),
             agents,
             pid: self.pid,
             unattended: self.unattended,
             provider: self.provider,
-            tokens: 0,
+            agent: self.agent,
+            can: Abilities { message: self.inbox.is_some(), interrupt: false },
+            ..model::Session::default()
         }
     }
 
@@ -344,12 +309,13 @@ impl Session {
         (dialog != Dialog::Other || in_turn).then_some(dialog)
     }
 
-    fn report_screen(&mut self, out: &mut Outbox) {
+    fn report_terminal(&mut self, out: &mut Output) {
         let Some((activity, since)) = self.status else { return };
         let waiting = matches!(activity, Activity::Waiting(_));
-        let screen = Screen { waiting, since, dialog: self.dialog().filter(|_| !self.unattended) };
-        if self.screen.replace(screen.clone()).as_ref() != Some(&screen) {
-            out.effects.push(Effect::Screen(self.owner(), screen));
+        let terminal =
+            TerminalState { waiting, since, dialog: self.dialog().filter(|_| !self.unattended) };
+        if self.terminal.replace(terminal.clone()).as_ref() != Some(&terminal) {
+            out.change(SessionChange::Terminal(self.requester(), terminal));
         }
     }
 
@@ -359,23 +325,22 @@ impl Session {
         }
     }
 
-    fn end_turn(&mut self, at: i64, out: &mut Outbox) {
+    fn end_turn(&mut self, at: i64, out: &mut Output) {
         if at >= self.turn_changed_at {
             (self.in_turn, self.turn_changed_at) = (false, at);
             self.calls.retain(|call| call.agent.is_some());
         }
-        out.effects.push(Effect::TurnEnded(self.key, at));
+        out.change(SessionChange::TurnEnded(self.key, at));
     }
 
     fn stop(
         &mut self,
-        text: Option<&str>,
+        text: &str,
         error: Option<&str>,
         (at, now): (i64, Now),
         grace_ms: u64,
-        out: &mut Outbox,
+        out: &mut Output,
     ) {
-        let text = text.unwrap_or_default();
         let turn = Arc::new(Turn {
             session_id: self.id.clone(),
             text: text[..text.floor_char_boundary(MAX_TURN_BYTES)].into(),
@@ -387,7 +352,7 @@ impl Session {
             return;
         }
         let outcome = if error.is_some() { TurnEnd::Failed } else { TurnEnd::Done };
-        // Another Stop hook may refuse the stop, which shows as a registry that stays busy. So do sub-agents.
+        // A hook of the user's may refuse the stop. The status then stays busy, as with sub-agents.
         let certain = error.is_some()
             || !self.agents.is_empty()
             || !matches!(self.status, Some((Activity::Busy, _)));
@@ -399,10 +364,10 @@ impl Session {
             !self.in_turn && !self.unattended && (self.agents.is_empty() || error.is_some());
         self.done_at = announce.then_some(now.steady.saturating_add(grace_ms));
         self.last_turn = Some(turn.clone());
-        out.effects.push(Effect::Tell(Event::Turn(turn)));
+        out.effects.push(Effect::Emit(Event::Turn(turn)));
     }
 
-    fn start_agent(&mut self, id: &str, kind: Option<&str>, out: &mut Outbox) {
+    fn start_agent(&mut self, id: &str, kind: Option<&str>, out: &mut Output) {
         if self.agents.iter().all(|agent| agent.id != id) {
             let kind = kind.filter(|kind| !kind.is_empty()).unwrap_or("agent");
             out.entry(format!("agent start: {}", text::opening(kind, 60)));
@@ -410,23 +375,22 @@ impl Session {
         }
     }
 
-    fn stop_agents(&mut self, which: impl Fn(&str) -> bool, out: &mut Outbox) {
+    fn stop_agents(&mut self, which: impl Fn(&str) -> bool, out: &mut Output) {
         for agent in self.agents.extract_if(.., |agent| which(&agent.id)).collect::<Vec<_>>() {
             out.entry(format!("agent done: {}", text::opening(&agent.kind, 60)));
             self.calls.retain(|call| call.agent.as_ref() != Some(&agent.id));
             self.first_report(&agent.id);
-            out.effects.push(Effect::AgentStopped(self.key, agent.id));
+            out.change(SessionChange::SubAgentStopped(self.key, agent.id));
         }
     }
 
-    /// Makes the sub-agents those that a Stop lists.
-    fn keep_agents(&mut self, tasks: &[BackgroundTask], out: &mut Outbox) {
-        // A workflow is listed, and its agents are not.
-        if tasks.iter().all(BackgroundTask::has_no_agents_of_its_own) {
-            self.stop_agents(|id| tasks.iter().all(|task| task.id != id), out);
+    /// Makes the sub-agents those that are listed.
+    fn keep_agents(&mut self, work: &BackgroundWork, out: &mut Output) {
+        if let Some(all) = &work.all {
+            self.stop_agents(|id| all.iter().all(|listed| listed != id), out);
         }
-        for task in tasks.iter().filter(|task| task.is_working_agent()) {
-            self.on_agent_found(&task.id, task.agent_type.as_deref(), out);
+        for (id, kind) in &work.sub_agents {
+            self.on_agent_found(id, kind.as_deref(), out);
         }
     }
 
@@ -439,22 +403,15 @@ impl Session {
         first
     }
 
-    fn follow(&mut self, path: &Path, out: &mut Outbox) {
+    fn follow(&mut self, path: &Path, out: &mut Output) {
         if self.transcript.as_deref() != Some(path) {
             self.transcript = Some(path.into());
             let (session_id, started_at) = (self.id.clone(), self.started_at);
-            out.effects.push(Effect::Read(Wish::Follow {
-                session_id,
-                transcript: path.into(),
-                started_at,
-            }));
+            out.watch(WatchRequest::Follow { session_id, transcript: path.into(), started_at });
         }
     }
 
-    fn check_branch(&self, out: &mut Outbox) {
-        out.effects.push(Effect::Read(Wish::Branch {
-            session_id: self.id.clone(),
-            cwd: self.cwd.clone(),
-        }));
+    fn check_branch(&self, out: &mut Output) {
+        out.watch(WatchRequest::Branch { session_id: self.id.clone(), cwd: self.cwd.clone() });
     }
 }

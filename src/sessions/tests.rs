@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::agents::claude::hook::Environment;
-use crate::agents::claude::transcript::{Item, Line};
-use crate::model::SessionState;
+use crate::agents::claude::hook::{Environment, Payload};
+use crate::agents::claude::registry::Entry;
+use crate::model::{SessionState, TranscriptItem, TranscriptLine, TranscriptUpdate};
 
 const GRACE: u64 = 10_000;
 
@@ -25,25 +25,16 @@ impl World {
 
     fn hook(&mut self, session: &str, event: &str, mut fields: Value) {
         (fields["session_id"], fields["hook_event_name"]) = (session.into(), event.into());
-        let payload = serde_json::from_value(fields).unwrap();
+        let payload: Payload = serde_json::from_value(fields).unwrap();
         self.now.wall += 1;
-        self.sessions.on_hook(
-            &Hooked { payload, env: self.env.clone(), at: self.now.wall, bare: false },
-            self.now,
-        );
+        self.sessions.on_session_event(&payload.into_event(&self.env, self.now.wall), self.now);
     }
 
     fn registry(&mut self, pid: u32, session: &str, status: &str) {
         self.now.wall += 1;
-        let (status, status_updated_at) = (Some(status.into()), Some(self.now.wall));
-        let entry = Entry {
-            pid,
-            session_id: session.into(),
-            status,
-            status_updated_at,
-            ..Entry::default()
-        };
-        self.sessions.on_registered(entry, "/t".into(), self.now);
+        let (session_id, status) = (session.into(), Some(status.into()));
+        let entry = Entry { pid, session_id, status, ..Entry::default() };
+        self.sessions.on_status(entry.into_status("/t".into(), self.now.wall), self.now);
     }
 
     /// Returns how many turns were announced as done.
@@ -52,15 +43,15 @@ impl World {
         if self.sessions.next_tick().is_some_and(|due| due <= self.now.steady) {
             self.sessions.tick(self.now, |_| false);
         }
-        self.sessions
-            .take_effects()
+        std::mem::take(&mut self.sessions.out.effects)
             .iter()
-            .filter(|e| matches!(e, Effect::Tell(Event::Done(_))))
+            .filter(|e| matches!(e, Effect::Emit(Event::Done(_))))
             .count()
     }
 
     fn listed(&self) -> Vec<(String, SessionState)> {
-        self.sessions.views(|_| false).into_iter().map(|view| (view.id, view.state)).collect()
+        let views = self.sessions.view().sessions.into_iter().map(|it| it.1.with_request(false));
+        views.map(|view| (view.id, view.state)).collect()
     }
 }
 
@@ -133,9 +124,10 @@ fn two_terminals_on_one_session_are_two_sessions() {
     assert!(
         !world
             .sessions
-            .take_effects()
+            .out
+            .effects
             .iter()
-            .any(|e| matches!(e, Effect::Read(Wish::Unfollow { .. })))
+            .any(|e| matches!(e, Effect::Watch(WatchRequest::Unfollow { .. })))
     );
 }
 
@@ -144,9 +136,14 @@ fn with_no_registry_the_transcript_tells_of_escape() {
     let mut world = World::new();
     world.hook("s", "UserPromptSubmit", json!({}));
     assert_eq!(world.listed(), [("s".into(), SessionState::Busy)]);
-    let line = Line { at: None, items: vec![Item::Interrupted] };
-    world.sessions.on_transcript(
-        &Transcribed { session_id: "s".into(), agent_id: None, line, old: false },
+    let line = TranscriptLine { at: None, items: vec![TranscriptItem::Interrupted] };
+    world.sessions.on_event(
+        AgentEvent::Transcript(TranscriptUpdate {
+            session_id: "s".into(),
+            agent_id: None,
+            line,
+            old: false,
+        }),
         world.now,
     );
     assert_eq!(world.listed(), [("s".into(), SessionState::Idle)]);

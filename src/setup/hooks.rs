@@ -8,10 +8,11 @@ use serde_json::json;
 
 use super::receipt::Receipt;
 use super::{Report, Run};
-use crate::agents::claude::hook::{EVENTS, PERMISSION_REQUEST};
+use crate::agents::claude::hook::EVENTS;
 use crate::agents::claude::settings::{self, HookCommand, Settings};
 use crate::config::Paths;
 use crate::store::file;
+use crate::sys::hook_protocol::PERMISSION_REQUEST;
 use crate::sys::{disk, process};
 
 impl Run<'_> {

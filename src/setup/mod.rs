@@ -9,25 +9,26 @@ pub mod notice;
 mod receipt;
 pub mod relay;
 mod service;
-mod undo;
 mod unit;
 pub mod worker;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{env, fs};
 
 use anyhow::{Context, ensure};
 use receipt::Receipt;
+use tokio::sync::watch;
 
-use crate::agents::claude::headless::Places;
+use crate::agents::claude::headless::{Installation, inheritance};
 use crate::agents::claude::project;
 use crate::agents::claude::settings::HOOK_PROGRAM;
 use crate::config::{self, Paths};
 use crate::store::file;
 
+pub use crate::agents::claude::undo::undo_last_allow;
 pub use hooks::{Unhooked, hook_command, hooked_files};
-pub use undo::undo_last_allow;
 
 /// One line of what setup tells the user.
 #[derive(Debug)]
@@ -115,17 +116,9 @@ fn program(name: &str) -> anyhow::Result<String> {
 }
 
 /// Where this process would find Claude Code.
-pub fn places(paths: &Paths, config: &config::Config) -> Places {
-    let (configured, recorded) = (
-        config.tasks.executable.as_ref().map(|path| path.resolve(paths)),
-        Receipt::load(paths).ok().and_then(|receipt| receipt.claude),
-    );
-    Places {
-        home: paths.home.clone(),
-        env: crate::sys::process::environment(),
-        configured,
-        recorded,
-    }
+pub fn installation(paths: &Paths, config: watch::Receiver<Arc<config::Config>>) -> Installation {
+    let recorded = |paths: &Paths| Receipt::load(paths).ok()?.claude;
+    Installation { paths: paths.clone(), config, inheritance: inheritance(), recorded }
 }
 
 /// Sets keys in the config file, and returns the config that the file now holds.

@@ -1,18 +1,21 @@
 //! What relays to the Claude app need.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
+use tokio::sync::watch;
 
 use super::doctor::Check;
-use crate::agents::claude::headless::stream::{self, Account, INITIALIZE, Line};
-use crate::agents::claude::headless::{Cli, Launch, Places, Said};
+use crate::agents::claude::headless::stream::{self, INITIALIZE};
+use crate::agents::claude::headless::{CONFIG_DIR, Cli, Installation, flags};
 use crate::agents::claude::relay::{self, DOUBTFUL_SWITCHES, Obstacles, SWITCHES};
 use crate::agents::claude::state::{self, State};
 use crate::config::{self, Config, Paths};
-use crate::model::{CONFIG_DIR, Health, HealthState, Payer};
-use crate::protocol::{Command, Status};
+use crate::model::{AgentProcess, Health, HealthState, Launch, Payer};
+use crate::protocol::{Status, command};
 use crate::sys::disk;
 use crate::sys::process::{self, detach};
 use crate::{client, store};
@@ -61,17 +64,20 @@ pub fn examine(paths: &Paths) -> Vec<Check> {
 }
 
 /// Relays get the daemon's variables, which under systemd are not this shell's.
-fn daemons_places(paths: &Paths, config: &Config, status: Option<&Status>) -> Places {
-    let mut places = super::places(paths, config);
+fn daemons_installation(paths: &Paths, config: &Config, status: Option<&Status>) -> Installation {
+    let mut installation = super::installation(paths, watch::channel(Arc::new(config.clone())).1);
     if let Some(status) = status {
         let names = [&SWITCHES[..], &DOUBTFUL_SWITCHES, &["PATH", CONFIG_DIR]].concat();
         let theirs = process::variables(status.pid, &names);
         if !theirs.is_empty() {
-            places.env.retain(|name, _| !names.contains(&name.as_str()));
-            places.env.extend(theirs.into_iter().map(|(name, value)| (name.into(), value)));
+            installation.inheritance.daemon.retain(|name, _| !names.contains(&name.as_str()));
+            installation
+                .inheritance
+                .daemon
+                .extend(theirs.into_iter().map(|(name, value)| (name.into(), value)));
         }
     }
-    places
+    installation
 }
 
 fn read_state(file: &Path) -> Option<State> {
@@ -80,10 +86,11 @@ fn read_state(file: &Path) -> Option<State> {
 }
 
 fn inspect(paths: &Paths, config: &Config, login: Option<PathBuf>) -> anyhow::Result<Findings> {
-    let status = client::ask::<Status>(paths, &Command::Status).ok();
-    let (places, folder) = (daemons_places(paths, config, status.as_ref()), paths.relay_folder());
-    let (surroundings, env) = relay::surroundings(login, &places);
-    let state_file = surroundings.state_file(&places);
+    let status = client::ask(paths, command::Status {}).ok();
+    let (installation, folder) =
+        (daemons_installation(paths, config, status.as_ref()), paths.relay_folder());
+    let (environment, env) = relay::environment(login, &installation);
+    let state_file = installation.state_file(&environment);
     store::make_parent(&folder.join("any"))?;
     let login = env.get(CONFIG_DIR).map_or_else(|| paths.home.join(".claude"), PathBuf::from);
     // A thread that queues behind the daemon's lookup cannot be killed, so this program could not exit.
@@ -98,8 +105,13 @@ fn inspect(paths: &Paths, config: &Config, login: Option<PathBuf>) -> anyhow::Re
         Some(_) => Check::ok("tmux", "installed"),
         None => Check::failing("tmux", "tmux was not found", "install tmux"),
     };
-    let named = places.configured.clone().or(places.recorded.clone()).unwrap_or("claude".into());
-    let launch = disk::wait(named, move || surroundings.program(&places))?.map(|program| Launch {
+    let program = installation.find_program(&environment);
+    if let Err(error) = &program
+        && error.kind() == ErrorKind::TimedOut
+    {
+        anyhow::bail!("{error}");
+    }
+    let launch = program.map_err(|error| error.to_string()).map(|program| Launch {
         program,
         args: ["--setting-sources=", "--tools="].map(String::from).into(),
         env,
@@ -151,19 +163,14 @@ fn check_login(launch: Result<Launch, String>, state_file: &Path) -> Check {
 
 /// It is left to end by itself, since it may be renewing its login.
 fn payer(mut launch: Launch) -> Option<Payer> {
-    launch.leave_no_trace();
+    flags::leave_no_trace(&mut launch);
     let ask = async {
-        let (mut cli, mut payer) = (
-            Cli::start(&launch, |command| _ = command.env(process::tree::MARK, "probe")).ok()?,
-            None,
-        );
-        cli.send(&stream::request(INITIALIZE, json!({})));
-        while let Some(said) = cli.next().await {
-            if let Said::Line(Line::Reply(_, reply)) = said {
-                (payer, cli.input) = (reply.ok().map(|reply| Account::read(&reply).payer), None);
-            }
-        }
-        payer
+        let mark =
+            |command: &mut std::process::Command| _ = command.env(process::tree::MARK, "probe");
+        let mut cli = Cli::start(&launch, mark).ok()?;
+        let reply = cli.ask(INITIALIZE, json!({})).await.flatten();
+        cli.finish().await;
+        Some(stream::account(&reply.ok()?).payer)
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
     runtime.block_on(async { tokio::time::timeout(Duration::from_secs(60), ask).await }).ok()?

@@ -15,7 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Call, Handle};
+use crate::api::Handle;
 use crate::config::Http;
 use crate::model::Health;
 use crate::text;
@@ -32,23 +32,23 @@ pub async fn run(mut handle: Handle, config: Http) {
     let address = config.addr.clone();
     let failing = |why: String| {
         let why = format!("cannot listen on {address}: {why}; change emit.http.addr");
-        Call::Health(NAME, Health::failing(why))
+        handle.reporter.set_health(NAME, Health::failing(why));
     };
     let bound = match config.address() {
         Ok(address) => TcpListener::bind(address).await,
         // Only an edit of the config can mend this, so there is nothing to try again.
         Err(why) => {
-            handle.tell(failing(why.into()));
+            failing(why.into());
             let _ = handle.stopping.changed().await;
             return;
         }
     };
     let listener = match bound {
         Ok(listener) => listener,
-        Err(error) => return handle.tell(failing(error.to_string())),
+        Err(error) => return failing(error.to_string()),
     };
     let bound = listener.local_addr().map_or(address, |bound| bound.to_string());
-    handle.tell(Call::Health(NAME, Health::ok(format!("http://{bound}/status"))));
+    handle.reporter.set_health(NAME, Health::ok(format!("http://{bound}/status")));
     let mut connections = VecDeque::<AbortOnDropHandle<()>>::new();
     loop {
         let accepted = tokio::select! {

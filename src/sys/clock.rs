@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 use std::sync::{LazyLock, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::{Timestamp, ZonedDateTime};
 use rustix::time::{
@@ -20,6 +20,42 @@ pub const ZONE_FILE: &str = "/etc/localtime";
 /// Less than this is noise in reading two clocks.
 const SMALLEST_JUMP_MS: i64 = 10;
 const JUMPS_KEPT: usize = 8;
+
+/// The clocks, in milliseconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    /// Since the epoch: for showing and storing.
+    pub wall: i64,
+    /// How far the wall clock has been set since the daemon started.
+    pub set_by: i64,
+    /// For timeouts: never jumps, and stands still during suspend.
+    pub steady: u64,
+}
+
+static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+impl Now {
+    pub fn read() -> Self {
+        let (wall, set_by) = read();
+        Self { wall, set_by, steady: STARTED.elapsed().as_millis() as u64 }
+    }
+
+    /// For ordering; see [`event_time`].
+    pub fn event_time(self) -> i64 {
+        self.wall - self.set_by
+    }
+
+    /// When something happened, by the wall clock as it is now.
+    pub fn wall_time_of(self, event_time: i64) -> i64 {
+        event_time + self.set_by
+    }
+
+    /// Sleeps until this time on the steady clock, or for ever if there is none.
+    pub async fn sleep_until_steady(due: Option<u64>) {
+        let Some(due) = due else { return std::future::pending().await };
+        tokio::time::sleep(Duration::from_millis(due.saturating_sub(Self::read().steady))).await;
+    }
+}
 
 /// In epoch seconds.
 pub fn now() -> i64 {

@@ -132,6 +132,25 @@ fn refuse_if_hung(path: &Path) -> io::Result<()> {
     if HUNG.borrow().contains_key(path) { Err(hung_error(path)) } else { Ok(()) }
 }
 
+/// Runs checks that may block on a thread of their own, so that they hold up nothing else.
+pub async fn on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
+    let (sender, result) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().name("checks".into()).spawn(move || drop(sender.send(work())))?;
+    let stuck = |_| io::Error::new(ErrorKind::TimedOut, "the agent's program does not load");
+    tokio::time::timeout(Duration::from_secs(30), result)
+        .await
+        .map_err(stuck)?
+        .map_err(io::Error::other)
+}
+
+/// A path with its links resolved, if it exists. It fails only if the path hangs.
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
+    let named = path.to_owned();
+    wait(path, move || named.canonicalize().unwrap_or(named))
+}
+
 pub fn cannot_read(path: &Path, error: &io::Error) -> String {
     format!("cannot read {}: {error}", path.display())
 }
@@ -172,6 +191,8 @@ impl Job {
             let running = !self.finished.load(SeqCst);
             if running {
                 self.hung.store(true, SeqCst);
+                tracing::warn!("a path does not respond; `ccbridge status` names it");
+                tracing::debug!(path = ?self.path);
                 *hung.entry(self.path.clone()).or_default() += 1;
             }
             running

@@ -1,10 +1,14 @@
-//! The operating system. Nothing here knows of sessions, requests or agents.
+//! The operating system.
 
 pub mod backoff;
 pub mod bluez;
 pub mod clock;
 pub mod disk;
+pub mod file_reader;
+pub mod hook_protocol;
 pub mod json_lines;
 pub mod process;
+pub mod supervisor;
 pub mod tail;
+pub mod unix_socket;
 pub mod watcher;

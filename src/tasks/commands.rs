@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::preflight::{Failure, Preflight};
 use super::record::{Record, Texts};
-use super::{PathState, Tasks, no_counts};
+use super::{PathState, Tasks};
 use crate::model::{
     CallerEnv, ClaimedEvent, Code, Env, EventList, MAX_PROMPT, Reason, Refusal, Task, TaskDetail,
     TaskId, TaskList, TaskResult, TaskStatus as Status, Workspaces, wire_name,
@@ -25,11 +25,11 @@ impl Requeue {
     pub fn check(self, preflight: &Preflight) -> Result<Self, Refusal> {
         let Record { task, .. } = &self.record;
         if let Some(session) = task.session_id.as_ref().filter(|_| self.texts.is_some())
-            && !self.record.has_saved(session).map_err(Failure::from)?
+            && !preflight.agent.can_resume(task, session).map_err(Failure::from)?
         {
             return Err(Refusal::new(Code::WrongState, format!("{} {NO_SESSION}", task.task_id)));
         }
-        preflight.launch(&self.record, &self.secrets)?;
+        preflight.launch(&self.record, &self.secrets, None)?;
         Ok(self)
     }
 }
@@ -146,8 +146,9 @@ impl Tasks {
             Some(secrets) => secrets,
             None => {
                 let (needed, route) =
-                    (record.surroundings.needed(record.task.payer), record.surroundings.route);
-                let secrets = record.surroundings.take_secrets(caller, &self.places);
+                    (record.environment.needed(record.task.payer), record.environment.route);
+                let secrets =
+                    self.agent.inheritance().take_secrets(&mut record.environment, caller);
                 let missing: Vec<_> =
                     needed.into_iter().filter(|name| !secrets.contains_key(name)).collect();
                 // Without them another provider would get the conversation, and the bill.
@@ -157,7 +158,7 @@ impl Tasks {
                         missing.join(", ")
                     )));
                 }
-                if record.task.session_id.is_some() && record.surroundings.route != route {
+                if record.task.session_id.is_some() && record.environment.route != route {
                     return Err(invalid(format!(
                         "{id} ran with another provider or base URL; do this from where it was submitted, or submit it anew"
                     )));
@@ -169,12 +170,12 @@ impl Tasks {
         Ok(Requeue { record, texts, secrets })
     }
 
-    /// Returns `false`, and does nothing, if the task has changed while it was checked.
-    pub fn requeue(&mut self, checked: Requeue, now: i64) -> Result<bool, Refusal> {
+    /// Returns `None`, and does nothing, if the task has changed while it was checked.
+    pub fn requeue(&mut self, checked: Requeue, now: i64) -> Result<Option<TaskId>, Refusal> {
         let Requeue { mut record, texts, secrets } = checked;
         let id = record.task.task_id;
         if self.record(id)?.task.revision != record.task.revision {
-            return Ok(false);
+            return Ok(None);
         }
         // The gate says so again if it still has to wait.
         if record.task.status != Status::WaitingUsageReset
@@ -189,7 +190,7 @@ impl Tasks {
             (entry.secrets, entry.paths, entry.paused_until) =
                 (Some(secrets), PathState::Fine, None);
         }
-        Ok(true)
+        Ok(Some(id))
     }
 
     pub fn cancel(&mut self, id: TaskId, now: i64) -> Result<(), Refusal> {
@@ -248,7 +249,7 @@ impl Tasks {
     pub fn prune(&mut self, before: i64) -> Result<usize, Refusal> {
         let ids = self.table.prune(before)?;
         ids.iter().for_each(|id| _ = std::fs::remove_dir_all(self.folder.join(id.to_string())));
-        self.counts = no_counts().into_iter().chain(self.table.counts()?).collect();
+        self.counts = Status::zero_counts().into_iter().chain(self.table.counts()?).collect();
         Ok(ids.len())
     }
 

@@ -1,7 +1,6 @@
 //! Whether the plan's quota lets a task run. Plain functions of the time, in epoch seconds.
 
 use super::record::Record;
-use crate::agents::claude::headless::limits::names_a_family;
 use crate::model::{Payer, Reason, TaskStatus, Usage, UsageStatus, UsageWindow};
 use crate::{config, text};
 
@@ -29,8 +28,7 @@ pub fn is_gated(record: &Record, usage: &Usage) -> bool {
 
 /// The limits that count for a task. If its model is not known, that is all of them.
 fn limits_of(record: &Record, usage: &Usage) -> Usage {
-    let asked = record.task.model.as_deref().filter(|model| names_a_family(model));
-    let model = record.resolved_model.as_deref().or(asked);
+    let model = record.resolved_model.as_deref();
     model.map_or_else(|| usage.clone(), |model| usage.of_model(model))
 }
 
@@ -212,19 +210,11 @@ mod tests {
         let mut usage = usage(1.0, 1.0);
         let full = UsageWindow { used_pct: 97.0, resets_at: Some(T + 70), ceiling_pct: Some(95.0) };
         usage.models.insert("opus".into(), full);
-        for (asked, resolved, held) in [
-            (Some("opus"), None, true),
-            (Some("sonnet"), None, false),
-            (Some("best"), None, true),
-            (None, None, true),
-            (None, Some("claude-sonnet-5-6"), false),
-            (Some("sonnet"), Some("claude-opus-5-6"), true),
-        ] {
-            let gate = check(&usage, 0, |record, _| {
-                record.task.model = asked.map(Into::into);
-                record.resolved_model = resolved.map(Into::into);
-            });
-            assert_eq!(gate, held.then_some((Reason::UsageCeiling, Some(100))), "{asked:?}");
+        for (model, held) in
+            [(None, true), (Some("claude-sonnet-5-6"), false), (Some("opus"), true)]
+        {
+            let gate = check(&usage, 0, |record, _| record.resolved_model = model.map(Into::into));
+            assert_eq!(gate, held.then_some((Reason::UsageCeiling, Some(100))), "{model:?}");
         }
     }
 

@@ -6,14 +6,17 @@ mod find;
 mod gate;
 mod occupancy;
 pub mod preflight;
+mod prompts;
 mod record;
 pub mod runner;
 pub mod runner_link;
 pub mod runner_messages;
 mod schedule;
+pub mod service;
 mod start;
 mod submit;
 mod table;
+mod wake;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -21,46 +24,36 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use attempt::Folder;
-use clap::ValueEnum;
-use preflight::Versions;
+use commands::Requeue;
 use record::{Record, Texts};
-use runner_link::{Begin, Heard, Link};
+use runner_link::{Begin, LinkEvent, RunnerLink};
 use runner_messages::{Exit, FromRunner, Prompt, Settled, ToRunner};
 use rusqlite::Connection;
+use submit::Draft;
 use table::Table;
 use tokio::sync::mpsc;
 
-use crate::agents::claude::headless::limits::Reading;
-use crate::agents::claude::headless::stream::Account;
-use crate::agents::claude::headless::{Places, Surroundings};
 use crate::config::Config;
 use crate::model::{
-    Blocked, Code, Env, EventType, Reason, Refusal, Task, TaskEvent, TaskId, TaskStatus,
+    Account, Blocked, CallSummary, Code, Env, EventType, HeadlessAgent, Reason, Refusal,
+    RunEnvironment, Task, TaskEvent, TaskId, TaskStatus, UsageReading,
 };
-
-pub use commands::Requeue;
-pub use submit::Draft;
 
 const MAX_IN_HEARTBEAT: usize = 50;
 
-pub enum Effect {
-    Attend(Link),
+enum Effect {
+    Attend(RunnerLink),
     Event(TaskEvent),
     /// For the inbox, with the way back to the runner.
     Prompt(Arc<Task>, Prompt, mpsc::UnboundedSender<ToRunner>),
     Settled(TaskId, String, Settled),
-    Reading {
-        login: PathBuf,
-        from: Surroundings,
-        reading: Reading,
-    },
     /// Review again once this process has ended.
     WatchProcess(u32),
 }
 
 /// A task that the daemon has something left to do for.
 #[derive(Default)]
-struct Entry {
+struct OpenTask {
     record: Record,
     /// `None` once a restart has lost them.
     secrets: Option<Env>,
@@ -99,8 +92,8 @@ struct Run {
     purpose: Purpose,
     /// The session that it would run, if it is for work.
     session_id: Option<String>,
-    orders: mpsc::UnboundedSender<ToRunner>,
-    news: Option<News>,
+    to_runner: mpsc::UnboundedSender<ToRunner>,
+    outcome: Option<RunOutcome>,
     activity: Option<String>,
     model: Option<String>,
     prompts: Vec<Pending>,
@@ -117,7 +110,7 @@ struct Pending {
 
 /// It is kept until what follows from it is on disk.
 #[derive(Clone)]
-enum News {
+enum RunOutcome {
     Account(Account),
     CannotStart(String),
     NoSlot,
@@ -132,21 +125,18 @@ pub struct Tasks {
     folder: PathBuf,
     runtime: PathBuf,
     pub config: Arc<Config>,
-    pub places: Places,
-    open: BTreeMap<TaskId, Entry>,
+    agent: Arc<dyn HeadlessAgent>,
+    open: BTreeMap<TaskId, OpenTask>,
     counts: BTreeMap<TaskStatus, u32>,
-    versions: Versions,
     effects: Vec<Effect>,
+    /// What runners have seen of their logins' quota.
+    pub readings: Vec<(PathBuf, RunEnvironment, UsageReading)>,
 }
 
 impl From<rusqlite::Error> for Refusal {
     fn from(error: rusqlite::Error) -> Self {
         Self::new(Code::Failed, format!("cannot use the task database: {error}"))
     }
-}
-
-pub fn no_counts() -> BTreeMap<TaskStatus, u32> {
-    TaskStatus::value_variants().iter().map(|&status| (status, 0)).collect()
 }
 
 impl Tasks {
@@ -156,27 +146,27 @@ impl Tasks {
         folder: PathBuf,
         runtime: PathBuf,
         config: Arc<Config>,
-        places: Places,
+        agent: Arc<dyn HeadlessAgent>,
     ) -> rusqlite::Result<Self> {
-        let (table, (open, versions, effects)) = (Table(db), Default::default());
-        let counts = no_counts().into_iter().chain(table.counts()?).collect();
+        let (table, (open, effects, readings)) = (Table(db), Default::default());
+        let counts = TaskStatus::zero_counts().into_iter().chain(table.counts()?).collect();
         let mut tasks =
-            Self { table, folder, runtime, config, places, open, counts, versions, effects };
+            Self { table, folder, runtime, config, agent, open, counts, effects, readings };
         tasks.effects.extend(tasks.table.unwoken_events()?.into_iter().map(Effect::Event));
         for record in tasks.table.open_records()? {
             let (secrets, lost) =
-                record.surroundings.recover_secrets(&tasks.places, record.task.payer);
+                tasks.agent.inheritance().recover(&record.environment, record.task.payer);
             let run = record.running.clone().map(|(mark, session)| {
                 tasks.attend(&record, record.task.attempt, mark, Some(session), Begin::Adopt)
             });
             tasks
                 .effects
                 .extend(record.survivors.iter().map(|survivor| Effect::WatchProcess(survivor.pid)));
-            let entry = Entry {
+            let entry = OpenTask {
                 record,
                 secrets: lost.is_empty().then_some(secrets),
                 run,
-                ..Entry::default()
+                ..OpenTask::default()
             };
             tasks.open.insert(entry.record.task.task_id, entry);
         }
@@ -190,10 +180,6 @@ impl Tasks {
     /// Fails while the database takes no changes.
     pub fn check_writable(&self) -> Result<(), Refusal> {
         Ok(self.table.check_writable()?)
-    }
-
-    pub fn take_effects(&mut self) -> Vec<Effect> {
-        std::mem::take(&mut self.effects)
     }
 
     /// For the heartbeat.
@@ -210,49 +196,53 @@ impl Tasks {
         )
     }
 
-    pub fn on_heard(&mut self, id: TaskId, mark: &str, heard: Heard) {
-        let Some(Entry { record, secrets, run: Some(run), .. }) = self.open.get_mut(&id) else {
+    pub fn on_link_event(&mut self, id: TaskId, mark: &str, event: LinkEvent) {
+        let Some(OpenTask { record, secrets, run: Some(run), .. }) = self.open.get_mut(&id) else {
             return;
         };
         // What a runner that was let go still says changes nothing.
         if run.mark != mark {
             return;
         }
-        match heard {
-            Heard::Said(FromRunner::Account(account)) => run.news = Some(News::Account(account)),
-            Heard::Said(FromRunner::CannotStart(why)) => run.news = Some(News::CannotStart(why)),
-            Heard::Said(FromRunner::NoSlot) => run.news = Some(News::NoSlot),
-            Heard::Said(FromRunner::Secrets(given)) => *secrets = Some(given),
-            Heard::Said(FromRunner::Doing { activity, model }) => {
+        match event {
+            LinkEvent::Said(FromRunner::Account(account)) => {
+                run.outcome = Some(RunOutcome::Account(account))
+            }
+            LinkEvent::Said(FromRunner::CannotStart(why)) => {
+                run.outcome = Some(RunOutcome::CannotStart(why))
+            }
+            LinkEvent::Said(FromRunner::NoSlot) => run.outcome = Some(RunOutcome::NoSlot),
+            LinkEvent::Said(FromRunner::Secrets(given)) => *secrets = Some(given),
+            LinkEvent::Said(FromRunner::Doing { activity, model }) => {
                 (run.activity, run.model) = (activity, model)
             }
-            Heard::Said(FromRunner::Reading(reading)) => {
-                let (login, from) = (record.task.login.clone(), record.surroundings.clone());
-                self.effects.push(Effect::Reading { login, from, reading: *reading })
+            LinkEvent::Said(FromRunner::Reading(reading)) => {
+                let (login, from) = (record.task.login.clone(), record.environment.clone());
+                self.readings.push((login, from, *reading))
             }
-            Heard::Said(FromRunner::Stuck(why)) => run.stuck = Some(why),
-            Heard::Said(FromRunner::Prompt(prompt))
+            LinkEvent::Said(FromRunner::Stuck(why)) => run.stuck = Some(why),
+            LinkEvent::Said(FromRunner::Prompt(prompt))
                 if run.prompts.iter().any(|known| known.id == prompt.id) => {}
-            Heard::Said(FromRunner::Prompt(prompt)) => {
-                let (blocked, summary) = (prompt.blocked(), prompt.summary());
+            LinkEvent::Said(FromRunner::Prompt(prompt)) => {
+                let CallSummary { blocked, words: summary } = self.agent.summarize(&prompt.call);
                 run.prompts.push(Pending { id: prompt.id.clone(), blocked, summary });
                 let task = Task { session_id: run.session_id.clone(), ..record.task.clone() };
-                self.effects.push(Effect::Prompt(Arc::new(task), *prompt, run.orders.clone()));
+                self.effects.push(Effect::Prompt(Arc::new(task), *prompt, run.to_runner.clone()));
             }
-            Heard::Said(FromRunner::Settled { prompt, how }) => {
+            LinkEvent::Said(FromRunner::Settled { prompt, how }) => {
                 run.prompts.retain(|known| known.id != prompt);
                 self.effects.push(Effect::Settled(id, prompt, how));
             }
-            Heard::PathsRespond => run.news = Some(News::PathsRespond),
-            Heard::PathHangs(why) => run.news = Some(News::PathHangs(why)),
-            Heard::Gone { exit, saved } => {
+            LinkEvent::PathsRespond => run.outcome = Some(RunOutcome::PathsRespond),
+            LinkEvent::PathHangs(why) => run.outcome = Some(RunOutcome::PathHangs(why)),
+            LinkEvent::Gone { exit, saved } => {
                 self.effects.extend(
                     run.prompts
                         .drain(..)
                         .map(|prompt| Effect::Settled(id, prompt.id, Settled::Withdrawn)),
                 );
-                if !matches!(run.news, Some(News::CannotStart(_) | News::NoSlot)) {
-                    run.news = Some(News::Gone { exit, saved });
+                if !matches!(run.outcome, Some(RunOutcome::CannotStart(_) | RunOutcome::NoSlot)) {
+                    run.outcome = Some(RunOutcome::Gone { exit, saved });
                 }
             }
         }
@@ -268,8 +258,12 @@ impl Tasks {
     }
 
     pub fn wake_command(&self) -> Vec<String> {
-        let from_env =
-            self.places.env.get(WAKE_VARIABLE).and_then(|json| serde_json::from_str(json).ok());
+        let from_env = self
+            .agent
+            .inheritance()
+            .daemon
+            .get(WAKE_VARIABLE)
+            .and_then(|json| serde_json::from_str(json).ok());
         from_env.unwrap_or_else(|| self.config.tasks.wake_command.0.clone())
     }
 
@@ -319,28 +313,28 @@ impl Tasks {
             _ if session_id.is_some() => Purpose::Work,
             _ => Purpose::Payer,
         };
-        let (ran, session) = (record.clone(), session_id.clone());
+        let (agent, ran, session) = (self.agent.clone(), record.task.clone(), session_id.clone());
         // If it cannot be told, a resume looks again. Nothing is ever started afresh on a guess.
         let has_saved =
-            Box::new(move || session.is_some_and(|id| ran.has_saved(&id).unwrap_or(true)));
-        let (task, (orders, receiver)) = (record.task.task_id, mpsc::unbounded_channel());
+            Box::new(move || session.is_some_and(|id| agent.can_resume(&ran, &id).unwrap_or(true)));
+        let (task, (to_runner, receiver)) = (record.task.task_id, mpsc::unbounded_channel());
         let (folder, socket) = (self.attempt_folder(task, attempt), self.socket(&mark));
-        self.effects.push(Effect::Attend(Link {
+        self.effects.push(Effect::Attend(RunnerLink {
             task,
             mark: mark.clone(),
             folder,
             socket,
             begin,
             has_saved,
-            orders: receiver,
+            to_runner: receiver,
         }));
-        let (news, activity, model, prompts, stuck, told_to_stop) = Default::default();
+        let (outcome, activity, model, prompts, stuck, told_to_stop) = Default::default();
         Run {
             mark,
             purpose,
             session_id,
-            orders,
-            news,
+            to_runner,
+            outcome,
             activity,
             model,
             prompts,

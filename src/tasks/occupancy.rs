@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::record::Record;
-use super::{Entry, PathState, Purpose};
+use super::{OpenTask, PathState, Purpose};
 use crate::model::{Reason, TaskId, TaskStatus};
 
 /// Each is a whole CLI.
@@ -25,7 +25,7 @@ pub struct Occupancy {
 }
 
 impl Occupancy {
-    pub fn of<'a>(entries: impl Iterator<Item = &'a Entry>, slots: usize) -> Self {
+    pub fn of<'a>(entries: impl Iterator<Item = &'a OpenTask>, slots: usize) -> Self {
         let mut occupancy = Self { slots, ..Self::default() };
         for entry in entries {
             let Record { task, survivors, .. } = &entry.record;
@@ -39,7 +39,7 @@ impl Occupancy {
         occupancy
     }
 
-    pub fn add_run(&mut self, entry: &Entry) {
+    pub fn add_run(&mut self, entry: &OpenTask) {
         let task = &entry.record.task;
         match entry.run.as_ref().map(|run| run.purpose) {
             Some(Purpose::Work) => {
@@ -55,7 +55,7 @@ impl Occupancy {
     }
 
     /// Moves on in the queue. A task that is being checked keeps its place, unless a path of its hangs.
-    pub fn pass(&mut self, entry: &Entry) {
+    pub fn pass(&mut self, entry: &OpenTask) {
         let checked = entry.run.as_ref().is_some_and(|run| run.purpose != Purpose::Work);
         let hung = matches!(entry.paths, PathState::Hung { .. });
         self.taken +=

@@ -1,18 +1,13 @@
 //! What is stored of a task, and how each thing that befalls it changes that.
 
-use std::io;
-
 use serde::{Deserialize, Serialize};
 
 use super::runner_messages::Exit;
-use crate::agents::claude::headless::Surroundings;
-use crate::agents::claude::headless::stream::Account;
-use crate::agents::claude::transcript;
 use crate::model::{
-    Attempt, EventType, Payer, Reason, Task, TaskMode, TaskStatus as Status, TokenCounts,
+    Account, Attempt, EventType, Payer, Reason, RunEnvironment, Task, TaskMode,
+    TaskStatus as Status, TokenCounts,
 };
 use crate::sys::clock::Anchor;
-use crate::sys::disk;
 use crate::sys::process::tree::Member;
 
 /// A 429 that names no reset is tried again after this many seconds, and this often.
@@ -23,7 +18,8 @@ const MAX_BARE_LIMITS: u32 = 5;
 #[serde(default)]
 pub struct Record {
     pub task: Task,
-    pub surroundings: Surroundings,
+    #[serde(rename = "surroundings")]
+    pub environment: RunEnvironment,
     pub max_turns: Option<u32>,
     pub budget_usd: Option<f64>,
     pub job: bool,
@@ -69,15 +65,6 @@ impl Record {
         self.task.mode != TaskMode::ReadOnly && !self.task.synthetic
     }
 
-    /// It may block for a second, and fails if the Claude Code folder hangs.
-    pub fn has_saved(&self, session: &str) -> io::Result<bool> {
-        let (login, session) = (self.task.login.clone(), session.to_owned());
-        let workdir = self.task.workdir.to_string_lossy().into_owned();
-        let projects = transcript::root(&login);
-        let file = disk::wait(projects, move || transcript::locate(&login, &workdir, &session))?;
-        disk::wait(file.clone(), move || file.is_file() && transcript::is_resumable(&file))
-    }
-
     /// Keeps the time that it has left when the clock is set.
     pub fn follow_clock(&mut self, clock: Anchor, now: i64) {
         if let Some(deadline) = &mut self.task.deadline {
@@ -98,7 +85,7 @@ impl Record {
         (self.task.payer, self.resolved_model) = (Some(account.payer), account.model);
         self.task.warning = account.overriding_key.map(|key| {
             let whose =
-                if self.surroundings.is_shared(&key) { ", which the daemon has too," } else { "" };
+                if self.environment.is_shared(&key) { ", which the daemon has too," } else { "" };
             format!("{key}{whose} overrides your subscription, so this task is billed to that key")
         });
     }

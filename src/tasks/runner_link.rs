@@ -13,16 +13,15 @@ use super::attempt::Folder;
 use super::preflight::Failure;
 use super::runner::ROLE;
 use super::runner_messages::{Exit, FromRunner, Spec, ToRunner};
-use crate::agents::claude::headless;
 use crate::model::{Reason, TaskId};
-use crate::sys::clock;
 use crate::sys::json_lines::Line;
 use crate::sys::process::{detach, tree};
+use crate::sys::{clock, disk};
 
 /// A runner that has not obeyed a cancel by then is frozen.
 const CANCEL_LIMIT: Duration = Duration::from_secs(10);
 
-pub struct Link {
+pub struct RunnerLink {
     pub task: TaskId,
     pub mark: String,
     pub folder: Folder,
@@ -31,7 +30,7 @@ pub struct Link {
     /// Whether the attempt's session can be resumed. It may block.
     pub has_saved: Box<dyn FnOnce() -> bool + Send>,
     /// Closing it lets go of a runner that has not been told to go.
-    pub orders: mpsc::UnboundedReceiver<ToRunner>,
+    pub to_runner: mpsc::UnboundedReceiver<ToRunner>,
 }
 
 /// Reads the task's paths, so it may block.
@@ -45,7 +44,7 @@ pub enum Begin {
     Check(Prepare),
 }
 
-pub enum Heard {
+pub enum LinkEvent {
     Said(FromRunner),
     PathsRespond,
     PathHangs(String),
@@ -57,12 +56,17 @@ pub enum Heard {
 }
 
 /// Returns the line to a new runner, or why there is none.
-async fn start(prepare: Prepare, runs: bool, mark: &str, runtime: &Path) -> Result<Line, Heard> {
-    let cannot_start = |why| Heard::Said(FromRunner::CannotStart(why));
-    let spec = match headless::prepare(prepare).await.map_err(Failure::from).flatten() {
+async fn start(
+    prepare: Prepare,
+    runs: bool,
+    mark: &str,
+    runtime: &Path,
+) -> Result<Line, LinkEvent> {
+    let cannot_start = |why| LinkEvent::Said(FromRunner::CannotStart(why));
+    let spec = match disk::on_own_thread(prepare).await.map_err(Failure::from).flatten() {
         Ok(spec) if runs => spec,
-        Ok(_) => return Err(Heard::PathsRespond),
-        Err(Failure::Hung(why)) => return Err(Heard::PathHangs(why)),
+        Ok(_) => return Err(LinkEvent::PathsRespond),
+        Err(Failure::Hung(why)) => return Err(LinkEvent::PathHangs(why)),
         Err(Failure::Refused(refusal)) => return Err(cannot_start(refusal.message)),
     };
     let stream = detach::spawn(ROLE, mark, runtime).await;
@@ -73,8 +77,8 @@ async fn start(prepare: Prepare, runs: bool, mark: &str, runtime: &Path) -> Resu
     Ok(line)
 }
 
-impl Link {
-    pub async fn attend(mut self, runtime: PathBuf, tell: impl Fn(Heard)) {
+impl RunnerLink {
+    pub async fn attend(mut self, runtime: PathBuf, tell: impl Fn(LinkEvent)) {
         let (mut going, runs) =
             (matches!(self.begin, Begin::Adopt), matches!(self.begin, Begin::Start(_)));
         let mut line = match self.begin {
@@ -90,15 +94,15 @@ impl Link {
         while line.is_some() || going && self.folder.has_runner() {
             tokio::select! {
                 Some(said) = OptionFuture::from(line.as_mut().map(Line::next)) => match said {
-                    Some(said) => tell(Heard::Said(said)),
+                    Some(said) => tell(LinkEvent::Said(said)),
                     None => line = None,
                 },
-                order = self.orders.recv() => {
-                    let Some(order) = order else { return };
-                    line.iter().for_each(|line| line.send(&order));
-                    going |= matches!(order, ToRunner::Go);
-                    if let ToRunner::Stop(reason) = order {
-                        stop = Some(order);
+                message = self.to_runner.recv() => {
+                    let Some(message) = message else { return };
+                    line.iter().for_each(|line| line.send(&message));
+                    going |= matches!(message, ToRunner::Go);
+                    if let ToRunner::Stop(reason) = message {
+                        stop = Some(message);
                         give_up_at = (reason == Reason::Cancelled).then(|| Instant::now() + CANCEL_LIMIT);
                     }
                 }
@@ -118,8 +122,8 @@ impl Link {
         let exit =
             spawn_blocking(move || going.then(|| evidence(&folder, &socket, &mark)).flatten());
         let exit = exit.await.ok().flatten();
-        let saved = exit.is_some() && headless::prepare(has_saved).await.unwrap_or(true);
-        tell(Heard::Gone { exit, saved });
+        let saved = exit.is_some() && disk::on_own_thread(has_saved).await.unwrap_or(true);
+        tell(LinkEvent::Gone { exit, saved });
     }
 }
 

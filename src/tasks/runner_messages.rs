@@ -5,11 +5,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::agents::claude::headless::Launch;
-use crate::agents::claude::headless::limits::Reading;
-use crate::agents::claude::headless::stream::Account;
-use crate::agents::claude::hook::Call;
-use crate::model::{Blocked, Env, Reason, RequestId, TokenCounts};
+use crate::model::{
+    Account, Blocked, Env, Launch, Reason, RequestId, TokenCounts, ToolCall, UsageReading,
+};
 use crate::sys::process::tree::Member;
 
 /// The runner's first line.
@@ -69,7 +67,7 @@ pub enum FromRunner {
         prompt: String,
         how: Settled,
     },
-    Reading(Box<Reading>),
+    Reading(Box<UsageReading>),
     /// The exit record cannot be written, for this reason. The runner keeps trying.
     Stuck(String),
 }
@@ -77,7 +75,7 @@ pub enum FromRunner {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Prompt {
     pub id: String,
-    pub call: Call,
+    pub call: ToolCall,
     /// In epoch milliseconds.
     pub at: i64,
     pub agent: bool,
@@ -112,30 +110,4 @@ pub struct Exit {
     pub acted: bool,
     pub survivors: Vec<Member>,
     pub ended_at: i64,
-}
-
-impl Prompt {
-    /// For a task's message, which is revealed where it is shown. A cut keeps both ends.
-    pub fn summary(&self) -> String {
-        const END: usize = 90;
-        let Call { tool_name, tool_input, .. } = &self.call;
-        let text = match crate::agents::claude::tool::gist(tool_name, tool_input) {
-            "" => tool_input.to_string(),
-            gist => gist.into(),
-        };
-        if text.len() <= 3 * END {
-            return format!("{tool_name} {text}");
-        }
-        let (from, to) = (text.floor_char_boundary(END), text.ceil_char_boundary(text.len() - END));
-        let cut = crate::text::size(to - from);
-        format!("{tool_name} ({cut} cut) {} … {}", &text[..from], &text[to..])
-    }
-
-    pub fn blocked(&self) -> Blocked {
-        let Call { tool_name, tool_input, .. } = &self.call;
-        Blocked {
-            tool: tool_name.clone(),
-            action: crate::agents::claude::tool::subject(tool_name, tool_input, 200),
-        }
-    }
 }

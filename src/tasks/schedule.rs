@@ -9,10 +9,9 @@ use super::gate::{self, Gate};
 use super::occupancy::Occupancy;
 use super::record::{Record, Texts};
 use super::runner_messages::{Exit, ToRunner};
-use super::{Effect, News, PathState, Purpose, Tasks};
-use crate::agents::claude::headless::Surroundings;
+use super::{Effect, PathState, Purpose, RunOutcome, Tasks};
 use crate::model::{
-    Attempt, Code, Env, Reason, Refusal, TaskId, TaskMode, TaskStatus as Status, Usage,
+    Attempt, Code, Reason, Refusal, TaskId, TaskMode, TaskStatus as Status, Usage, UsageNeed,
 };
 use crate::sys::backoff::Backoff;
 use crate::sys::clock::Anchor;
@@ -20,17 +19,6 @@ use crate::sys::process::tree::Member;
 
 /// Of runners in a row that went before they sent the prompt.
 const MAX_FALSE_STARTS: u32 = 6;
-
-/// What the tasks on one login need of its usage.
-#[derive(Default)]
-pub struct Need<'a> {
-    /// One runs, or is about to.
-    pub active: bool,
-    /// When the first of those that wait for a reset goes on.
-    pub resume_at: Option<i64>,
-    /// Those of the newest task that has any.
-    pub secrets: Option<(&'a Surroundings, &'a Env)>,
-}
 
 impl Tasks {
     /// Returns the epoch second at which to look again. Its cost is in step with the queue.
@@ -51,7 +39,7 @@ impl Tasks {
         // Runners first: their news frees slots, and an order to stop must not wait for the disk.
         let mut result = Ok(());
         for id in ids(self) {
-            result = result.and(self.take_news(id, usage(self, id), now));
+            result = result.and(self.apply_outcome(id, usage(self, id), now));
         }
         for id in ids(self) {
             result = result.and(self.follow(id, usage(self, id), clock, now));
@@ -78,17 +66,17 @@ impl Tasks {
     }
 
     /// The logins whose usage some task waits for or runs on.
-    pub fn gated_logins(&self) -> BTreeMap<&Path, Need<'_>> {
+    pub fn usage_needs(&self) -> BTreeMap<&Path, UsageNeed<'_>> {
         let authorized = Usage { authorized: true, ..Usage::default() };
-        let mut needs = BTreeMap::<_, Need>::new();
+        let mut needs = BTreeMap::<_, UsageNeed>::new();
         for entry in self.open.values() {
-            let Record { task, surroundings, .. } = &entry.record;
+            let Record { task, environment, .. } = &entry.record;
             if task.is_under_way() && gate::is_gated(&entry.record, &authorized) {
                 let need = needs.entry(task.login.as_path()).or_default();
                 need.active |= task.resume_at.is_none();
                 need.resume_at = need.resume_at.into_iter().chain(task.resume_at).min();
                 need.secrets =
-                    entry.secrets.as_ref().map(|secrets| (surroundings, secrets)).or(need.secrets);
+                    entry.secrets.as_ref().map(|secrets| (environment, secrets)).or(need.secrets);
             }
         }
         needs
@@ -105,16 +93,17 @@ impl Tasks {
         })
     }
 
-    fn take_news(&mut self, id: TaskId, usage: &Usage, now: i64) -> Result<(), Refusal> {
+    fn apply_outcome(&mut self, id: TaskId, usage: &Usage, now: i64) -> Result<(), Refusal> {
         let entry = &self.open[&id];
-        let Some((run, news)) = entry.run.as_ref().and_then(|run| Some((run, run.news.clone()?)))
+        let Some((run, outcome)) =
+            entry.run.as_ref().and_then(|run| Some((run, run.outcome.clone()?)))
         else {
             return Ok(());
         };
         let (mut record, mut texts, mut paths) = (entry.record.clone(), None, entry.paths.clone());
         let (mut false_starts, mut pause) = (0, None);
-        match news {
-            News::Account(account) => {
+        match outcome {
+            RunOutcome::Account(account) => {
                 record.on_account(account);
                 let open =
                     matches!(gate::judge(&record, usage, &self.config.usage, now), Gate::Open);
@@ -123,12 +112,16 @@ impl Tasks {
                     return self.go(record, now);
                 }
             }
-            News::CannotStart(why) => {
+            RunOutcome::CannotStart(why) => {
                 record.set(Status::Failed, Some(Reason::CannotStart), Some(why))
             }
-            News::NoSlot => (false_starts, pause) = (entry.false_starts, Some(Backoff::after(1))),
-            News::PathsRespond => (false_starts, paths) = (entry.false_starts, PathState::Fine),
-            News::PathHangs(why) => {
+            RunOutcome::NoSlot => {
+                (false_starts, pause) = (entry.false_starts, Some(Backoff::after(1)))
+            }
+            RunOutcome::PathsRespond => {
+                (false_starts, paths) = (entry.false_starts, PathState::Fine)
+            }
+            RunOutcome::PathHangs(why) => {
                 let tries = if let PathState::Hung { tries, .. } = paths {
                     tries.saturating_add(1)
                 } else {
@@ -143,10 +136,10 @@ impl Tasks {
                     }
                 }
             }
-            News::Gone { exit: Some(exit), saved } => {
+            RunOutcome::Gone { exit: Some(exit), saved } => {
                 texts = Some(self.finish(&mut record, &exit, saved)?)
             }
-            News::Gone { exit: None, .. } => {
+            RunOutcome::Gone { exit: None, .. } => {
                 false_starts = entry.false_starts + 1;
                 pause = Some(Backoff::after(false_starts));
                 if record.running.is_some() {
@@ -186,8 +179,8 @@ impl Tasks {
             (attempt, None, None, false);
         self.save(record, None, now)?;
         if let Some(run) = self.open.get_mut(&id).and_then(|entry| entry.run.as_mut()) {
-            run.news = None;
-            let _ = run.orders.send(ToRunner::Go);
+            run.outcome = None;
+            let _ = run.to_runner.send(ToRunner::Go);
         }
         Ok(())
     }
@@ -228,7 +221,7 @@ impl Tasks {
         if let Some(reason) =
             stop.filter(|&reason| run.told_to_stop.replace(reason) != Some(reason))
         {
-            let _ = run.orders.send(ToRunner::Stop(reason));
+            let _ = run.to_runner.send(ToRunner::Stop(reason));
         }
         // An adopted runner has yet to say whether its prompt is still there.
         if run.model.is_none() && run.prompts.is_empty() {
@@ -276,11 +269,8 @@ impl Tasks {
                 );
             }
             Status::Queued | Status::WaitingUsageReset if entry.secrets.is_none() => {
-                let lost = record
-                    .surroundings
-                    .recover_secrets(&self.places, record.task.payer)
-                    .1
-                    .join(", ");
+                let inheritance = self.agent.inheritance();
+                let lost = inheritance.recover(&record.environment, record.task.payer).1.join(", ");
                 let message = format!(
                     "the daemon has restarted, and never stores {lost}. Resume the task from where that is set"
                 );

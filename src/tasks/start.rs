@@ -16,8 +16,7 @@ const GO_ON: &str = "Your work on the request below was cut short. See what is a
 
 impl Tasks {
     pub fn preflight(&self) -> Result<Preflight, Refusal> {
-        let (places, versions) = (self.places.clone(), self.versions.clone());
-        Ok(Preflight { places, workspaces: self.table.workspaces()?, versions })
+        Ok(Preflight { agent: self.agent.clone(), workspaces: self.table.workspaces()? })
     }
 
     pub(super) fn start(&mut self, id: TaskId, purpose: Purpose) -> Result<(), Refusal> {
@@ -53,13 +52,8 @@ impl Tasks {
             .filter(|text| !text.is_empty());
         let checked = record.clone();
         let prepare = Box::new(move || {
-            let mut launch = preflight.launch(&checked, &secrets)?;
-            let resumes = checked.task.session_id.is_some();
-            match &work {
-                Some(work) => launch
-                    .option(if resumes { "resume" } else { "session-id" }, Some(&work.session_id)),
-                None => launch.leave_no_trace(),
-            }
+            let session = work.as_ref().map(|work| &*work.session_id);
+            let launch = preflight.launch(&checked, &secrets, session)?;
             Ok(Spec { launch, instructions, work })
         });
         let begin =

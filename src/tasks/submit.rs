@@ -8,10 +8,9 @@ use super::Tasks;
 use super::commands::{check_deadline, check_length, invalid};
 use super::preflight::{Failure, Preflight, resolve};
 use super::record::{Record, Texts};
-use crate::agents::claude::headless::{Surroundings, resolve_login};
-use crate::model::{Env, MAX_PROMPT, Refusal, Task, TaskId, TaskStatus as Status};
-use crate::protocol::Submission;
+use crate::model::{Env, MAX_PROMPT, Refusal, Submission, Task, TaskId, TaskStatus as Status};
 use crate::sys::clock::Anchor;
+use crate::sys::disk;
 
 const MAX_OPEN: usize = 1000;
 const MAX_NAME: usize = 200;
@@ -28,7 +27,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// `agents_logins` is given if a session or a task asks: the Claude Code folders that the user
+    /// `agents_logins` is given if a session or a task asks: the login folders that the user
     /// has named.
     pub fn check(
         mut given: Submission,
@@ -54,11 +53,12 @@ impl Draft {
         let workdir = resolve(&given.workdir)?;
         let asked =
             json!([workdir, given.prompt, given.mode, given.model, given.instructions]).to_string();
-        let (mut surroundings, secrets) = Surroundings::of(&given.caller, &preflight.places);
-        surroundings.from_agent = agents_logins.is_some();
-        let named = surroundings.login_folder(&preflight.places);
-        let login = resolve_login(&named).map_err(Failure::from)?;
-        let leads_there = |folder: &PathBuf| resolve_login(folder).is_ok_and(|real| real == login);
+        let (mut environment, secrets) = preflight.agent.inheritance().inherit(&given.caller);
+        environment.from_agent = agents_logins.is_some();
+        let named = preflight.agent.login_folder(&environment);
+        let login = disk::real_path(&named).map_err(Failure::from)?;
+        let leads_there =
+            |folder: &PathBuf| disk::real_path(folder).is_ok_and(|real| real == login);
         let unknown_login = agents_logins
             .is_some_and(|known| !known.contains(&named) && !known.iter().any(leads_there));
         let goal =
@@ -78,7 +78,7 @@ impl Draft {
         };
         let record = Record {
             task,
-            surroundings,
+            environment,
             max_turns: given.max_turns.map(Into::into),
             budget_usd: given.budget_usd,
             // Or a second folder for the same account would be a way around the gate.
@@ -88,7 +88,7 @@ impl Draft {
             fingerprint: format!("{:x}", xxhash_rust::xxh3::xxh3_64(asked.as_bytes())),
             ..Record::default()
         };
-        let can_start = preflight.launch(&record, &secrets).map(drop).map_err(Into::into);
+        let can_start = preflight.launch(&record, &secrets, None).map(drop).map_err(Into::into);
         let texts = Texts { prompt: given.prompt, instructions: given.instructions, result: None };
         Ok(Self { record, texts, secrets, key: given.idempotency_key, can_start })
     }

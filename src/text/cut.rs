@@ -7,6 +7,7 @@ use super::human::size;
 use super::reveal::{Piece, join, line, pieces};
 
 const GAP: &str = "⟨…⟩";
+const PROSE_COLUMNS: usize = 600;
 const HINT_BYTES: usize = 60;
 
 /// The leading pieces that fit `room`, and the offset at which the rest starts.
@@ -68,6 +69,12 @@ pub fn opening(text: &str, width: usize) -> String {
         return line(text);
     }
     head(text, width.saturating_sub(1), Piece::width).0 + "…"
+}
+
+/// A prompt or an answer on one line, as `show` has it.
+pub fn prose(text: &str) -> String {
+    let words: Vec<_> = text.split_whitespace().take(PROSE_COLUMNS).collect();
+    opening(&words.join(" "), PROSE_COLUMNS)
 }
 
 /// The start of text that is already revealed, for a column of a table.

@@ -6,7 +6,7 @@ mod human;
 mod mask;
 mod reveal;
 
-pub use cut::{ends_of, excerpt, fits, hint, opening, shorten, squeeze};
+pub use cut::{ends_of, excerpt, fits, hint, opening, prose, shorten, squeeze};
 pub use human::{
     age, bar, clock, count, duration, moment, percent, quantity, size, thousands, tilde,
 };

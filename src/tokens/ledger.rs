@@ -1,6 +1,7 @@
 //! Brings the tables up to what is on disk, and keeps the heartbeat's figures in step with them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,8 +10,8 @@ use rusqlite::Result;
 
 use super::scan::{self, Progress, Read};
 use super::table::{Origin, Table};
-use super::walk::{Found, RecentFolders, Walk};
-use crate::model::TokenCounts;
+use super::walk::{Format, RecentFolders, TranscriptFile, Walk};
+use crate::model::{TokenCounts, TokenTotals};
 use crate::sys::{disk, process};
 
 /// Bytes of transcripts in one transaction. Small at first, so that the cores start to overlap;
@@ -18,23 +19,15 @@ use crate::sys::{disk, process};
 const FIRST_WAVE: u64 = 128 << 20;
 const LARGEST_WAVE: u64 = 512 << 20;
 
-/// Output tokens, and every kind for each live session.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Figures {
-    pub all: u64,
-    pub today: u64,
-    pub sessions: HashMap<String, TokenCounts>,
-}
-
 pub struct Ledger {
     pub table: Table,
-    pub figures: Figures,
+    pub totals: TokenTotals,
     pub progress: Arc<Progress>,
     /// Why some transcript could not be read.
     pub problem: Option<String>,
     origin: Origin,
     today: Range<i64>,
-    roots: Vec<PathBuf>,
+    roots: BTreeMap<PathBuf, Format>,
     recent_folders: RecentFolders,
     /// The folders to watch are no longer those that were last asked for.
     pub rewatch: bool,
@@ -42,7 +35,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(table: Table, origin: Origin, today: Range<i64>) -> Result<Self> {
-        let figures = Figures {
+        let totals = TokenTotals {
             all: origin.carried + table.output(origin.since..i64::MAX)?,
             today: table.output(today.clone())?,
             sessions: HashMap::new(),
@@ -50,7 +43,7 @@ impl Ledger {
         let (progress, roots, recent_folders) = Default::default();
         Ok(Self {
             table,
-            figures,
+            totals,
             progress,
             problem: None,
             origin,
@@ -64,15 +57,14 @@ impl Ledger {
     /// Stores where the count starts: at what was `found`, or else where it has started meanwhile.
     pub fn store_origin(&mut self, found: Option<Origin>) -> Result<()> {
         let origin = found.unwrap_or(self.origin);
-        self.figures.all = origin.carried + self.table.output(origin.since..i64::MAX)?;
+        self.totals.all = origin.carried + self.table.output(origin.since..i64::MAX)?;
         self.origin = origin;
         self.table.set_origin(origin)
     }
 
     /// Returns whether it is new.
-    pub fn add_root(&mut self, root: PathBuf) -> bool {
-        let new = !self.roots.contains(&root);
-        self.roots.extend(new.then_some(root));
+    pub fn add_root(&mut self, root: PathBuf, format: Format) -> bool {
+        let new = self.roots.insert(root, format).is_none();
         self.rewatch |= new;
         new
     }
@@ -80,7 +72,7 @@ impl Ledger {
     /// Its calls stay.
     pub fn remove_root(&mut self, root: &Path) -> Result<()> {
         let last_look = self.catch_up(Some(&[root.into()].into()));
-        self.roots.retain(|other| other != root);
+        self.roots.remove(root);
         self.recent_folders.forget(root);
         self.rewatch = true;
         last_look.and(self.table.forget_files(|file| file.starts_with(root), &Default::default()))
@@ -88,36 +80,44 @@ impl Ledger {
 
     pub fn take_folders_to_watch(&mut self) -> Option<Vec<PathBuf>> {
         std::mem::take(&mut self.rewatch)
-            .then(|| self.roots.iter().cloned().chain(self.recent_folders.folders()).collect())
+            .then(|| self.roots.keys().cloned().chain(self.recent_folders.folders()).collect())
     }
 
     pub fn set_today(&mut self, today: Range<i64>) -> Result<()> {
         if today != self.today {
-            (self.figures.today, self.today) = (self.table.output(today.clone())?, today);
+            (self.totals.today, self.today) = (self.table.output(today.clone())?, today);
         }
         Ok(())
     }
 
-    pub fn track(&mut self, session: String) -> Result<()> {
-        let counts = self.table.session(&session)?;
-        self.figures.sessions.insert(session, counts);
+    /// Keeps the totals of these sessions, and of no others.
+    pub fn track(&mut self, sessions: BTreeSet<String>) -> Result<()> {
+        if self.totals.sessions.extract_if(|id, _| !sessions.contains(id)).count() > 0 {
+            process::return_free_memory();
+        }
+        for session in sessions {
+            if let Entry::Vacant(entry) = self.totals.sessions.entry(session) {
+                let counts = self.table.session(entry.key())?;
+                entry.insert(counts);
+            }
+        }
         Ok(())
     }
 
     /// Reads what is new at or under these paths, or everywhere.
     pub fn catch_up(&mut self, paths: Option<&BTreeSet<PathBuf>>) -> Result<()> {
         let (mut walk, mut starts) = (Walk::default(), Vec::new());
-        for root in &self.roots {
+        for (root, &format) in &self.roots {
             let mut outermost: Vec<_> = match paths {
                 Some(paths) => paths.iter().filter(|path| path.starts_with(root)).collect(),
                 None => vec![root],
             };
             outermost.dedup_by(|inner, outer| inner.starts_with(outer as &Path));
-            starts.extend(outermost.into_iter().map(|path| (root, path)));
+            starts.extend(outermost.into_iter().map(|path| (root, format, path)));
         }
-        walk.hung = disk::hung_among(starts.iter().map(|&(_, path)| path.clone()));
-        for (root, path) in starts {
-            walk.visit(root, path);
+        walk.hung = disk::hung_among(starts.iter().map(|&(.., path)| path.clone()));
+        for (root, format, path) in starts {
+            walk.visit(root, format, path);
         }
         if let Some(first) = walk.hung.first() {
             walk.problem = Some(disk::hung_error(first).to_string());
@@ -128,7 +128,7 @@ impl Ledger {
             let present = walk.files.iter().map(|file| &*file.path).collect();
             // A folder that is not listed today may be again tomorrow.
             self.table.forget_files(
-                |file: &Path| self.roots.iter().any(|root| file.starts_with(root)),
+                |file: &Path| self.roots.keys().any(|root| file.starts_with(root)),
                 &present,
             )?;
         }
@@ -150,7 +150,7 @@ impl Ledger {
         result
     }
 
-    fn read(&mut self, mut files: &[&Found]) -> Result<()> {
+    fn read(&mut self, mut files: &[&TranscriptFile]) -> Result<()> {
         let (mut waiting, mut limit, progress) = (Vec::new(), FIRST_WAVE, self.progress.clone());
         while !files.is_empty() {
             let left: u64 = files.iter().map(|file| file.size).sum();
@@ -184,8 +184,8 @@ impl Ledger {
         if reads.is_empty() {
             return Ok(());
         }
-        let (growth, Figures { all, today, sessions }) =
-            (self.table.commit(reads)?, &mut self.figures);
+        let (growth, TokenTotals { all, today, sessions }) =
+            (self.table.commit(reads)?, &mut self.totals);
         let mut by_source = HashMap::<u32, TokenCounts>::new();
         for call in growth {
             let counts = call.tokens.counts();

@@ -8,8 +8,9 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 
 use super::table::Table;
-use crate::agents::claude::token_usage::Source;
-use crate::model::{Code, Grouping, Refusal, TokenCounts, TokenQuery, TokenReport, TokenRow};
+use crate::model::{
+    CallSource, Code, Grouping, Refusal, TokenCounts, TokenQuery, TokenReport, TokenRow,
+};
 
 pub fn report(table: &Table, query: &TokenQuery) -> Result<TokenReport, Refusal> {
     let failed = |error| Refusal::new(Code::Failed, format!("cannot read the ledger: {error}"));
@@ -90,7 +91,7 @@ fn add(row: &mut TokenRow, counts: TokenCounts, cache_write_1h: u64, calls: u64,
     row.last_at = row.last_at.max(at);
 }
 
-fn is_in(source: &Source, wanted: &str) -> bool {
+fn is_in(source: &CallSource, wanted: &str) -> bool {
     let project = Path::new(&source.project);
     if wanted.starts_with('/') { project.starts_with(wanted) } else { project.ends_with(wanted) }
 }

@@ -6,10 +6,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::walk::{self, Found};
-use crate::agents::claude::token_usage::{Call, Memory, Reader, Source};
-use crate::model::Scan;
+use super::walk::{self, TranscriptFile};
+use crate::model::{ApiCall, CallSource, Scan};
 use crate::sys::process;
 use crate::sys::tail::{MAX_LINE, Tail};
 
@@ -20,15 +20,15 @@ const MAX_HELPERS: usize = 3;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Position {
     pub tail: Tail,
-    memory: Memory,
+    memory: Value,
     pub unreadable: u32,
 }
 
 pub struct Read {
     pub path: PathBuf,
     pub position: Position,
-    pub calls: Vec<Call>,
-    pub sources: Vec<Source>,
+    pub calls: Vec<ApiCall>,
+    pub sources: Vec<CallSource>,
 }
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ impl Progress {
 /// The helpers take only idle cores, which leaves one free for an approval at any moment. This
 /// thread reads too, at its own priority, so that the scan also ends on a busy machine.
 pub fn read_all<T>(
-    files: Vec<(&Found, Position)>,
+    files: Vec<(&TranscriptFile, Position)>,
     progress: &Progress,
     meanwhile: impl FnOnce() -> T,
 ) -> (Vec<Result<Read, Option<String>>>, T) {
@@ -90,18 +90,20 @@ pub fn read_all<T>(
 }
 
 fn read(
-    file: &Found,
+    file: &TranscriptFile,
     Position { mut tail, memory, mut unreadable }: Position,
 ) -> Result<Read, Option<String>> {
-    let mut reader = Reader::new(&file.relative(), file.modified, memory);
+    let mut reader = file.format.reader(&file.relative(), file.modified, memory);
     let result = tail.read(&file.path, MAX_LINE, |offset, line| {
         if offset == 0 {
-            (reader.memory, unreadable) = Default::default();
+            unreadable = 0;
         }
-        unreadable += u32::from(!line.is_some_and(|line| reader.line(line)));
+        // A line that is too long comes as `None`.
+        let is_read = reader.read_line(line.unwrap_or_default(), offset == 0) && line.is_some();
+        unreadable += u32::from(!is_read);
     });
     result.map_err(|error| walk::problem(&file.path, &error))?;
-    let Reader { memory, calls, sources, .. } = reader;
+    let (calls, sources, memory) = reader.finish();
     Ok(Read {
         path: file.path.clone(),
         position: Position { tail, memory, unreadable },

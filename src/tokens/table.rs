@@ -8,8 +8,7 @@ use std::path::Path;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::scan::{Position, Read};
-use crate::agents::claude::token_usage::{Call, Source, Tokens};
-use crate::model::TokenCounts;
+use crate::model::{ApiCall, CallSource, CallTokens, TokenCounts};
 use crate::sys::tail::Stamp;
 
 const COLUMNS: &str = "key, at, source, input, output, cache_write_5m, cache_write_1h, cache_read";
@@ -25,19 +24,19 @@ pub struct Origin {
     pub carried: u64,
 }
 
-fn call(row: &rusqlite::Row) -> Result<Call> {
+fn call(row: &rusqlite::Row) -> Result<ApiCall> {
     // A report reads every row, and this is quicker than `get`.
     let number = |column: usize| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_i64()?);
     let count = |column| number(column).map(|count| count as u32);
     let (short, long) = (count(5)?, count(6)?);
-    let tokens = Tokens {
+    let tokens = CallTokens {
         input: count(3)?,
         output: count(4)?,
         cache_write: short + long,
         cache_write_1h: long,
         cache_read: count(7)?,
     };
-    Ok(Call { key: number(0)?, at: number(1)?, source: count(2)?, tokens })
+    Ok(ApiCall { key: number(0)?, at: number(1)?, source: count(2)?, tokens })
 }
 
 impl Table {
@@ -97,14 +96,14 @@ impl Table {
 
     /// Stores calls and read positions together. A call that is known keeps its time and source.
     /// Returns by how much each call has grown.
-    pub fn commit(&self, reads: Vec<Read>) -> Result<Vec<Call>> {
+    pub fn commit(&self, reads: Vec<Read>) -> Result<Vec<ApiCall>> {
         let transaction = self.0.unchecked_transaction()?;
         let mut calls = Vec::with_capacity(reads.iter().map(|read| read.calls.len()).sum());
         for Read { path, position, calls: own, sources } in reads {
             let ids =
                 sources.iter().map(|source| self.source_id(source)).collect::<Result<Vec<_>>>()?;
             calls.extend(
-                own.into_iter().map(|call| Call { source: ids[call.source as usize], ..call }),
+                own.into_iter().map(|call| ApiCall { source: ids[call.source as usize], ..call }),
             );
             let text = serde_json::to_string(&position).unwrap_or_default();
             let values = params![
@@ -127,7 +126,7 @@ impl Table {
         let (mut insert, mut replace) = (prepare("INSERT OR IGNORE")?, prepare("REPLACE")?);
         let mut find =
             self.0.prepare_cached(&format!("SELECT {COLUMNS} FROM calls WHERE key = ?"))?;
-        let values = |Call { key, at, source, tokens: t }: Call| {
+        let values = |ApiCall { key, at, source, tokens: t }: ApiCall| {
             (
                 key,
                 at,
@@ -144,16 +143,16 @@ impl Table {
                 let old = find.query_row([new.key], call)?;
                 let tokens = old.tokens.max(new.tokens);
                 if tokens != old.tokens {
-                    replace.execute(values(Call { tokens, ..old }))?;
+                    replace.execute(values(ApiCall { tokens, ..old }))?;
                 }
-                *new = Call { tokens: tokens.since(old.tokens), ..old };
+                *new = ApiCall { tokens: tokens.since(old.tokens), ..old };
             }
         }
         transaction.commit()?;
         Ok(calls)
     }
 
-    fn source_id(&self, source: &Source) -> Result<u32> {
+    fn source_id(&self, source: &CallSource) -> Result<u32> {
         let values = [&source.session, &source.project, &source.agent, &source.model];
         if self
             .0
@@ -167,11 +166,11 @@ impl Table {
         self.0.prepare_cached(sql)?.query_row(values, |row| row.get(0))
     }
 
-    pub fn sources(&self) -> Result<HashMap<u32, Source>> {
+    pub fn sources(&self) -> Result<HashMap<u32, CallSource>> {
         let source = |row: &rusqlite::Row| {
             Ok((
                 row.get(0)?,
-                Source {
+                CallSource {
                     session: row.get(1)?,
                     project: row.get(2)?,
                     agent: row.get(3)?,
@@ -189,7 +188,7 @@ impl Table {
             .collect()
     }
 
-    pub fn each_call(&self, during: Range<i64>, mut each: impl FnMut(Call)) -> Result<()> {
+    pub fn each_call(&self, during: Range<i64>, mut each: impl FnMut(ApiCall)) -> Result<()> {
         let mut statement =
             self.0.prepare(&format!("SELECT {COLUMNS} FROM calls WHERE at >= ? AND at < ?"))?;
         statement

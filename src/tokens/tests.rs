@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::ledger::Ledger;
 use super::table::{Origin, Table};
 use super::*;
-use crate::model::Grouping;
+use crate::model::{Grouping, TokenQuery};
+use crate::store;
 
 struct Disk(tempfile::TempDir);
 
@@ -40,7 +41,10 @@ impl Disk {
             store::open(&self.0.path().join("db"), store::LEDGER, |why| panic!("{why}")).unwrap();
         db.pragma_update(None, "synchronous", false).unwrap();
         let mut ledger = Ledger::new(Table(db), Origin { since: 0, carried: 0 }, 0..0).unwrap();
-        ledger.add_root(self.0.path().join("projects"));
+        ledger.add_root(
+            self.0.path().join("projects"),
+            &crate::agents::claude::token_usage::Transcripts,
+        );
         ledger.catch_up(None).unwrap();
         ledger
     }
@@ -50,7 +54,7 @@ impl Disk {
         let ledger = self.scan();
         let report =
             report::report(&ledger.table, &TokenQuery { by, ..TokenQuery::default() }).unwrap();
-        assert_eq!(ledger.figures.all, report.totals.output);
+        assert_eq!(ledger.totals.all, report.totals.output);
         report
             .rows
             .iter()
@@ -151,7 +155,7 @@ fn each_call_counts_once_also_with_a_copy() {
         let disk = Disk::new();
         for file in ["s.jsonl", "copy.jsonl"] {
             disk.append(file, &lines);
-            assert_eq!(disk.scan().figures.all, output, "{name} in {file}");
+            assert_eq!(disk.scan().totals.all, output, "{name} in {file}");
         }
     }
 }
@@ -210,7 +214,7 @@ fn damage_is_survived_and_counted() {
     );
     disk.append("s.jsonl", line(6) + line(7).trim_end());
     let ledger = disk.scan();
-    assert_eq!((ledger.figures.all, ledger.table.unreadable_lines().unwrap()), (40, 4));
+    assert_eq!((ledger.totals.all, ledger.table.unreadable_lines().unwrap()), (40, 4));
 
     fs::write(disk.path("s.jsonl"), line(1) + &line(8)).unwrap();
     assert_eq!(disk.scan().table.unreadable_lines().unwrap(), 0);
@@ -234,8 +238,8 @@ fn a_commit_that_fails_moves_no_read_position() {
             "CREATE TEMP TRIGGER full BEFORE INSERT ON calls BEGIN SELECT raise(FAIL, 'full'); END",
         )
         .unwrap();
-    assert!(ledger.catch_up(None).is_err() && ledger.figures.all == 0);
-    assert_eq!(disk.scan().figures.all, 40);
+    assert!(ledger.catch_up(None).is_err() && ledger.totals.all == 0);
+    assert_eq!(disk.scan().totals.all, 40);
 }
 
 /// Keys are stored, so a change to them would count every call again.
@@ -264,7 +268,7 @@ proptest! {
                 ledger.catch_up(Some(&[disk.path("s.jsonl")].into())).unwrap();
             }
         }
-        prop_assert_eq!(ledger.figures.all, output);
+        prop_assert_eq!(ledger.totals.all, output);
         prop_assert_eq!(disk.by(Grouping::Model), format!("m={} wise=7", output - 7));
     }
 }

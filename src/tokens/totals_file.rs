@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
-use super::ledger::Figures;
 use super::table::Origin;
+use crate::model::TokenTotals;
 use crate::store::file;
 use crate::sys::disk;
 
@@ -55,12 +55,12 @@ pub fn read(path: &Path) -> anyhow::Result<Found> {
     }
 }
 
-pub fn write(path: &Path, figures: &Figures) -> anyhow::Result<()> {
+pub fn write(path: &Path, totals: &TokenTotals) -> anyhow::Result<()> {
     let date = jiff::ZonedDateTime::now().date().to_string();
     let text = serde_json::to_string_pretty(&Totals {
         date,
-        today: figures.today,
-        cumulative: figures.all,
+        today: totals.today,
+        cumulative: totals.all,
     })?;
     match disk::read(path) {
         Ok(stored) if stored == text.as_bytes() => Ok(()),

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::agents::claude::token_usage;
+use crate::model::CallFormat;
 use crate::sys::disk;
 use crate::sys::tail::Stamp;
 
@@ -14,9 +14,12 @@ use crate::sys::tail::Stamp;
 const MAX_PROJECTS: usize = 128;
 const MAX_SUBFOLDERS: usize = 32;
 
-pub struct Found {
+pub type Format = &'static dyn CallFormat;
+
+pub struct TranscriptFile {
     pub path: PathBuf,
-    /// How many of the path's last parts lie under `projects/`.
+    pub format: Format,
+    /// How many of the path's last parts lie under its root.
     depth: usize,
     pub stamp: Stamp,
     pub size: u64,
@@ -26,7 +29,7 @@ pub struct Found {
     pub born: SystemTime,
 }
 
-impl Found {
+impl TranscriptFile {
     pub fn relative(&self) -> PathBuf {
         self.path.iter().skip(self.path.iter().count() - self.depth).collect()
     }
@@ -34,7 +37,7 @@ impl Found {
 
 #[derive(Default)]
 pub struct Walk {
-    pub files: Vec<Found>,
+    pub files: Vec<TranscriptFile>,
     /// Each with its depth, and when anything in it last changed.
     folders: Vec<(PathBuf, usize, SystemTime)>,
     pub problem: Option<String>,
@@ -44,12 +47,12 @@ pub struct Walk {
 
 impl Walk {
     /// Takes in a file or a folder at or under `root`.
-    pub fn visit(&mut self, root: &Path, path: &Path) {
+    pub fn visit(&mut self, root: &Path, format: Format, path: &Path) {
         if self.hung.contains(path) {
             return;
         }
         let depth = path.iter().count() - root.iter().count();
-        if let Some(changed) = self.entry(path.into(), path.metadata(), depth) {
+        if let Some(changed) = self.entry(path.into(), path.metadata(), format, depth) {
             let parents = path.ancestors().skip(1).zip((1..depth).rev());
             self.folders.extend(parents.map(|(folder, depth)| (folder.into(), depth, changed)));
         }
@@ -59,6 +62,7 @@ impl Walk {
         &mut self,
         path: PathBuf,
         meta: io::Result<Metadata>,
+        format: Format,
         depth: usize,
     ) -> Option<SystemTime> {
         let meta = self.or_note(&path, meta)?;
@@ -75,21 +79,23 @@ impl Walk {
                 let (inner, kind) = (entry.path(), entry.file_type().ok());
                 let meta = match kind {
                     _ if self.hung.contains(&inner) => continue,
-                    Some(kind) if kind.is_file() && !token_usage::has_calls(&inner) => continue,
+                    Some(kind) if kind.is_file() && !format.has_calls(&inner) => continue,
                     // People link a moved project's folder. Deeper links could only make a loop.
                     Some(kind) if kind.is_symlink() && (depth == 0 || inner.is_file()) => {
                         inner.metadata()
                     }
                     _ => entry.metadata(),
                 };
-                changed = changed.max(self.entry(inner, meta, depth + 1).unwrap_or(changed));
+                changed =
+                    changed.max(self.entry(inner, meta, format, depth + 1).unwrap_or(changed));
             }
             self.folders.extend((depth > 0).then_some((path, depth, changed)));
-        } else if meta.is_file() && token_usage::has_calls(&path) {
+        } else if meta.is_file() && format.has_calls(&path) {
             let modified = jiff::Timestamp::try_from(changed).unwrap_or_default().as_millisecond();
             let born = meta.created().map_or(changed, |born| born.min(changed));
-            self.files.push(Found {
+            self.files.push(TranscriptFile {
                 path,
+                format,
                 depth,
                 stamp: Stamp::of(&meta),
                 size: meta.len(),
@@ -105,7 +111,7 @@ impl Walk {
     }
 }
 
-/// Claude Code deletes old transcripts, which is none.
+/// A file that has gone is no problem: agents delete old transcripts.
 pub fn problem(path: &Path, error: &io::Error) -> Option<String> {
     (error.kind() != ErrorKind::NotFound).then(|| disk::cannot_read(path, error))
 }

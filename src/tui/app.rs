@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use ratatui::crossterm::event::{Event, KeyEventKind};
 
 use super::keys::Mode;
-use crate::model::{Request, RequestDetail, RequestId, Session, Task, TaskId};
-use crate::protocol::{Command, SessionDetail, Snapshot, TargetFields};
+use crate::model::{Answer, Request, RequestDetail, RequestId, Session, Task, TaskId};
+use crate::protocol::{SessionDetail, Snapshot, TargetFields};
 use crate::view::{self, Row, Tone};
 
 /// Before this, a key may have been meant for what was selected before.
@@ -24,9 +24,15 @@ pub enum Input {
 }
 
 #[derive(Debug)]
+pub enum UserCommand {
+    Answer(TargetFields, Answer),
+    Send(TargetFields, String),
+    Focus(TargetFields),
+}
+
 pub enum Job {
     Fetch(Item, TargetFields),
-    Run(Command),
+    Run(UserCommand),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,7 +122,7 @@ impl App {
         std::mem::take(&mut self.jobs)
     }
 
-    pub(super) fn run(&mut self, command: Command) {
+    pub(super) fn run(&mut self, command: UserCommand) {
         self.jobs.push(Job::Run(command));
     }
 
@@ -162,7 +168,7 @@ impl App {
     }
 
     pub(super) fn target(&self) -> Option<TargetFields> {
-        let request = self.request().map(|request| TargetFields::id(request.id()));
+        let request = self.request().map(|request| TargetFields::from(request.id()));
         request.or_else(|| Some(TargetFields::session(self.session()?, &self.snapshot)))
     }
 

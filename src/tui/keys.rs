@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::app::App;
-use crate::model::{Choice, Decision, Question, Request, RequestKind};
-use crate::protocol::{Command, MAX_LINE, TargetFields};
+use super::app::{App, UserCommand};
+use crate::model::{Answer, Choice, Question, Request, RequestKind};
+use crate::protocol::{MAX_LINE, TargetFields};
 use crate::text;
 use crate::view::Tone;
 
@@ -93,16 +93,16 @@ impl App {
             KeyCode::End | KeyCode::Char('G') => self.step(isize::MAX),
             KeyCode::Char(key @ (' ' | 'b')) => self.turn_page(key == ' '),
             KeyCode::Enter => {
-                self.target().into_iter().for_each(|target| self.run(Command::Focus { target }))
+                self.target().into_iter().for_each(|target| self.run(UserCommand::Focus(target)))
             }
-            KeyCode::Char('s') => {
-                if let Some(session) = self.session() {
-                    self.open(
-                        TargetFields::session(session, &self.snapshot),
-                        Purpose::Send(text::opening(&session.name, 30)),
-                    );
+            KeyCode::Char('s') => match self.session() {
+                Some(session) if session.can.message => {
+                    let purpose = Purpose::Send(text::opening(&session.name, 30));
+                    self.open(TargetFields::session(session, &self.snapshot), purpose);
                 }
-            }
+                Some(_) => self.refuse("This session takes no messages"),
+                None => {}
+            },
             KeyCode::Char(key @ ('y' | 'A' | 'n' | 'a' | 'p')) => match self.request().cloned() {
                 None => self.refuse("Select a request first"),
                 // A form settles nothing until it is confirmed.
@@ -122,7 +122,7 @@ impl App {
             return self.refuse("It has only just appeared; press again");
         };
         match (key, request.kind) {
-            ('p', _) => self.run(Command::Pass { target }),
+            ('p', _) => self.run(UserCommand::Answer(target, Answer::Pass)),
             (_, RequestKind::Terminal) => {
                 self.refuse("Only its terminal can answer this; Enter goes there")
             }
@@ -130,9 +130,7 @@ impl App {
             (_, RequestKind::Question | RequestKind::Plan) => {
                 self.open(target, Purpose::Answer(detail.questions.clone(), Vec::new()))
             }
-            ('y', _) => {
-                self.run(Command::Permission { target, decision: Decision::Once, message: None })
-            }
+            ('y', _) => self.run(UserCommand::Answer(target, Answer::Once)),
             ('A', _) => match (&request.always, &detail.no_always) {
                 (Some(rule), _) => self.open(target, Purpose::Always(text::line(rule))),
                 (None, why) => self.refuse(&format!(
@@ -177,14 +175,10 @@ impl App {
                 self.refuse("The rule does not fit; enlarge the window");
                 return None;
             }
-            Purpose::Always(_) => {
-                Command::Permission { target, decision: Decision::Always, message: None }
-            }
-            Purpose::Deny => {
-                Command::Permission { target, decision: Decision::Deny, message: Some(typed) }
-            }
+            Purpose::Always(_) => UserCommand::Answer(target, Answer::Always),
+            Purpose::Deny => UserCommand::Answer(target, Answer::Deny(Some(typed))),
             Purpose::Send(_) if typed.trim().is_empty() => return None,
-            Purpose::Send(_) => Command::Send { target, text: typed, wait: false },
+            Purpose::Send(_) => UserCommand::Send(target, typed),
             Purpose::Answer(questions, answers) => {
                 let choice = Choice::typed(&typed);
                 if let Err(why) = questions.get(answers.len())?.picked(&choice) {
@@ -196,7 +190,7 @@ impl App {
                     form.typed.clear();
                     return Some(form);
                 }
-                Command::Answer { target, answers: answers.clone() }
+                UserCommand::Answer(target, Answer::Choices(answers.clone()))
             }
         };
         self.run(command);

@@ -12,15 +12,14 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use app::{App, Input, Job};
+use app::{App, Input, Job, UserCommand};
 use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste};
 use ratatui::crossterm::{cursor, execute};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::config::Paths;
-use crate::model::Answered;
-use crate::protocol::{Command, Focused};
+use crate::protocol::command;
 use crate::view::{self, Tone};
 use crate::{client, text};
 
@@ -101,19 +100,29 @@ fn spawn(
 fn work(paths: &Paths, job: Job) -> Input {
     let command = match job {
         Job::Fetch(item, target) => {
-            return Input::Fetched(item, client::ask(paths, &Command::Show { target }).ok());
+            return Input::Fetched(
+                item,
+                client::ask(paths, command::Show { target }).ok().map(Box::new),
+            );
         }
         Job::Run(command) => command,
     };
-    let outcome = match &command {
-        Command::Send { .. } => client::ask(paths, &command).map(|sent| view::sent(&sent)),
-        Command::Focus { .. } => {
-            client::ask(paths, &command).map(|focused: Focused| view::focused(&focused))
+    let outcome = match command {
+        UserCommand::Send(target, text) => {
+            client::ask(paths, command::Send { target, text, wait: false })
+                .map(|receipt| view::sent(&receipt.sent))
         }
-        _ => client::ask(paths, &command).map(|answered: Answered| {
-            let (_, verb, what) = view::answered(&answered);
-            (Tone::Good, format!("{verb} {what}"))
-        }),
+        UserCommand::Focus(target) => {
+            client::ask(paths, command::Focus { target }).map(|focused| view::focused(&focused))
+        }
+        UserCommand::Answer(target, answer) => client::ask(paths, command::answer(target, answer))
+            .map(|answered| {
+                let words = answered.as_ref().map(view::answered);
+                (
+                    Tone::Good,
+                    words.map(|(_, verb, what)| format!("{verb} {what}")).unwrap_or_default(),
+                )
+            }),
     };
     let (tone, notice) =
         outcome.unwrap_or_else(|error| (Tone::Bad, text::line(&format!("{error:#}"))));

@@ -5,8 +5,9 @@ use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::{Event, KeyCode};
 use serde_json::{Value, json};
 
-use super::app::{App, Input, Job};
+use super::app::{App, Input, Job, UserCommand};
 use super::draw;
+use crate::protocol::command;
 
 /// The dashboard, with a daemon that has these requests pending and answers at once.
 struct Desk {
@@ -51,7 +52,10 @@ impl Desk {
         self.app.on(input, self.now);
         for job in self.app.take_jobs() {
             match job {
-                Job::Run(command) => self.sent.push(json!(command)),
+                Job::Run(UserCommand::Answer(target, answer)) => {
+                    self.sent.push(json!(command::answer(target, answer).command))
+                }
+                Job::Run(_) => {}
                 Job::Fetch(item, _) => {
                     let shown =
                         json!({"session": {"id": "s"}, "requests": self.requests(), "recent": []});

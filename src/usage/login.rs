@@ -5,11 +5,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::FRESH_FOR;
-use super::probe::{LOGIN_REFUSED, Outcome, Problem};
-use crate::agents::claude::headless::Surroundings;
-use crate::agents::claude::headless::limits::Reading;
-use crate::model::{Usage, UsageStatus, UsageWindow};
+use crate::model::{
+    Agent, AgentNames, FRESH_FOR, LOGIN_REFUSED, ProbeResult, RunEnvironment, Usage, UsageProblem,
+    UsageReading, UsageStatus, UsageWindow,
+};
 use crate::sys::backoff::Backoff;
 use crate::sys::clock::Anchor;
 use crate::{config, text};
@@ -27,13 +26,15 @@ const RESET_BEHIND: i64 = 600;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Login {
+    pub agent: Agent,
     pub authorized: bool,
-    pub surroundings: Surroundings,
-    pub reading: Option<Reading>,
+    #[serde(rename = "surroundings")]
+    pub environment: RunEnvironment,
+    pub reading: Option<UsageReading>,
     /// When the last request ended, or began if it has not.
     pub asked_at: Option<i64>,
     pub failures: u32,
-    pub problem: Option<Problem>,
+    pub problem: Option<UsageProblem>,
     pub remind: bool,
     /// For each window, whether its ceiling has been announced.
     pub announced: [bool; 2],
@@ -63,7 +64,7 @@ impl Login {
             ..window
         };
         let fetched_at = reading.map(|reading| reading.fetched_at);
-        let Reading { five_hour, weekly, spending, models, products, .. } =
+        let UsageReading { five_hour, weekly, spending, models, products, .. } =
             reading.cloned().unwrap_or_default();
         let weekly_ceiling = |window| under(window, config.weekly.max_utilization_pct);
         let models = models.into_iter().map(|(name, window)| (name, weekly_ceiling(window)));
@@ -82,7 +83,7 @@ impl Login {
                 .asked_at
                 .filter(|_| self.authorized)
                 .map(|_| self.may_ask_at(!self.was_sent())),
-            needs_probe: matches!(self.problem, Some(Problem::NeedsModelCall(_)))
+            needs_probe: matches!(self.problem, Some(UsageProblem::NeedsModelCall(_)))
                 && !config.allow_cli_refresh_probe,
             ..Usage::default()
         }
@@ -114,6 +115,7 @@ impl Login {
     }
 
     fn judge(&self, config: &config::Usage, now: i64) -> (UsageStatus, Option<String>) {
+        let AgentNames { product, how_to_log_in, .. } = self.agent.names();
         let lapsed = if self.reading.is_some() { UsageStatus::Stale } else { UsageStatus::Unknown };
         let (status, why) = match (&self.reading, &self.problem) {
             _ if !self.authorized => (UsageStatus::Unknown, OFF.into()),
@@ -123,15 +125,15 @@ impl Login {
             ),
             (Some(reading), _) if now < expiry(reading) => return (UsageStatus::Ok, None),
             _ if !config.enabled => (lapsed, "usage.enabled is false".into()),
-            (_, Some(Problem::NoLogin)) => {
-                (UsageStatus::AuthStale, "Claude Code has no subscription login here; run `claude` and /login".into())
+            (_, Some(UsageProblem::NoLogin)) => {
+                (UsageStatus::AuthStale, format!("{product} has no subscription login here; {how_to_log_in}"))
             }
-            (_, Some(Problem::Failed(why))) if why == LOGIN_REFUSED => (UsageStatus::AuthStale, format!("{why}; run `claude` and /login")),
-            (_, Some(Problem::NeedsModelCall(why))) => (
+            (_, Some(UsageProblem::Failed(why))) if why == LOGIN_REFUSED => (UsageStatus::AuthStale, format!("{why}; {how_to_log_in}")),
+            (_, Some(UsageProblem::NeedsModelCall(why))) => (
                 lapsed,
                 format!("{why}. A one-line model call can read it: ccbridge config set usage.allow_cli_refresh_probe true"),
             ),
-            (_, Some(Problem::CannotRun(why) | Problem::Failed(why))) => (lapsed, why.clone()),
+            (_, Some(UsageProblem::CannotRun(why) | UsageProblem::Failed(why))) => (lapsed, why.clone()),
             (Some(reading), None) if expiry(reading) < reading.fetched_at + FRESH_FOR => (lapsed, "a window has reset since it was read".into()),
             (Some(_), None) => (lapsed, "the reading of usage is over five minutes old".into()),
             (None, None) => (lapsed, "usage has not been read yet".into()),
@@ -141,7 +143,7 @@ impl Login {
 
     /// Whether the last probe got as far as a request.
     pub fn was_sent(&self) -> bool {
-        matches!(self.problem, None | Some(Problem::Failed(_)))
+        matches!(self.problem, None | Some(UsageProblem::Failed(_)))
     }
 
     /// `by_person` skips the back-off, and the spacing too if the last probe sent nothing.
@@ -149,7 +151,7 @@ impl Login {
         let pause = match by_person {
             true => SPACING * i64::from(self.was_sent()),
             // Nothing was sent, so the service's spacing does not apply.
-            false if matches!(self.problem, Some(Problem::CannotRun(_))) => {
+            false if matches!(self.problem, Some(UsageProblem::CannotRun(_))) => {
                 Backoff::after(self.failures).as_secs().max(1) as i64
             }
             false => (SPACING << self.failures.saturating_sub(1).min(8)).min(LONGEST_BACK_OFF),
@@ -167,7 +169,7 @@ impl Login {
         if !(self.authorized && config.enabled && wanted) {
             return None;
         }
-        let mendable = matches!(self.problem, Some(Problem::NeedsModelCall(_)))
+        let mendable = matches!(self.problem, Some(UsageProblem::NeedsModelCall(_)))
             && config.allow_cli_refresh_probe;
         let reading = self.reading.as_ref().filter(|_| !skewed);
         // A stream keeps the windows fresh, and not the limits of models.
@@ -190,16 +192,17 @@ impl Login {
         self.reading.as_ref().map(expiry)
     }
 
-    pub fn on_outcome(&mut self, outcome: Outcome, now: i64) {
+    pub fn on_outcome(&mut self, outcome: ProbeResult, now: i64) {
         self.on_asked(now);
         self.problem = match outcome {
             Ok(reading) => {
                 let old = now - reading.fetched_at >= FRESH_FOR;
                 self.on_reading(reading, now);
+                let product = self.agent.names().product;
                 old.then(|| {
-                    Problem::Failed(
-                        "Claude Code could not fetch usage, and gave an old reading".into(),
-                    )
+                    UsageProblem::Failed(format!(
+                        "{product} could not fetch usage, and gave an old reading"
+                    ))
                 })
             }
             Err(problem) => Some(problem),
@@ -207,7 +210,7 @@ impl Login {
         self.failures = if self.problem.is_some() { self.failures + 1 } else { 0 };
     }
 
-    pub fn on_reading(&mut self, mut reading: Reading, now: i64) {
+    pub fn on_reading(&mut self, mut reading: UsageReading, now: i64) {
         if let Some(old) = self.reading.take() {
             if reading.fetched_at < old.fetched_at && old.fetched_at <= now {
                 return self.reading = Some(old);
@@ -259,7 +262,7 @@ impl Login {
 }
 
 /// A reading cannot prove a reset that came after it.
-fn expiry(reading: &Reading) -> i64 {
+fn expiry(reading: &UsageReading) -> i64 {
     let shared = [&reading.five_hour, &reading.weekly, &reading.spending].into_iter().flatten();
     shared
         .chain(reading.models.values())
@@ -268,7 +271,7 @@ fn expiry(reading: &Reading) -> i64 {
         .fold(reading.fetched_at + FRESH_FOR, i64::min)
 }
 
-fn is_skewed(reading: &Reading, now: i64) -> bool {
+fn is_skewed(reading: &UsageReading, now: i64) -> bool {
     let impossible = |(window, length): (Option<UsageWindow>, i64)| {
         window.and_then(|window| window.resets_at).is_some_and(|reset| {
             !(-RESET_BEHIND..=length + RESET_AHEAD).contains(&(reset - reading.fetched_at))

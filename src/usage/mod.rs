@@ -1,7 +1,7 @@
-//! The plan's quota, for each login. It is read by asking the CLI, so no credential is ever read here.
+//! The plan's quota, for each login. It is read by asking the agent, so no credential is ever read here.
 
 mod login;
-pub mod probe;
+pub mod service;
 #[cfg(test)]
 mod tests;
 
@@ -9,24 +9,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use login::Login;
-use probe::{Outcome, Prepare, Probe, Problem};
 use rusqlite::Connection;
 
-use crate::agents::claude::headless::limits::Reading;
-use crate::agents::claude::headless::{Launch, Places, Profile, Surroundings};
 use crate::config;
-use crate::model::{Code, Env, Refusal, Usage, UsageStatus};
+use crate::model::{
+    Code, Env, ProbeOptions, ProbeResult, Refusal, RunEnvironment, Usage, UsageProblem,
+    UsageReading, UsageStatus,
+};
 use crate::sys::clock::Anchor;
-use crate::sys::disk;
 
 pub use login::Demand;
 
-/// In seconds.
-const FRESH_FOR: i64 = 300;
-
 pub enum Effect {
-    Probe(PathBuf, Prepare),
-    Notice(&'static str, String),
+    Probe(Box<ProbeOptions>),
+    /// A limit has reached its ceiling, as this says.
+    Ceiling(String),
     /// The login has room again. `reminded` if a reminder asked to be told.
     Available {
         login: PathBuf,
@@ -119,9 +116,8 @@ impl Meter {
         &mut self,
         db: &Connection,
         folder: &Path,
-        (surroundings, secrets): (Surroundings, Env),
+        (environment, secrets): (RunEnvironment, Env),
         authorize: bool,
-        places: &Places,
         now: i64,
     ) -> Result<(), Refusal> {
         if !self.config.enabled {
@@ -129,18 +125,17 @@ impl Meter {
         }
         if authorize {
             self.change(db, folder, |login| {
-                (login.authorized, login.surroundings) = (true, surroundings.clone())
+                (login.authorized, login.environment) = (true, environment.clone())
             })?;
         }
         let entry = self.authorized(folder)?;
         // An MCP client may have stripped them. Only a person sends the probes to another server.
-        if authorize
-            || !secrets.is_empty() && surroundings.is_routed_like(&entry.login.surroundings)
+        if authorize || !secrets.is_empty() && environment.is_routed_like(&entry.login.environment)
         {
             entry.secrets = Some(secrets);
         }
         if entry.login.may_ask_at(authorize || !entry.login.was_sent()) <= now {
-            self.probe(db, folder, places, now)?;
+            self.probe(db, folder, now)?;
         }
         Ok(())
     }
@@ -163,18 +158,18 @@ impl Meter {
     }
 
     /// A task's secrets serve its login's probes when no person has given any since the restart.
-    pub fn lend(&mut self, folder: &Path, from: &Surroundings, secrets: &Env) {
+    pub fn lend(&mut self, folder: &Path, from: &RunEnvironment, secrets: &Env) {
         if let Some(entry) = self
             .logins
             .get_mut(folder)
             .filter(|entry| entry.secrets.as_ref().is_none_or(Env::is_empty))
-            .filter(|entry| from.is_routed_like(&entry.login.surroundings))
+            .filter(|entry| from.is_routed_like(&entry.login.environment))
         {
             entry.secrets = Some(secrets.clone());
         }
     }
 
-    pub fn on_outcome(&mut self, folder: &Path, outcome: Outcome, now: i64) {
+    pub fn on_outcome(&mut self, folder: &Path, outcome: ProbeResult, now: i64) {
         if let Some(entry) = self.logins.get_mut(folder) {
             entry.probing = false;
             if entry.login.authorized {
@@ -184,9 +179,15 @@ impl Meter {
     }
 
     /// From a task. A server of the submitter's choice could report any limits.
-    pub fn on_reading(&mut self, folder: &Path, from: &Surroundings, reading: Reading, now: i64) {
+    pub fn on_reading(
+        &mut self,
+        folder: &Path,
+        from: &RunEnvironment,
+        reading: UsageReading,
+        now: i64,
+    ) {
         if let Ok(entry) = self.authorized(folder)
-            && from.is_routed_like(&entry.login.surroundings)
+            && from.is_routed_like(&entry.login.environment)
         {
             entry.login.on_reading(reading, now);
         }
@@ -197,7 +198,6 @@ impl Meter {
         &mut self,
         db: &Connection,
         demand: impl Fn(&Path) -> Demand,
-        places: &Places,
         now: i64,
     ) -> Result<Option<i64>, Refusal> {
         let mut wakes = Vec::new();
@@ -206,12 +206,7 @@ impl Meter {
             let Some(Entry { login, blocked, probing, .. }) = self.logins.get_mut(&folder) else {
                 continue;
             };
-            self.effects.extend(
-                login
-                    .crossings(&usage)
-                    .into_iter()
-                    .map(|body| Effect::Notice("Claude usage is at its ceiling", body)),
-            );
+            self.effects.extend(login.crossings(&usage).into_iter().map(Effect::Ceiling));
             if usage.status == UsageStatus::Ok {
                 let still = blocking_names(&usage);
                 blocked.extend(still.clone());
@@ -233,7 +228,7 @@ impl Meter {
             wakes
                 .extend([poll_at, login.expires_at()].into_iter().flatten().filter(|&at| at > now));
             match poll_at {
-                Some(at) if at <= now => self.probe(db, &folder, places, now)?,
+                Some(at) if at <= now => self.probe(db, &folder, now)?,
                 _ => self.change(db, &folder, |_| {})?,
             }
         }
@@ -246,60 +241,28 @@ impl Meter {
     }
 
     /// The request is on disk before it is made, so that no restart brings the next one closer.
-    fn probe(
-        &mut self,
-        db: &Connection,
-        folder: &Path,
-        places: &Places,
-        now: i64,
-    ) -> Result<(), Refusal> {
+    fn probe(&mut self, db: &Connection, folder: &Path, now: i64) -> Result<(), Refusal> {
         if self.authorized(folder)?.probing {
             return Ok(());
         }
         self.change(db, folder, |login| {
             login.on_asked(now);
-            login.problem.take_if(|problem| !matches!(problem, Problem::Failed(_)));
+            login.problem.take_if(|problem| !matches!(problem, UsageProblem::Failed(_)));
         })?;
-        let prepare = self.preparation(folder, places);
-        self.authorized(folder)?.probing = true;
-        self.effects.push(Effect::Probe(folder.into(), prepare));
+        let (own_folder, may_call_model) =
+            (self.folder.clone(), self.config.allow_cli_refresh_probe);
+        let entry = self.authorized(folder)?;
+        entry.probing = true;
+        let (environment, secrets) = (entry.login.environment.clone(), entry.secrets.clone());
+        let options = ProbeOptions {
+            login: folder.into(),
+            environment,
+            secrets,
+            folder: own_folder,
+            may_call_model,
+        };
+        self.effects.push(Effect::Probe(Box::new(options)));
         Ok(())
-    }
-
-    fn preparation(&self, folder: &Path, places: &Places) -> Prepare {
-        let Entry { login: Login { surroundings, .. }, secrets, .. } = &self.logins[folder];
-        let secrets =
-            secrets.clone().unwrap_or_else(|| surroundings.recover_secrets(places, None).0);
-        let (surroundings, places) = (surroundings.clone(), places.clone());
-        let (login, cwd) = (folder.to_owned(), self.folder.clone());
-        let may_call_model = self.config.allow_cli_refresh_probe;
-        Box::new(move || {
-            surroundings.check_paths(&places)?;
-            let program = surroundings.find_program(&places)?;
-            let env = surroundings.environment(&secrets, &places);
-            let lock = cwd.join(format!(
-                "probe-{:x}.lock",
-                xxhash_rust::xxh3::xxh3_64(login.as_os_str().as_encoded_bytes())
-            ));
-            let mut launch = disk::wait(login.join("settings.json"), move || {
-                Launch::new(Profile::NoTools, program, env, &cwd, &login)
-            })??;
-            launch.leave_no_trace();
-            launch.option("model", Some("haiku"));
-            // Any of these would hide the subscription. The gateway that they were for must not get its token.
-            let hides = |name: &str| {
-                matches!(name, "ANTHROPIC_API_KEY" | "ANTHROPIC_AUTH_TOKEN")
-                    || name.starts_with("CLAUDE_CODE_USE_")
-            };
-            // A restart may have lost the key, and not the gateway.
-            if launch.env.keys().chain(&surroundings.needed(None)).any(|name| hides(name))
-                || launch.settings["apiKeyHelper"].is_string()
-            {
-                launch.env.retain(|name, _| !hides(name) && !name.starts_with("ANTHROPIC_"));
-            }
-            launch.settings["apiKeyHelper"] = "".into();
-            Ok(Probe { launch, state_file: surroundings.state_file(&places), lock, may_call_model })
-        })
     }
 
     /// Takes effect only once it is on disk.

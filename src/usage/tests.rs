@@ -1,19 +1,18 @@
 use serde_json::json;
 
 use super::login::{Demand, Login};
-use super::probe::Problem;
-use crate::agents::claude::headless::limits::Reading;
+use crate::agents::claude::headless::limits;
 use crate::config;
-use crate::model::UsageStatus as Status;
+use crate::model::{UsageProblem, UsageReading, UsageStatus as Status};
 use crate::sys::clock::Anchor;
 
 const T: i64 = 1_800_000_000;
 const TASKS: Demand = Demand { tasks: true, resume_at: None, sessions: false };
 
 /// The five-hour window, fetched at `at`.
-fn reading(share: f64, resets_in: i64, at: i64) -> Reading {
+fn reading(share: f64, resets_in: i64, at: i64) -> UsageReading {
     let windows = json!({"five_hour": {"utilization": share, "resetsAt": at + resets_in}, "seven_day": {"utilization": 0.1, "resetsAt": at + 90_000}});
-    Reading::streamed(&json!({"unifiedWindows": windows}), at).unwrap()
+    limits::streamed(&json!({"unifiedWindows": windows}), at).unwrap()
 }
 
 fn read(share: f64, resets_in: i64) -> Login {
@@ -62,12 +61,12 @@ fn an_impossible_reset_is_a_wrong_clock() {
 fn failures_back_off_to_an_hour() {
     let mut login = Login { authorized: true, ..Login::default() };
     let pauses = [(); 6].map(|()| {
-        login.on_outcome(Err(Problem::Failed("no".into())), T);
+        login.on_outcome(Err(UsageProblem::Failed("no".into())), T);
         poll_after(&login, TASKS).unwrap() - 1
     });
     assert_eq!(pauses, [300, 600, 1200, 2400, 3600, 3600]);
     assert_eq!((status(&login, 0), login.may_ask_at(true)), (Status::Unknown, T + 301));
-    login.on_outcome(Err(Problem::NoLogin), T);
+    login.on_outcome(Err(UsageProblem::NoLogin), T);
     assert_eq!((status(&login, 0), login.may_ask_at(true)), (Status::AuthStale, T));
 }
 
@@ -109,7 +108,7 @@ fn a_ceiling_is_announced_once_for_each_window() {
 #[test]
 fn a_stream_keeps_the_limits_that_it_does_not_tell_of() {
     let limits = json!({"seven_day": {"utilization": 10}, "seven_day_opus": {"utilization": 97}});
-    let reported = |limits| Reading::reported(&json!({"rate_limits": limits}), T).unwrap();
+    let reported = |limits| limits::reported(&json!({"rate_limits": limits}), T).unwrap();
     let mut login = Login { authorized: true, ..Login::default() };
     login.on_outcome(Ok(reported(limits)), T);
     login.on_reading(reading(0.4, 9000, T + 200), T + 200);
@@ -117,7 +116,7 @@ fn a_stream_keeps_the_limits_that_it_does_not_tell_of() {
         |login: &Login| login.view(&config::Usage::default(), T + 200).tightest.unwrap().name;
     assert_eq!((tightest(&login), poll_after(&login, TASKS)), ("opus".into(), Some(301)));
     let after_reset =
-        Reading { fetched_at: T + 201, ..reported(json!({"seven_day": {"utilization": 1}})) };
+        UsageReading { fetched_at: T + 201, ..reported(json!({"seven_day": {"utilization": 1}})) };
     login.on_outcome(Ok(after_reset), T + 201);
     assert_eq!(tightest(&login), "weekly");
 }

@@ -143,7 +143,7 @@ fn requests() -> Vec<Figure> {
 fn payloads() -> Vec<Figure> {
     let runs = [50_000, 500_000].map(|count| {
         let home = Home::new();
-        let (daemon, mut ctrl) = (home.daemon(), Ctrl::connect(&home));
+        let (daemon, mut ctrl) = (home.daemon(), Ctrl::subscribe(&home));
         let input = json!({"rows": vec![json!({"a": 10}); count]});
         let (bytes, session) = (input.to_string().len(), Session::new(&home, "s"));
         let before = mebibytes(&daemon, "VmHWM");

@@ -132,7 +132,8 @@ fn restart(home: &Home) -> Figure {
     traced.0.wait().unwrap();
     let trace = fs::read_to_string(trace).unwrap();
     let count = |call: &str| {
-        trace.lines().filter(|line| line.contains(".jsonl") && line.contains(call)).count()
+        let of_transcripts = |line: &&str| line.contains("/projects/") && line.contains(".jsonl");
+        trace.lines().filter(of_transcripts).filter(|line| line.contains(call)).count()
     };
     assert!(count("stat") > 0, "the trace saw no transcript at all");
     figure("A restart: transcripts opened", count(" open") as f64, 0.0, String::new())

@@ -91,6 +91,7 @@ const CLI_COMMANDS: &[(Who, &str)] = &[
     (Anyone, "events done 1"),
     (Anyone, "device list"),
     (Anyone, "status"),
+    (Anyone, "schema"),
     (Anyone, "doctor"),
     (Anyone, "selftest --timeout 0"),
     (Anyone, "config show"),

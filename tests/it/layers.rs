@@ -59,7 +59,7 @@ fn sources(path: PathBuf) -> Vec<PathBuf> {
 #[test]
 fn each_layer_keeps_to_its_imports() {
     let (allowed, src) = (allowed(), Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
-    let mut breaches = Vec::new();
+    let (mut breaches, mut imports) = (Vec::new(), BTreeMap::<String, Names>::new());
     for file in sources(src.clone()) {
         let module = file.strip_prefix(&src).unwrap().with_extension("");
         let layer = first_name(module.to_str().unwrap());
@@ -84,18 +84,41 @@ fn each_layer_keeps_to_its_imports() {
                 .split("#[cfg(test)]\nmod tests {")
                 .next()
                 .filter(|_| !file.to_str().unwrap().ends_with("tests.rs"));
-            let others =
-                used(code.unwrap_or_default(), depth).into_iter().filter(|name| name != layer);
+            let mut others = used(code.unwrap_or_default(), depth);
+            others.retain(|name| name != layer && allowed.contains_key(name));
+            imports.entry(layer.into()).or_default().extend(others.clone());
             let is_plain_surface =
                 layer == "surfaces" && !module.starts_with("surfaces/phone/relay");
-            let wrong = others.filter(|name| {
-                allowed.contains_key(name) && !may.contains(name)
-                    || is_plain_surface && name == "agents"
-            });
+            let wrong = others
+                .iter()
+                .filter(|name| !may.contains(*name) || is_plain_surface && *name == "agents");
             breaches.extend(wrong.map(|name| format!("{} uses {name}", module.display())));
         }
     }
     assert_eq!(breaches, [""; 0]);
+    assert_eq!(in_a_cycle(imports), [""; 0]);
+}
+
+/// The layers that are in a cycle, or use one.
+fn in_a_cycle(mut imports: BTreeMap<String, Names>) -> Vec<String> {
+    loop {
+        let left: Names = imports.keys().cloned().collect();
+        imports.retain(|_, uses| !uses.is_disjoint(&left));
+        if imports.len() == left.len() {
+            return left.into_iter().collect();
+        }
+    }
+}
+
+#[test]
+fn a_cycle_is_seen() {
+    let graph = |last: &str| {
+        [("a", "`b`"), ("b", "`c`"), ("c", last), ("d", "")]
+            .map(|(layer, uses)| (layer.into(), names(uses)))
+            .into()
+    };
+    assert_eq!(in_a_cycle(graph("`d`")), [""; 0]);
+    assert_eq!(in_a_cycle(graph("`a`, `d`")), ["a", "b", "c"]);
 }
 
 #[test]

@@ -4,14 +4,12 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::headless::limits::Reading;
-use super::headless::stream::{self, Account, Line};
+use super::headless::{limits, stream};
 use super::hook::{HookEvent, Payload};
 use super::settings::{Blanks, Settings};
-use super::transcript::{self, Item};
-use super::{json, question, registry, rule, token_usage, tool};
+use super::{json, question, registry, rule, token_usage, tool, transcript};
 use crate::fuzz;
-use crate::model::Choice;
+use crate::model::{Activity, CallFormat, Choice, RunEvent, TranscriptItem, UsageReading};
 
 const TRANSCRIPT: [&str; 6] = [
     r#"{"type":"assistant","uuid":"u","timestamp":"2026-12-01T10:00:00.000Z","cwd":"/p/q","sessionId":"s","requestId":"r","apiBlockIndex":1,
@@ -71,8 +69,9 @@ fn a_payload_gets_a_safe_subject_and_never_a_wildcard() {
         if let Ok(rule) = rule::exact(&call, "/h/p".as_ref(), "/h".as_ref()) {
             assert!(!rule.to_string().contains('*'));
         }
-        if let Ok(ruling) = question::ruling(name, input, true, &[Choice::typed("2,1")]) {
-            assert!(!ruling.output().contains('\n'));
+        for question in question::questions(name, input, true) {
+            let picked = question.picked(&Choice::typed("2,1")).unwrap_or_default();
+            assert!(picked.len() < 2 || question.multi_select);
         }
     });
 }
@@ -83,8 +82,10 @@ fn a_transcripts_steps_are_revealed() {
         for item in transcript::parse(bytes, "/h".as_ref()).into_iter().flat_map(|line| line.items)
         {
             match item {
-                Item::ToolUse { label: shown, .. } | Item::Prompt(shown) => assert_revealed(&shown),
-                Item::Said { opening, text, .. } => assert_revealed(&(opening + &text)),
+                TranscriptItem::ToolUse { label: shown, .. } | TranscriptItem::Prompt(shown) => {
+                    assert_revealed(&shown)
+                }
+                TranscriptItem::Said { opening, text, .. } => assert_revealed(&(opening + &text)),
                 _ => {}
             }
         }
@@ -93,16 +94,17 @@ fn a_transcripts_steps_are_revealed() {
 
 #[test]
 fn a_call_fits_the_ledger() {
-    let mut memory = token_usage::Memory::default();
+    let mut memory = serde_json::Value::Null;
     fuzz::bytes(&TRANSCRIPT, |bytes| {
         for file in ["-p/s.jsonl", "-p/s/calls.jsonl.record"] {
-            let mut reader = token_usage::Reader::new(Path::new(file), 0, memory.clone());
-            reader.line(bytes);
-            for call in reader.calls {
+            let mut reader = token_usage::Transcripts.reader(Path::new(file), 0, memory.clone());
+            reader.read_line(bytes, false);
+            let (calls, sources, left) = reader.finish();
+            for call in calls {
                 assert!(call.tokens.cache_write_1h <= call.tokens.cache_write);
-                assert!((call.source as usize) < reader.sources.len());
+                assert!((call.source as usize) < sources.len());
             }
-            memory = reader.memory;
+            memory = left;
         }
     });
 }
@@ -113,7 +115,7 @@ fn a_registry_entry_is_only_waiting_if_it_says_so() {
         &[r#"{"pid":7,"sessionId":"s","cwd":"/p","status":"waiting","waitingFor":"input needed"}"#],
         |bytes| {
             let Ok(entry) = registry::Entry::parse(bytes) else { return };
-            let waits = matches!(entry.activity(), Some(registry::Activity::Waiting(_)));
+            let waits = matches!(entry.activity(), Some(Activity::Waiting(_)));
             assert_eq!(waits, entry.status.as_deref() == Some("waiting"));
         },
     );
@@ -132,18 +134,23 @@ fn a_headless_runs_readings_are_finite() {
         r#"{"type":"rate_limit_event","rate_limit_info":{"unifiedWindows":{"five_hour":{"utilization":0},"seven_day":{"utilization":1e308}}}}"#,
     ];
     fuzz::bytes(&seeds, |bytes| {
-        let reading = match stream::parse(bytes) {
-            Line::Reply(_, Ok(reply)) => {
-                Account::read(&reply);
-                Reading::reported(&reply, 0)
+        let reading = match stream::parse(bytes, None) {
+            stream::Line::Reply(Ok(reply)) => {
+                stream::account(&reply);
+                limits::reported(&reply, 0)
             }
-            Line::RateLimit(info) => Reading::streamed(&info, 0),
-            Line::Assistant { model, .. } => return assert!(stream::is_same_model(&model, &model)),
+            stream::Line::Events(events) => match events.into_iter().next() {
+                Some(RunEvent::Limits { reading, .. }) => reading,
+                Some(RunEvent::Model { id, .. }) => {
+                    return assert!(stream::is_same_model(&id, &id));
+                }
+                _ => None,
+            },
             _ => None,
         };
         // It is stored as JSON, which has no infinity, and must be read again.
         assert_eq!(
-            serde_json::from_value::<Option<Reading>>(serde_json::json!(reading)).unwrap(),
+            serde_json::from_value::<Option<UsageReading>>(serde_json::json!(reading)).unwrap(),
             reading
         );
     });

@@ -1,10 +1,18 @@
-//! What Claude Code gives a hook, and what a hook may print.
+//! What Claude Code gives a hook.
+
+use std::path::PathBuf;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::rule::Rule;
-use crate::model::{Payer, PermissionMode, RawFields, ToolInput, shallow_object};
+use super::{inbox, transcript};
+use crate::model::{
+    Agent, BackgroundWork, Payer, RawFields, SessionEvent, SessionEventKind, ToolCall, ToolInput,
+    shallow_object,
+};
+use crate::sys::hook_protocol::{
+    HAS_KEY, PERMISSION_REQUEST, PROVIDER_VARIABLES, SESSION_VARIABLES,
+};
 
 /// The events that `setup` registers. None is on the path of an allowed tool call, and Interrupt
 /// is left out because a name that an older CLI does not know stops it at a dialog.
@@ -19,7 +27,6 @@ pub const EVENTS: [&str; 9] = [
     "SubagentStart",
     "SubagentStop",
 ];
-pub const PERMISSION_REQUEST: &str = "PermissionRequest";
 
 /// The argument that `setup` registers the hook with. 0.1.3 registered it with none.
 pub const ARGUMENT: &str = "v2";
@@ -38,7 +45,7 @@ pub struct Payload {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(tag = "hook_event_name")]
 pub enum HookEvent {
-    PermissionRequest(Call),
+    PermissionRequest(ToolCall),
     SessionStart {
         source: Option<String>,
     },
@@ -61,19 +68,9 @@ pub enum HookEvent {
     SubagentStop {},
     /// Only the hooks of 0.1.3 send these two.
     PreToolUse {},
-    PostToolUse(Call),
+    PostToolUse(ToolCall),
     #[serde(other)]
     Other,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, Deserialize)]
-pub struct Call {
-    pub tool_name: String,
-    #[serde(default)]
-    pub tool_input: ToolInput,
-    pub tool_use_id: Option<String>,
-    /// Absent when one of the user's `ask` rules, or a safety check, raised the prompt.
-    pub permission_suggestions: Option<Vec<Value>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -86,13 +83,13 @@ pub struct BackgroundTask {
     pub agent_type: Option<String>,
 }
 
-impl BackgroundTask {
-    pub fn is_working_agent(&self) -> bool {
-        self.kind == "subagent" && self.status == "running"
-    }
-
-    pub fn has_no_agents_of_its_own(&self) -> bool {
-        matches!(self.kind.as_str(), "subagent" | "shell")
+fn background_work(tasks: &[BackgroundTask]) -> BackgroundWork {
+    // A workflow is listed, and its agents are not.
+    let is_whole = tasks.iter().all(|task| matches!(task.kind.as_str(), "subagent" | "shell"));
+    let working = tasks.iter().filter(|task| task.kind == "subagent" && task.status == "running");
+    BackgroundWork {
+        all: is_whole.then(|| tasks.iter().map(|task| task.id.clone()).collect()),
+        sub_agents: working.map(|task| (task.id.clone(), task.agent_type.clone())).collect(),
     }
 }
 
@@ -110,11 +107,62 @@ impl Payload {
         }
         Ok(payload)
     }
+
+    /// `at` is when the hook started, in event time.
+    pub fn into_event(self, env: &Environment, at: i64) -> SessionEvent {
+        let absolute = |path: &String| Some(PathBuf::from(path)).filter(|path| path.is_absolute());
+        SessionEvent {
+            kind: self.event.into_kind(self.agent_id.is_some()),
+            at,
+            agent: Agent::Claude,
+            session_id: self.session_id,
+            pid: env.pid,
+            cwd: env.project_dir.clone().or(self.cwd).unwrap_or_default(),
+            login: env.config_dir.as_ref().and_then(absolute),
+            transcript: self.transcript_path.as_ref().and_then(absolute),
+            agent_id: self.agent_id,
+            agent_type: self.agent_type,
+            unattended: env.unattended,
+            provider: env.provider,
+            no_inbox: inbox::why_missing(None),
+        }
+    }
 }
 
-/// Claude Code reports a finished background task to itself as a prompt.
-pub fn is_task_notification(prompt: &str) -> bool {
-    prompt.starts_with("<task-notification>")
+impl HookEvent {
+    fn into_kind(self, in_sub_agent: bool) -> SessionEventKind {
+        use SessionEventKind as Kind;
+        match self {
+            Self::SessionStart { source } => {
+                Kind::Started { goes_on: source.is_some_and(|source| source == "compact") }
+            }
+            Self::SessionEnd {} => Kind::Ended,
+            // Claude Code reports a finished background task to itself as a prompt.
+            Self::UserPromptSubmit { prompt } => Kind::Prompted(
+                Some(prompt.unwrap_or_default())
+                    .filter(|it| !it.starts_with("<task-notification>")),
+            ),
+            Self::Stop { last_assistant_message: text, background_tasks } => Kind::TurnStopped {
+                text: text.unwrap_or_default(),
+                error: None,
+                background: background_tasks.as_deref().map(background_work),
+            },
+            // A sub-agent's failure does not end its session's turn.
+            Self::StopFailure { last_assistant_message: text, error } if !in_sub_agent => {
+                let error =
+                    Some(error.as_ref().and_then(Value::as_str).unwrap_or("unknown").into());
+                Kind::TurnStopped { text: text.unwrap_or_default(), error, background: None }
+            }
+            Self::Notification { message: Some(message) } => Kind::Notified(message),
+            Self::SubagentStart {} | Self::PermissionRequest(_) => Kind::Working,
+            Self::SubagentStop {} => Kind::SubAgentStopped,
+            Self::PreToolUse {} if !in_sub_agent => Kind::Working,
+            Self::PostToolUse(ToolCall { tool_name, tool_input, tool_use_id: id, .. }) => {
+                Kind::CallEnded { id, label: transcript::label(&tool_name, &tool_input) }
+            }
+            _ => Kind::Other,
+        }
+    }
 }
 
 /// Whether sessions started this way have no terminal to ask in.
@@ -145,70 +193,19 @@ pub struct Environment {
 
 impl Environment {
     pub fn read<'a>(var: impl Fn(&str) -> Option<&'a str>) -> Self {
-        let providers = [
-            ("CLAUDE_CODE_USE_BEDROCK", Payer::Bedrock),
-            ("CLAUDE_CODE_USE_VERTEX", Payer::Vertex),
-            ("CLAUDE_CODE_USE_FOUNDRY", Payer::Foundry),
-            ("CLAUDE_CODE_USE_MANTLE", Payer::OtherProvider),
-            ("CLAUDE_CODE_USE_ANTHROPIC_AWS", Payer::OtherProvider),
-            ("CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD", Payer::OtherProvider),
-            ("has_key", Payer::ApiKey),
-        ];
-        let provider = providers.into_iter().find(|(name, _)| var(name).is_some_and(is_truthy));
+        use Payer::{ApiKey, Bedrock, Foundry, OtherProvider as Other, Vertex};
+        let payers = [Bedrock, Vertex, Foundry, Other, Other, Other];
+        let mut providers = PROVIDER_VARIABLES.into_iter().zip(payers).chain([(HAS_KEY, ApiKey)]);
+        let provider = providers.find(|(name, _)| var(name).is_some_and(is_truthy));
+        let [pid, project_dir, config_dir, entrypoint, attended, no_background] =
+            SESSION_VARIABLES.map(&var);
         Self {
             provider: Some(provider.map_or(Payer::Subscription, |(_, payer)| payer)),
-            pid: var("CLAUDE_PID").and_then(|pid| pid.parse().ok()),
-            project_dir: var("CLAUDE_PROJECT_DIR").map(Into::into),
-            config_dir: var("CLAUDE_CONFIG_DIR").map(Into::into),
-            unattended: match var("CLAUDE_CODE_SESSION_ATTENDED") {
-                Some(attended) => !is_truthy(attended),
-                None => var("CLAUDE_CODE_ENTRYPOINT").is_some_and(is_headless),
-            },
-            no_background: var("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS").is_some_and(is_truthy),
-        }
-    }
-}
-
-/// A PermissionRequest hook's opinion.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ruling {
-    Allow,
-    AllowAndAdd(Rule),
-    /// To a question or a plan. `said` is the answer as a person would read it.
-    Answer {
-        input: Value,
-        mode: Option<PermissionMode>,
-        said: String,
-    },
-    Deny(String),
-}
-
-impl Ruling {
-    /// One line of JSON. Never with `interrupt`, which would abort a command that the user has
-    /// just approved in the terminal.
-    pub fn output(&self) -> String {
-        json!({"hookSpecificOutput": {"hookEventName": PERMISSION_REQUEST, "decision": self.decision()}}).to_string()
-    }
-
-    /// The same for a hook and for a headless run's control response.
-    pub fn decision(&self) -> Value {
-        match self {
-            Self::Allow => json!({"behavior": "allow"}),
-            Self::AllowAndAdd(rule) => json!({"behavior": "allow", "updatedPermissions": [{
-                "type": "addRules",
-                "behavior": "allow",
-                "destination": "localSettings",
-                "rules": [rule],
-            }]}),
-            Self::Answer { input, mode: None, .. } => {
-                json!({"behavior": "allow", "updatedInput": input})
-            }
-            Self::Answer { input, mode: Some(mode), .. } => json!({
-                "behavior": "allow",
-                "updatedInput": input,
-                "updatedPermissions": [{"type": "setMode", "mode": mode, "destination": "session"}],
-            }),
-            Self::Deny(message) => json!({"behavior": "deny", "message": message}),
+            pid: pid.and_then(|pid| pid.parse().ok()),
+            project_dir: project_dir.map(Into::into),
+            config_dir: config_dir.map(Into::into),
+            unattended: attended.map_or(entrypoint.is_some_and(is_headless), |it| !is_truthy(it)),
+            no_background: no_background.is_some_and(is_truthy),
         }
     }
 }

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::hook::PERMISSION_REQUEST;
 use super::project;
 use crate::sys::disk;
+use crate::sys::hook_protocol::PERMISSION_REQUEST;
 
 const MANAGED_SETTINGS: &str = "/etc/claude-code/managed-settings.json";
 

@@ -1,8 +1,12 @@
 //! `sessions/<pid>.json`, which each running CLI keeps up to date. Not documented by Anthropic.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Deserialize;
+
+use super::inbox::{self, InboxSocket};
+use crate::model::{Activity, Agent, Dialog, SessionStatus};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,24 +26,29 @@ pub struct Entry {
     pub status_updated_at: Option<i64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activity {
-    Idle,
-    Busy,
-    Waiting(Dialog),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dialog {
-    Permission,
-    Input,
-    /// Anything else, from auto mode's notice to `/config`.
-    Other,
-}
-
 impl Entry {
     pub fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
         serde_json::from_str(&super::json::mend(bytes))
+    }
+
+    /// `login` is the Claude Code folder, and `since` when its status began, in event time.
+    pub fn into_status(self, login: PathBuf, since: i64) -> SessionStatus {
+        SessionStatus {
+            agent: Agent::Claude,
+            activity: self.activity(),
+            inbox: match self.messaging_socket_path {
+                Some(socket) => Ok(Arc::new(InboxSocket(socket))),
+                None => Err(inbox::why_missing(self.version.as_deref())),
+            },
+            session_id: self.session_id,
+            pid: self.pid,
+            cwd: self.cwd,
+            login,
+            name: self.name.filter(|name| !name.is_empty()),
+            started_at: self.started_at,
+            unattended: self.entrypoint.as_deref().is_some_and(super::hook::is_headless),
+            since,
+        }
     }
 
     /// `None` in a session's first moments, and for a status that a later CLI has added.

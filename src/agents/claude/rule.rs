@@ -8,8 +8,8 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::hook::Call;
 use super::tool;
+use crate::model::ToolCall;
 
 /// A longer rule could not be shown whole.
 const MAX_CHARS: usize = 400;
@@ -75,7 +75,7 @@ pub enum NoRule {
 }
 
 /// Looks at the disk, for symlinks.
-pub fn exact(call: &Call, cwd: &Path, home: &Path) -> Result<Rule, NoRule> {
+pub fn exact(call: &ToolCall, cwd: &Path, home: &Path) -> Result<Rule, NoRule> {
     if call.permission_suggestions.is_none() {
         return Err(NoRule::AskRule);
     }
@@ -105,7 +105,7 @@ fn is_one_mcp_tool(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
 }
 
-fn command(text: &str, call: &Call, cwd: &Path, home: &Path) -> Result<String, NoRule> {
+fn command(text: &str, call: &ToolCall, cwd: &Path, home: &Path) -> Result<String, NoRule> {
     if text.contains('*') {
         return Err(NoRule::Wildcard);
     }
@@ -223,7 +223,7 @@ mod tests {
     use super::*;
 
     fn check(tool: &str, input: Value, suggestions: Option<Vec<Value>>) -> Result<String, NoRule> {
-        let call = Call {
+        let call = ToolCall {
             tool_name: tool.into(),
             tool_input: input.into(),
             tool_use_id: None,

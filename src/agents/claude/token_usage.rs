@@ -6,86 +6,37 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::transcript;
-use crate::model::TokenCounts;
+use crate::model::{ApiCall, CallFormat, CallReader, CallSource, CallTokens};
 
 /// Inside a string its quotes are escaped, so text that quotes a transcript does not match.
 static USAGE: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"\"usage\""));
 const RECORD: &str = "calls.jsonl.record";
 
-pub fn has_calls(file: &Path) -> bool {
-    file.extension() == Some("jsonl".as_ref()) || file.ends_with(RECORD)
-}
+pub struct Transcripts;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tokens {
-    pub input: u32,
-    pub output: u32,
-    /// Of both lifetimes.
-    pub cache_write: u32,
-    pub cache_write_1h: u32,
-    pub cache_read: u32,
-}
-
-impl Tokens {
-    /// The early lines of a message may hold placeholders.
-    pub fn max(self, other: Self) -> Self {
-        self.zip(other, u32::max)
+impl CallFormat for Transcripts {
+    fn has_calls(&self, file: &Path) -> bool {
+        file.extension() == Some("jsonl".as_ref()) || file.ends_with(RECORD)
     }
 
-    pub fn since(self, before: Self) -> Self {
-        self.zip(before, u32::saturating_sub)
+    fn reader(&self, file: &Path, at: i64, memory: Value) -> Box<dyn CallReader> {
+        let mut parts =
+            file.iter().map(|part| part.to_string_lossy().trim_end_matches(".jsonl").to_owned());
+        let (folder, session) =
+            (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let (memory, is_record) =
+            (Memory::deserialize(memory).unwrap_or_default(), file.ends_with(RECORD));
+        Box::new(Reader { memory, folder, session, at, is_record, ..Reader::default() })
     }
-
-    fn zip(self, other: Self, with: fn(u32, u32) -> u32) -> Self {
-        Self {
-            input: with(self.input, other.input),
-            output: with(self.output, other.output),
-            cache_write: with(self.cache_write, other.cache_write),
-            cache_write_1h: with(self.cache_write_1h, other.cache_write_1h),
-            cache_read: with(self.cache_read, other.cache_read),
-        }
-    }
-
-    pub fn counts(self) -> TokenCounts {
-        let Self { input, output, cache_write, cache_read, .. } = self;
-        TokenCounts {
-            input: input.into(),
-            output: output.into(),
-            cache_write: cache_write.into(),
-            cache_read: cache_read.into(),
-        }
-    }
-
-    fn prompt(self) -> [u32; 3] {
-        [self.input, self.cache_write, self.cache_read]
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Call {
-    /// The same for every line and every copy of it. Stored, so its making must never change.
-    pub key: i64,
-    /// Epoch milliseconds.
-    pub at: i64,
-    pub source: u32,
-    pub tokens: Tokens,
-}
-
-/// Who made a call. `agent` is empty for the main thread.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Source {
-    pub project: String,
-    pub session: String,
-    pub agent: String,
-    pub model: String,
 }
 
 /// What earlier lines of a file mean for later ones. Stored with the read position.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Memory {
+struct Memory {
     project: Option<String>,
     /// Of the newest compaction, whose answer does not name it.
     model: Option<String>,
@@ -97,7 +48,7 @@ struct Last {
     id: i64,
     request: Option<i64>,
     key: i64,
-    tokens: Tokens,
+    tokens: CallTokens,
     stopped: bool,
     /// No other line has come since.
     adjacent: bool,
@@ -172,11 +123,11 @@ struct Lifetimes {
 }
 
 impl Usage<'_> {
-    fn tokens(&self) -> Tokens {
+    fn tokens(&self) -> CallTokens {
         let split = self.cache_creation.unwrap_or_default();
         let [short, long] = [split.ephemeral_5m_input_tokens, split.ephemeral_1h_input_tokens]
             .map(Option::unwrap_or_default);
-        Tokens {
+        CallTokens {
             input: self.input_tokens.unwrap_or(0),
             output: self.output_tokens.unwrap_or(0),
             cache_write: self
@@ -193,12 +144,11 @@ fn hash(parts: &[&[u8]]) -> i64 {
     parts.iter().fold(0, |seed, part| xxhash_rust::xxh3::xxh3_64_with_seed(part, seed)) as i64
 }
 
-/// Collects the calls of one file.
-pub struct Reader {
-    pub memory: Memory,
-    /// Each call's `source` is an index into `sources`.
-    pub calls: Vec<Call>,
-    pub sources: Vec<Source>,
+#[derive(Default)]
+struct Reader {
+    memory: Memory,
+    calls: Vec<ApiCall>,
+    sources: Vec<CallSource>,
     /// From the file's path and time, for a line that does not say.
     folder: String,
     session: String,
@@ -206,26 +156,15 @@ pub struct Reader {
     is_record: bool,
 }
 
-impl Reader {
-    /// `file` is relative to `projects/`.
-    pub fn new(file: &Path, modified: i64, memory: Memory) -> Self {
-        let mut parts =
-            file.iter().map(|part| part.to_string_lossy().trim_end_matches(".jsonl").to_owned());
-        let (folder, session) =
-            (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-        Self {
-            memory,
-            calls: Vec::new(),
-            sources: Vec::new(),
-            folder,
-            session,
-            at: modified,
-            is_record: file.ends_with(RECORD),
-        }
+impl CallReader for Reader {
+    fn finish(self: Box<Self>) -> (Vec<ApiCall>, Vec<CallSource>, Value) {
+        (self.calls, self.sources, json!(self.memory))
     }
 
-    /// Returns whether the line could be read.
-    pub fn line(&mut self, text: &[u8]) -> bool {
+    fn read_line(&mut self, text: &[u8], first: bool) -> bool {
+        if first {
+            self.memory = Memory::default();
+        }
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
         let adjacent =
             self.memory.last.as_mut().is_some_and(|last| std::mem::take(&mut last.adjacent));
@@ -244,7 +183,7 @@ impl Reader {
         };
         match (bytes(&line.kind), &line.message, &line.attachment) {
             (b"assistant", Some(message @ Message { usage: Some(usage), .. }), _)
-                if usage.tokens() != Tokens::default() =>
+                if usage.tokens() != CallTokens::default() =>
             {
                 let key = self.key(&line, message, usage.tokens(), adjacent);
                 self.add(&line, key, string(&message.model), usage);
@@ -267,8 +206,10 @@ impl Reader {
         }
         true
     }
+}
 
-    fn key(&mut self, line: &Line, message: &Message, tokens: Tokens, adjacent: bool) -> i64 {
+impl Reader {
+    fn key(&mut self, line: &Line, message: &Message, tokens: CallTokens, adjacent: bool) -> i64 {
         let (id, request) = (bytes(&message.id), line.request_id.as_ref().map(|id| hash(&[&id.0])));
         let id_hash = hash(&[id]);
         let goes_on = |last: &&Last| {
@@ -327,7 +268,7 @@ impl Reader {
         }
     }
 
-    fn push(&mut self, line: &Line, key: i64, model: Option<&str>, tokens: Tokens) {
+    fn push(&mut self, line: &Line, key: i64, model: Option<&str>, tokens: CallTokens) {
         if let Some(last) = self.calls.last_mut().filter(|last| last.key == key) {
             return last.tokens = last.tokens.max(tokens);
         }
@@ -352,11 +293,11 @@ impl Reader {
         });
         let source = known.unwrap_or_else(|| {
             let [project, session, agent, model] = who.map(String::from);
-            self.sources.push(Source { project, session, agent, model });
+            self.sources.push(CallSource { project, session, agent, model });
             self.sources.len() - 1
         });
         let at = string(&line.timestamp).and_then(|at| at.parse::<jiff::Timestamp>().ok());
-        self.calls.push(Call {
+        self.calls.push(ApiCall {
             key,
             at: at.map_or(self.at, |at| at.as_millisecond()),
             source: source as u32,

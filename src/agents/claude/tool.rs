@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::file_change::FileCall;
 use super::on_disk::OnDisk;
-use crate::model::{Action, RequestKind, ToolInput};
+use crate::model::{Action, Blocked, CallSummary, Fingerprint, RequestKind, ToolCall, ToolInput};
 use crate::text::{count, excerpt};
 
 const SMALL_ARGUMENT: usize = 16 << 10;
@@ -58,6 +58,24 @@ pub fn subject(tool: &str, input: &ToolInput, width: usize) -> String {
     excerpt(&text, width)
 }
 
+pub fn summary(ToolCall { tool_name: tool, tool_input: input, .. }: &ToolCall) -> CallSummary {
+    const END: usize = 90;
+    let text = match gist(tool, input) {
+        "" => input.to_string(),
+        gist => gist.into(),
+    };
+    let words = if text.len() <= 3 * END {
+        format!("{tool} {text}")
+    } else {
+        let (from, to) = (text.floor_char_boundary(END), text.ceil_char_boundary(text.len() - END));
+        format!("{tool} ({} cut) {} … {}", crate::text::size(to - from), &text[..from], &text[to..])
+    };
+    CallSummary {
+        blocked: Blocked { tool: tool.clone(), action: subject(tool, input, 200) },
+        words,
+    }
+}
+
 fn known_action(tool: &str, input: &Value) -> Option<Action> {
     let field = |key: &str| input[key].as_str();
     let lines = |text: &str| count(text.lines().count(), "line");
@@ -98,35 +116,30 @@ fn known_action(tool: &str, input: &Value) -> Option<Action> {
 }
 
 /// The same for a call in a hook's payload, which has no id, and for its line in the transcript.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fingerprint(u64);
-
-impl Fingerprint {
-    pub fn of(tool: &str, input: &ToolInput, cwd: &Path, home: &Path) -> Self {
-        let mut hasher = DefaultHasher::new();
-        tool.hash(&mut hasher);
-        // Claude Code fills in a plan's input after the model has spoken.
-        if kind(tool) != RequestKind::Plan {
-            let fields: BTreeMap<_, _> = input.as_object().into_iter().flatten().collect();
-            for (key, value) in fields {
-                key.hash(&mut hasher);
-                match value.as_str().filter(|_| PATH_KEYS.contains(&key.as_str())) {
-                    // The transcript keeps a path as the model wrote it.
-                    Some(path) => absolute(path, cwd, home).hash(&mut hasher),
-                    None => value.hash(&mut hasher),
-                }
-            }
-            for (key, text) in input.nested().map(|(key, value)| (key, value.get())) {
-                key.hash(&mut hasher);
-                // Claude Code may reorder the keys of its own tools' arguments, which are small.
-                match text.len() <= SMALL_ARGUMENT {
-                    true => serde_json::from_str::<Value>(text).ok().hash(&mut hasher),
-                    false => text.hash(&mut hasher),
-                }
+pub fn fingerprint(tool: &str, input: &ToolInput, cwd: &Path, home: &Path) -> Fingerprint {
+    let mut hasher = DefaultHasher::new();
+    tool.hash(&mut hasher);
+    // Claude Code fills in a plan's input after the model has spoken.
+    if kind(tool) != RequestKind::Plan {
+        let fields: BTreeMap<_, _> = input.as_object().into_iter().flatten().collect();
+        for (key, value) in fields {
+            key.hash(&mut hasher);
+            match value.as_str().filter(|_| PATH_KEYS.contains(&key.as_str())) {
+                // The transcript keeps a path as the model wrote it.
+                Some(path) => absolute(path, cwd, home).hash(&mut hasher),
+                None => value.hash(&mut hasher),
             }
         }
-        Self(hasher.finish())
+        for (key, text) in input.nested().map(|(key, value)| (key, value.get())) {
+            key.hash(&mut hasher);
+            // Claude Code may reorder the keys of its own tools' arguments, which are small.
+            match text.len() <= SMALL_ARGUMENT {
+                true => serde_json::from_str::<Value>(text).ok().hash(&mut hasher),
+                false => text.hash(&mut hasher),
+            }
+        }
     }
+    Fingerprint(hasher.finish())
 }
 
 /// Resolves a path by its text alone, as Claude Code does.
@@ -150,8 +163,7 @@ mod tests {
 
     #[test]
     fn a_relative_path_matches_its_absolute_form() {
-        let of =
-            |input: Value| Fingerprint::of("Write", &input.into(), "/h/p".as_ref(), "/h".as_ref());
+        let of = |input: Value| fingerprint("Write", &input.into(), "/h/p".as_ref(), "/h".as_ref());
         let asked = of(json!({"file_path": "/h/p/a", "content": "x"}));
         for path in ["a", "./a", "~/p/a", "../p/a"] {
             assert_eq!(of(json!({"content": "x", "file_path": path})), asked, "{path}");

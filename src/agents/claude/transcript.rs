@@ -7,68 +7,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::tool::{self, Fingerprint};
-use crate::model::{Failure, ToolInput};
+use super::tool;
+use crate::model::{Failure, ToolInput, TranscriptItem, TranscriptLine, Verdict};
 use crate::sys::disk;
 use crate::text;
-
-const PROSE_COLUMNS: usize = 600;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Line {
-    /// Epoch milliseconds.
-    pub at: Option<i64>,
-    pub items: Vec<Item>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Item {
-    /// `label` is revealed and cut.
-    ToolUse {
-        id: String,
-        label: String,
-        print: Fingerprint,
-    },
-    /// The call has its permission and is running.
-    ToolStarted {
-        id: String,
-    },
-    ToolResult {
-        id: String,
-        verdict: Verdict,
-        failure: Option<Failure>,
-    },
-    /// The assistant's text, and its first line. Both are revealed and cut.
-    Said {
-        opening: String,
-        text: String,
-        last: bool,
-    },
-    /// What the user typed, revealed and cut.
-    Prompt(String),
-    Interrupted,
-    /// A message has joined the session's queue.
-    Enqueued(String),
-    /// A message waits for the user to accept it.
-    Held,
-}
-
-/// Who let a call run, or did not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Hook {
-        allowed: bool,
-    },
-    Terminal {
-        allowed: bool,
-    },
-    /// A rule or the permission mode.
-    Settings,
-    /// Older CLIs do not say.
-    Unknown {
-        failed: bool,
-    },
-}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -121,32 +63,26 @@ pub fn label(tool: &str, input: &Value) -> String {
 }
 
 /// A line of a type that does not matter here has no items.
-pub fn parse(bytes: &[u8], home: &Path) -> serde_json::Result<Line> {
+pub fn parse(bytes: &[u8], home: &Path) -> serde_json::Result<TranscriptLine> {
     let json = super::json::mend(bytes);
     let raw: Raw = serde_json::from_str(&json)?;
     let stamp = raw.timestamp.as_ref().and_then(|at| at.as_str()?.parse::<jiff::Timestamp>().ok());
     let items = match (raw.kind.as_deref(), raw.message) {
         (Some("call-started"), _) => {
-            raw.tool_use_id.into_iter().map(|id| Item::ToolStarted { id }).collect()
+            raw.tool_use_id.into_iter().map(|id| TranscriptItem::ToolStarted { id }).collect()
         }
         (Some("assistant" | "user"), Some(message)) => raw.items(message, home)?,
         (Some("queue-operation"), _) if raw.operation.as_deref() == Some("enqueue") => {
-            raw.text().map(Item::Enqueued).into_iter().collect()
+            raw.text().map(TranscriptItem::Enqueued).into_iter().collect()
         }
         (Some("system"), _)
             if raw.text().is_some_and(|text| text.starts_with("Held peer message")) =>
         {
-            vec![Item::Held]
+            vec![TranscriptItem::Held]
         }
         _ => Vec::new(),
     };
-    Ok(Line { at: stamp.map(|at| at.as_millisecond()), items })
-}
-
-/// A prompt or an answer on one line, as `show` has it.
-pub fn prose(text: &str) -> String {
-    let words: Vec<_> = text.split_whitespace().take(PROSE_COLUMNS).collect();
-    text::opening(&words.join(" "), PROSE_COLUMNS)
+    Ok(TranscriptLine { at: stamp.map(|at| at.as_millisecond()), items })
 }
 
 impl Raw<'_> {
@@ -154,14 +90,14 @@ impl Raw<'_> {
         serde_json::from_str(self.content?.get()).ok()
     }
 
-    fn items(&self, message: &RawValue, home: &Path) -> serde_json::Result<Vec<Item>> {
+    fn items(&self, message: &RawValue, home: &Path) -> serde_json::Result<Vec<TranscriptItem>> {
         let message: Message = serde_json::from_str(message.get())?;
         if let Ok(text) = serde_json::from_str::<String>(message.content.get()) {
             // Claude Code's own notes to itself are in tags.
             let own = self.is_meta == Some(true)
                 || self.is_compact_summary == Some(true)
                 || text.starts_with('<');
-            return Ok(if own { vec![] } else { vec![Item::Prompt(prose(&text))] });
+            return Ok(if own { vec![] } else { vec![TranscriptItem::Prompt(text::prose(&text))] });
         }
         let assistant = self.kind.as_deref() == Some("assistant");
         let cwd = self.cwd.as_deref().unwrap_or(home);
@@ -169,21 +105,27 @@ impl Raw<'_> {
             "tool_use" => {
                 let input =
                     block.input.and_then(|input| ToolInput::parse(&input).ok()).unwrap_or_default();
-                let print = Fingerprint::of(&block.name, &input, cwd, home);
-                Some(Item::ToolUse { label: label(&block.name, &input), print, id: block.id })
+                let fingerprint = tool::fingerprint(&block.name, &input, cwd, home);
+                Some(TranscriptItem::ToolUse {
+                    label: label(&block.name, &input),
+                    fingerprint,
+                    id: block.id,
+                })
             }
-            "tool_result" => Some(Item::ToolResult {
+            "tool_result" => Some(TranscriptItem::ToolResult {
                 verdict: self.verdict(block.is_error == Some(true)),
                 failure: self.failure(block.is_error == Some(true)),
                 id: block.tool_use_id,
             }),
-            "text" if assistant => block.text.trim().lines().next().map(|first| Item::Said {
-                opening: text::opening(first.trim_end(), 80),
-                text: prose(&block.text),
-                last: message.stop_reason.as_deref() != Some("tool_use"),
-            }),
+            "text" if assistant => {
+                block.text.trim().lines().next().map(|first| TranscriptItem::Said {
+                    opening: text::opening(first.trim_end(), 80),
+                    text: text::prose(&block.text),
+                    last: message.stop_reason.as_deref() != Some("tool_use"),
+                })
+            }
             "text" if block.text.starts_with("[Request interrupted by user") => {
-                Some(Item::Interrupted)
+                Some(TranscriptItem::Interrupted)
             }
             _ => None,
         };
@@ -283,7 +225,7 @@ mod tests {
 
     use super::*;
 
-    fn items(line: Value) -> Vec<Item> {
+    fn items(line: Value) -> Vec<TranscriptItem> {
         parse(line.to_string().as_bytes(), "/h".as_ref()).unwrap().items
     }
 
@@ -302,7 +244,7 @@ mod tests {
             line["type"] = "user".into();
             line["message"] = json!({"content": [{"type": "tool_result", "tool_use_id": "t"}]});
             assert!(
-                matches!(&items(line)[..], [Item::ToolResult { id, verdict: read, .. }] if id == "t" && *read == verdict)
+                matches!(&items(line)[..], [TranscriptItem::ToolResult { id, verdict: read, .. }] if id == "t" && *read == verdict)
             );
         }
     }

@@ -13,18 +13,22 @@ use anyhow::Context;
 use checkpoint::Checkpoint;
 use session_log::SessionLog;
 use table::Table;
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 use unwritten::Unwritten;
 
+use super::recent_names::{REMEMBERED, RecentNames};
 use crate::config::Paths;
 use crate::model::{
-    Code, Health, HistoryRow, KnownSession, Outcome, Refusal, RequestId, RowsAsJson,
+    Code, Health, HistoryRow, KnownSession, Mailbox, Outcome, Refusal, ReplyTo, Reporter, RequestId,
 };
 use crate::sys::backoff::Backoff;
+use crate::sys::supervisor::Supervisor;
 use crate::{store, text};
 
-/// How many sessions, and how many requests, are remembered by name after they have gone.
-pub const REMEMBERED: usize = 5000;
+const NAME: &str = "history";
+/// Only a state folder that hangs takes this long. Ids then follow the clock alone.
+const LAST_ID_WAIT: Duration = Duration::from_secs(1);
+const FLUSH_WAIT: Duration = Duration::from_secs(3);
 const MAX_BATCH: usize = 1000;
 
 /// Whose rows are wanted: those with the name, and those with one of the ids.
@@ -40,39 +44,33 @@ pub struct Query {
     pub session: Option<SessionFilter>,
 }
 
-pub enum Job {
+pub enum Message {
     Record(Box<HistoryRow>),
     Remember(KnownSession),
     Retain(NonZeroU32),
-    Query(Query, oneshot::Sender<Result<RowsAsJson, Refusal>>),
-    /// Answered once all news of the jobs before it has been told.
-    Sync(oneshot::Sender<()>),
+    Query(Query, ReplyTo<Vec<HistoryRow>>),
+    /// Answered once the names from earlier runs are known.
+    Sync(ReplyTo<()>),
     /// Answered once all is written that can be.
     Stop(mpsc::Sender<()>),
 }
 
-pub enum News {
-    Health(Health),
-    SetAside(String),
-    /// What earlier runs knew of.
-    Recalled {
-        sessions: Vec<KnownSession>,
-        requests: Vec<RequestId>,
-    },
-}
-
-/// Also returns where the greatest id ever given arrives, which waits for no lock.
-pub fn spawn(
+/// Also returns the greatest id that was ever given, for which no lock is awaited.
+pub fn start(
     paths: &Paths,
     retention_days: NonZeroU32,
-    tell: impl Fn(News) + Send + 'static,
-) -> std::io::Result<(mpsc::Sender<Job>, mpsc::Receiver<RequestId>)> {
-    let ((jobs, queue), (found, last_id)) = (mpsc::channel(), mpsc::channel());
+    names: watch::Sender<RecentNames>,
+    reporter: Reporter,
+    supervisor: &Supervisor,
+) -> (Mailbox<Message>, RequestId) {
+    let ((mailbox, queue), (found, last_id)) = (Mailbox::for_thread(), mpsc::channel());
     let paths = paths.clone();
-    std::thread::Builder::new().name("history".into()).spawn(move || {
+    reporter.set_health(NAME, Health::off("opening"));
+    supervisor.spawn_thread(NAME, move || {
         let mut checkpoint = Checkpoint::load(paths.state.join("history-marks.json"));
         let sessions = SessionLog::new(paths.state.join("sessions.jsonl"));
-        tell(News::Recalled { sessions: sessions.read(), requests: Vec::new() });
+        let logged = sessions.read();
+        names.send_modify(|names| names.recall(logged, Vec::new()));
         match table::peek_last_id(&paths.database()) {
             Ok(id) => checkpoint.note_id(id),
             Err(error) => tracing::debug!(%error, "cannot read the history's last id yet"),
@@ -88,11 +86,21 @@ pub fn spawn(
             retention_days,
             checkpoint,
             sessions,
-            tell,
+            names,
+            reporter,
         };
         writer.run(&queue);
-    })?;
-    Ok((jobs, last_id))
+    });
+    (mailbox, last_id.recv_timeout(LAST_ID_WAIT).unwrap_or_default())
+}
+
+/// Ends the thread, and waits for the history to be on disk.
+pub fn flush(history: &Mailbox<Message>) {
+    let (done, flushed) = mpsc::channel();
+    history.tell(Message::Stop(done));
+    if let Err(error) = flushed.recv_timeout(FLUSH_WAIT) {
+        tracing::warn!(%error, "the newest history may not be on disk");
+    }
 }
 
 struct Failure {
@@ -100,7 +108,7 @@ struct Failure {
     retry_at: Instant,
 }
 
-struct Writer<T> {
+struct Writer {
     paths: Paths,
     retention_days: NonZeroU32,
     table: Option<Table>,
@@ -111,11 +119,12 @@ struct Writer<T> {
     sessions: SessionLog,
     failure: Option<Failure>,
     backoff: Backoff,
-    tell: T,
+    names: watch::Sender<RecentNames>,
+    reporter: Reporter,
 }
 
-impl<T: Fn(News)> Writer<T> {
-    fn run(mut self, queue: &mpsc::Receiver<Job>) {
+impl Writer {
+    fn run(mut self, queue: &mpsc::Receiver<Message>) {
         self.write();
         loop {
             let retry_in = |failure: &Failure| failure.retry_at.duration_since(Instant::now());
@@ -126,21 +135,21 @@ impl<T: Fn(News)> Writer<T> {
                 };
             self.checkpoint.look_at_clock();
             let (mut queries, mut changed) = (Vec::new(), false);
-            for job in first.into_iter().chain(queue.try_iter().take(MAX_BATCH)) {
-                match job {
-                    Job::Record(row) => {
+            for message in first.into_iter().chain(queue.try_iter().take(MAX_BATCH)) {
+                match message {
+                    Message::Record(row) => {
                         self.checkpoint.note_id(row.id);
                         self.unwritten.add(*row);
                         changed = true;
                     }
-                    Job::Remember(session) => {
+                    Message::Remember(session) => {
                         self.sessions
                             .add(&session, self.checkpoint.delete_before(self.retention_days));
                     }
-                    Job::Retain(days) => (self.retention_days, changed) = (days, true),
-                    Job::Query(query, reply) => queries.push((query, reply)),
-                    Job::Sync(done) => _ = done.send(()),
-                    Job::Stop(done) => {
+                    Message::Retain(days) => (self.retention_days, changed) = (days, true),
+                    Message::Query(query, reply) => queries.push((query, reply)),
+                    Message::Sync(done) => _ = done.send(Ok(())),
+                    Message::Stop(done) => {
                         self.write();
                         self.unwritten.save();
                         let _ = done.send(());
@@ -187,7 +196,7 @@ impl<T: Fn(News)> Writer<T> {
                 Health::failing(why)
             }
         };
-        (self.tell)(News::Health(health));
+        self.reporter.set_health(NAME, health);
     }
 
     fn try_write(&mut self) -> anyhow::Result<()> {
@@ -206,19 +215,19 @@ impl<T: Fn(News)> Writer<T> {
 
     fn open(&mut self) -> anyhow::Result<Table> {
         let file = self.paths.database();
-        let table = Table::open(&file, |what| (self.tell)(News::SetAside(what)))?;
+        let table = Table::open(&file, |what| self.reporter.report_set_aside(what))?;
         let unreadable = || format!("cannot read {}", file.display());
         self.checkpoint.note_id(table.last_id().with_context(unreadable)?);
         self.checkpoint.start_clock(table.last_asked_at().with_context(unreadable)?);
         self.checkpoint.save();
         self.sessions.compact(self.checkpoint.delete_before(self.retention_days));
         let (sessions, requests) = table.recall(REMEMBERED).with_context(unreadable)?;
-        (self.tell)(News::Recalled { sessions, requests });
+        self.names.send_modify(|names| names.recall(sessions, requests));
         Ok(table)
     }
 
     /// The table's rows as they will be once everything is written.
-    fn page(&self, query: &Query) -> Result<RowsAsJson, Refusal> {
+    fn page(&self, query: &Query) -> Result<Vec<HistoryRow>, Refusal> {
         let failed =
             |why: &str| Refusal::new(Code::Failed, format!("cannot read the history: {why}"));
         let Some(table) = &self.table else {
@@ -231,11 +240,6 @@ impl<T: Fn(News)> Writer<T> {
             pending.for_each(|row| row.outcome = Outcome::Lost);
         }
         self.unwritten.merge_into(&mut rows, query);
-        let json = serde_json::to_string(&rows).map_err(|error| failed(&error.to_string()))?;
-        Ok(RowsAsJson {
-            count: rows.len() as u32,
-            last: rows.last().map(|row| row.id),
-            json: text::inert_json(json[1..json.len() - 1].into()),
-        })
+        Ok(rows)
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::super::output::{self, DIM, paint};
 use crate::config::Paths;
 use crate::model::{Attempt, Refusal, TaskDetail, TaskId, TaskStatus};
-use crate::protocol::Order;
+use crate::protocol::command;
 use crate::sys::tail::{MAX_LINE, Tail};
 use crate::{client, text, view};
 
@@ -52,13 +52,13 @@ pub fn follow(
 ) -> anyhow::Result<TaskDetail> {
     let (mut logs, mut revision, mut last) = (Logs::default(), Some(0), String::new());
     loop {
-        let order = Order::TaskGet {
+        let get = command::TaskGet {
             task_id: id.to_string(),
             full: true,
             wait_ms: LOOK_EVERY_MS,
             revision,
         };
-        let note = match client::order::<TaskDetail>(paths, &order) {
+        let note = match client::ask_slow(paths, get) {
             Ok(detail) => {
                 print(logs.read(&detail))?;
                 let task = &detail.task;

@@ -10,14 +10,14 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{Args, Subcommand};
 use options::{Description, Prompt};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::output::{self, BOLD, DIM, paint};
 use super::{Format, complete, dates};
-use crate::client::order;
+use crate::client::ask_slow;
 use crate::config::Paths;
 use crate::model::{Task, TaskDetail, TaskList, TaskStatus};
-use crate::protocol::Order;
+use crate::protocol::command;
 use crate::text;
 use crate::view::task as view;
 
@@ -95,41 +95,42 @@ pub struct Which {
 
 pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
     let submit = |description: Description, hold| {
-        anyhow::Ok((description.format, Order::TaskSubmit(Box::new(description.submission(hold)?))))
+        let (format, task) = (description.format, Box::new(description.submission(hold)?));
+        anyhow::Ok((format, ask_slow(paths, command::TaskSubmit { task })?))
     };
     let changes = matches!(
         command,
         Command::Submit(_) | Command::New(_) | Command::Start { .. } | Command::Resume { .. }
     );
-    let (format, asked) = match command {
+    let (format, detail) = match command {
         Command::Submit(description) => submit(description, false)?,
         Command::New(description) => submit(description, true)?,
-        Command::Start { which, ignore_usage } => {
-            (which.format, Order::TaskStart { task_id: which.id, ignore_usage, caller: caller() })
-        }
-        Command::Resume { which, prompt } => (
-            which.format,
-            Order::TaskResume {
-                task_id: which.id,
-                prompt: prompt.read()?,
-                deadline: prompt.deadline,
-                caller: caller(),
-            },
+        Command::Start { which: Which { id: task_id, format }, ignore_usage } => (
+            format,
+            ask_slow(paths, command::TaskStart { task_id, ignore_usage, caller: caller() })?,
         ),
-        Command::Cancel(which) => (which.format, Order::TaskCancel { task_id: which.id }),
-        Command::Status(which) => (which.format, Order::get(which.id, which.format.json)),
+        Command::Resume { which: Which { id: task_id, format }, prompt } => {
+            let (prompt, deadline, caller) = (prompt.read()?, prompt.deadline, caller());
+            (format, ask_slow(paths, command::TaskResume { task_id, prompt, deadline, caller })?)
+        }
+        Command::Cancel(Which { id, format }) => {
+            (format, ask_slow(paths, command::TaskCancel { task_id: id })?)
+        }
+        Command::Status(Which { id, format }) => {
+            (format, ask_slow(paths, command::TaskGet::now(id, format.json))?)
+        }
         Command::Run(description) => {
-            let (format, asked) = submit(description, false)?;
-            return stay(paths, order::<TaskDetail>(paths, &asked)?.task, format);
+            let (format, detail) = submit(description, false)?;
+            return stay(paths, detail.task, format);
         }
         Command::Result(which) => {
-            return result(&order(paths, &Order::get(which.id, true))?, which.format);
+            return result(&ask_slow(paths, command::TaskGet::now(which.id, true))?, which.format);
         }
         Command::Logs { which, follow } => {
             return logs(paths, which, follow).map(|()| ExitCode::SUCCESS);
         }
         Command::List { limit, status, format } => {
-            let list: TaskList = order(paths, &Order::TaskList { limit: Some(limit), status })?;
+            let list: TaskList = ask_slow(paths, command::TaskList { limit: Some(limit), status })?;
             match list.tasks.is_empty() {
                 _ if format.json => output::json(&list)?,
                 true if status.is_some() || limit == 0 => output::print(["No such tasks.".into()])?,
@@ -144,7 +145,6 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
             return prune(paths, &older_than, yes, format).map(|()| ExitCode::SUCCESS);
         }
     };
-    let detail: TaskDetail = order(paths, &asked)?;
     let task = &detail.task;
     if format.json {
         output::json(&detail)?;
@@ -242,7 +242,7 @@ fn result(detail: &TaskDetail, format: Format) -> anyhow::Result<ExitCode> {
 }
 
 fn logs(paths: &Paths, which: Which, follow: bool) -> anyhow::Result<()> {
-    let detail: TaskDetail = order(paths, &Order::get(which.id, true))?;
+    let detail: TaskDetail = ask_slow(paths, command::TaskGet::now(which.id, true))?;
     if which.format.json {
         let attempts = detail.full.iter().flat_map(|full| &full.logs).map(|attempt| {
             let mut fields = json!(attempt);
@@ -268,11 +268,10 @@ fn prune(paths: &Paths, typed: &str, yes: bool, format: Format) -> anyhow::Resul
         &format!("Delete the tasks that ended before {}?", text::clock(before, "%F %H:%M")),
         yes,
     )?;
-    let pruned: Value = order(paths, &Order::TaskPrune { before })?;
-    let count = pruned["pruned"].as_u64().unwrap_or(0) as usize;
+    let pruned = ask_slow(paths, command::TaskPrune { before })?;
     if format.json {
         output::json(&pruned)
     } else {
-        output::print([format!("Deleted {}.", text::count(count, "task"))])
+        output::print([format!("Deleted {}.", text::count(pruned.pruned, "task"))])
     }
 }

@@ -8,9 +8,9 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use jiff::{Span, ZonedDateTime};
 
+use crate::agents::claude::headless::CONFIG_DIR;
 use crate::cli::Format;
-use crate::model::{CONFIG_DIR, CallerEnv, Effort, MAX_PROMPT, TaskMode};
-use crate::protocol::Submission;
+use crate::model::{CallerEnv, Effort, MAX_PROMPT, Submission, TaskMode};
 use crate::{client, text};
 
 #[derive(Args)]

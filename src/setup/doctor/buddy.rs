@@ -7,8 +7,8 @@ use uuid::Uuid;
 use super::Check;
 use crate::client;
 use crate::config::{self, Ble, Paths};
-use crate::model::{Device, Devices, LinkState};
-use crate::protocol::Command;
+use crate::model::{Device, LinkState};
+use crate::protocol::command;
 use crate::sys::bluez::{self, Bluez, Fault, Inventory, KnownDevice};
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -30,8 +30,7 @@ pub fn checks(paths: &Paths) -> Vec<Check> {
     };
     let mut known: Vec<_> = inventory.devices().collect();
     known.sort_by(|a, b| a.address.cmp(&b.address));
-    let links =
-        client::ask::<Devices>(paths, &Command::Devices).map_or(vec![], |list| list.devices);
+    let links = client::ask(paths, command::Devices {}).map_or(vec![], |list| list.devices);
 
     let mut checks = vec![Check::ok("bluetooth", "an adapter is on")];
     for device in known.iter().filter(|it| it.paired && it.services.contains(&service)) {

@@ -16,7 +16,7 @@ use serde::Serialize;
 use crate::client;
 use crate::config::{self, Paths};
 use crate::model::{Health, HealthState};
-use crate::protocol::{Command, Status};
+use crate::protocol::command;
 
 const SETUP: &str = "ccbridge setup";
 const READABLE: &str = "make it a plain file that you can read, on a mount that responds";
@@ -76,7 +76,7 @@ pub fn examine(paths: &Paths) -> Findings {
         (name, found)
     });
     let deadline = Instant::now() + LIMIT;
-    let status = client::ask::<Status>(paths, &Command::Status);
+    let status = client::ask(paths, command::Status {});
     let mut checks = Vec::new();
     for (name, found) in running {
         let found = found.recv_timeout(deadline.saturating_duration_since(Instant::now()));

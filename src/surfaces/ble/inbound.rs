@@ -31,7 +31,7 @@ pub struct Inbound {
 
 impl Inbound {
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<DeviceMessage> {
-        let mut said = Vec::new();
+        let mut message = Vec::new();
         for part in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.too_long |= self.line.len() + part.len() > MAX_LINE;
             if !self.too_long {
@@ -39,10 +39,10 @@ impl Inbound {
             }
             if part.ends_with(b"\n") {
                 let Self { line, too_long } = std::mem::take(self);
-                said.extend(parse(&line).filter(|_| !too_long));
+                message.extend(parse(&line).filter(|_| !too_long));
             }
         }
-        said
+        message
     }
 }
 

@@ -8,20 +8,19 @@ use anyhow::{Context, ensure};
 use futures_util::future::OptionFuture;
 use futures_util::{FutureExt, StreamExt};
 use jiff::ZonedDateTime;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, sleep_until};
 use uuid::Uuid;
 
 use super::connection::Connection;
 use super::inbound::{DeviceMessage, Inbound};
 use super::outbound::Outbound;
+use crate::api::devices::DeviceCommand;
+use crate::api::{Handle, Offer, Principal, SelectivePresence};
 use crate::model::{
-    Answer, Code, Device, DeviceReport, LinkState, Refusal, RequestId, RequestKind, Via,
+    Answer, Code, Device, DeviceReport, LinkState, Refusal, ReplyTo, RequestId, RequestKind,
 };
-use crate::protocol::{Snapshot, Target};
-use crate::surfaces::handle::SelectivePresence;
-use crate::surfaces::roster::DeviceCommand;
-use crate::surfaces::{Call, Handle, Offer, Reply, Who};
+use crate::protocol::{Snapshot, command};
 use crate::sys::backoff::Backoff;
 use crate::sys::bluez::{Bluez, BluezEvent};
 use crate::text;
@@ -104,8 +103,8 @@ impl DeviceLink {
 
         let mut snapshot = self.handle.snapshot.clone();
         let (mut inbound, mut outbound) = (Inbound::default(), Outbound::new(&self.owner));
-        let (post, mut commands) = mpsc::channel::<(DeviceCommand, Reply<()>)>(MAX_COMMANDS);
-        let mut unacked: Vec<(DeviceCommand, Reply<()>)> = Vec::new();
+        let (post, mut commands) = mpsc::channel::<(DeviceCommand, ReplyTo<()>)>(MAX_COMMANDS);
+        let mut unacked: Vec<(DeviceCommand, ReplyTo<()>)> = Vec::new();
         let mut presence = None;
         let mut busy = Some(uart.subscribe().boxed());
         loop {
@@ -131,25 +130,25 @@ impl DeviceLink {
                     busy = None;
                     if presence.is_none() && next_beat.is_some() {
                         presence = Some(self.handle.selective_presence());
-                        tracing::info!(device = ?self.who().client, "linked");
-                        self.handle.devices.update(&self.address, |seat| {
-                            (seat.device.link, seat.device.problem) = (LinkState::Linked, None);
-                            seat.commands = Some(post.clone());
+                        tracing::info!(device = ?self.who().answered_by().client, "linked");
+                        self.handle.devices.update(&self.address, |entry| {
+                            (entry.device.link, entry.device.problem) = (LinkState::Linked, None);
+                            entry.commands = Some(post.clone());
                         });
                     }
                 }
                 heard = heard.next() => {
                     let Some(BluezEvent::Bytes(bytes)) = heard else { return Ok(()) };
-                    for said in inbound.feed(&bytes) {
-                        self.on_message(said, &mut outbound, &mut unacked);
+                    for message in inbound.feed(&bytes) {
+                        self.on_message(message, &mut outbound, &mut unacked);
                     }
                 }
-                Some((errand, reply)) = commands.recv(), if idle => {
+                Some((command, reply)) = commands.recv(), if idle => {
                     // Nothing is done late, after its sender was told that it failed.
                     if !reply.is_closed() {
-                        outbound.order(errand.clone());
+                        outbound.queue(command.clone());
                         unacked.retain(|(_, reply)| !reply.is_closed());
-                        unacked.push((errand, reply));
+                        unacked.push((command, reply));
                     }
                 }
                 Ok(()) = snapshot.changed() => {}
@@ -160,16 +159,16 @@ impl DeviceLink {
 
     fn on_message(
         &self,
-        said: DeviceMessage,
+        message: DeviceMessage,
         outbound: &mut Outbound,
-        unacked: &mut Vec<(DeviceCommand, Reply<()>)>,
+        unacked: &mut Vec<(DeviceCommand, ReplyTo<()>)>,
     ) {
-        match said {
+        match message {
             DeviceMessage::Press(id, answer) => self.press(id, answer),
             DeviceMessage::Report(report) => self.note(|known| *known = report),
             DeviceMessage::Ack { command, ok } => {
-                let waits = |(errand, reply): &(DeviceCommand, Reply<()>)| {
-                    errand.command() == command && !reply.is_closed()
+                let waits = |(sent, reply): &(DeviceCommand, ReplyTo<()>)| {
+                    sent.name() == command && !reply.is_closed()
                 };
                 if let Some(at) = unacked.iter().position(waits) {
                     let refused =
@@ -196,30 +195,29 @@ impl DeviceLink {
         let snapshot = self.handle.snapshot.borrow().clone();
         // The broker would also take a denial of a question or a plan, which no buddy was shown.
         if snapshot.requests.iter().any(|it| it.id() == id && it.kind == RequestKind::Permission) {
-            let (target, unheard) = (Target::Id(id.to_string()), oneshot::channel().0);
-            self.handle.tell(Call::Answer(target, answer, self.who(), unheard));
+            drop(self.handle.ask(self.who(), command::answer(id, answer)));
         }
     }
 
-    fn who(&self) -> Who {
-        let seats = self.handle.devices.0.borrow();
-        let title = seats.get(&self.address).map(|seat| Device::title(&seat.device));
-        Who::at(Via::Buddy, title.as_ref().unwrap_or(&self.address))
+    fn who(&self) -> Principal {
+        let entries = self.handle.devices.0.borrow();
+        let title = entries.get(&self.address).map(|entry| Device::title(&entry.device));
+        Principal::Device(title.unwrap_or(self.address.clone()))
     }
 
     fn note(&self, change: impl FnOnce(&mut DeviceReport)) {
-        self.handle.devices.update(&self.address, |seat| change(&mut seat.device.report));
+        self.handle.devices.update(&self.address, |entry| change(&mut entry.device.report));
     }
 
     fn lost(&self, link: LinkState, problem: String) {
-        self.handle.devices.update(&self.address, |seat| {
-            let device = &mut seat.device;
+        self.handle.devices.update(&self.address, |entry| {
+            let device = &mut entry.device;
             // Not for each try, while it stays away.
             if device.link != link {
                 tracing::info!(device = ?device.title(), "not linked: {}", text::line(&problem));
             }
             (device.link, device.problem) = (link, Some(problem));
-            (device.report, seat.commands) = Default::default();
+            (device.report, entry.commands) = Default::default();
         });
     }
 }

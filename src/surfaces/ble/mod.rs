@@ -19,8 +19,8 @@ use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 use zbus::{Connection, Proxy};
 
-use super::roster::DeviceEntry;
-use super::{Call, Handle};
+use crate::api::Handle;
+use crate::api::devices::DeviceEntry;
 use crate::config::Ble;
 use crate::model::{Device, Health, LinkState};
 use crate::sys::backoff::Backoff;
@@ -52,7 +52,7 @@ struct Task {
 pub async fn run(handle: Handle, config: Ble, owner: Arc<str>) {
     let service = match config.service() {
         Ok(service) => service,
-        Err(why) => return handle.tell(Call::Health(NAME, Health::failing(why))),
+        Err(why) => return handle.reporter.set_health(NAME, Health::failing(why)),
     };
     let mut stopping = handle.stopping.clone();
     let central = Central { handle, config, service, owner };
@@ -107,7 +107,7 @@ impl Central {
         };
         let keep_up = async {
             let mut links = Links { central: self, tasks: BTreeMap::new() };
-            let mut seats = self.handle.devices.0.subscribe();
+            let mut entries = self.handle.devices.0.subscribe();
             loop {
                 let inventory = bluez.inventory().await?;
                 links.reconcile(&bluez, inventory.devices().collect());
@@ -115,7 +115,7 @@ impl Central {
                     self.report(inventory.fault());
                     tokio::select! {
                         () = stale.notified() => break,
-                        _ = seats.changed() => {}
+                        _ = entries.changed() => {}
                     }
                 }
             }
@@ -142,7 +142,7 @@ impl Central {
             None if linked == 0 => Health::off(tally),
             None => Health::ok(tally),
         };
-        self.handle.tell(Call::Health(NAME, health));
+        self.handle.reporter.set_health(NAME, health);
     }
 
     /// How a device is listed before any link to it is tried.
@@ -170,23 +170,24 @@ impl Links<'_> {
         let known: BTreeMap<_, _> = known.iter().map(|device| (&device.address, device)).collect();
 
         let mut before = std::mem::take(&mut self.tasks);
-        central.handle.devices.0.send_modify(|seats| {
-            seats.retain(|address, _| known.contains_key(address));
+        central.handle.devices.0.send_modify(|entries| {
+            entries.retain(|address, _| known.contains_key(address));
             for (address, known) in known {
                 let device = central.view(known);
                 let wanted = device.link == LinkState::Connecting;
                 let goes_on =
                     |task: &Task| wanted && task.path == known.path && !task.running.is_finished();
-                let task = match (before.remove(address).filter(goes_on), seats.get_mut(address)) {
-                    (Some(task), Some(seat)) => {
-                        seat.device.name = device.name;
+                let task = match (before.remove(address).filter(goes_on), entries.get_mut(address))
+                {
+                    (Some(task), Some(entry)) => {
+                        entry.device.name = device.name;
                         task.connected.send_if_modified(|was| {
                             std::mem::replace(was, known.connected) != known.connected
                         });
                         Some(task)
                     }
                     _ => {
-                        seats.insert(address.clone(), DeviceEntry { device, commands: None });
+                        entries.insert(address.clone(), DeviceEntry { device, commands: None });
                         wanted.then(|| Task::start(central, bluez, known))
                     }
                 };

@@ -9,8 +9,8 @@ use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
 use super::heartbeat;
+use crate::api::devices::{DeviceCommand, needs_escape};
 use crate::protocol::Snapshot;
-use crate::surfaces::roster::{DeviceCommand, needs_escape};
 
 const KEEPALIVE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_secs(30);
@@ -27,7 +27,7 @@ pub struct Outbound {
     /// The last heartbeat, and when.
     beat: Option<(Value, Instant)>,
     polled: Option<Instant>,
-    errand: Option<DeviceCommand>,
+    command: Option<DeviceCommand>,
     acks: VecDeque<&'static str>,
     /// It sends commands, as for 0.1.3, so it is not polled.
     reversed: bool,
@@ -48,8 +48,8 @@ impl Outbound {
     }
 
     /// It goes with the next burst.
-    pub fn order(&mut self, errand: DeviceCommand) {
-        self.errand = Some(errand);
+    pub fn queue(&mut self, command: DeviceCommand) {
+        self.command = Some(command);
     }
 
     pub fn ack(&mut self, command: &'static str) {
@@ -75,9 +75,9 @@ impl Outbound {
         // An earlier link may have ended in the middle of a line.
         let lead = if self.owner.is_some() { "\n" } else { "" };
         lines.extend(self.owner.take().map(|name| json!({"cmd": "owner", "name": name})));
-        if let Some(errand) = self.errand.take() {
-            let mut line = json!({"cmd": errand.command()});
-            if let DeviceCommand::Name(name) = errand {
+        if let Some(command) = self.command.take() {
+            let mut line = json!({"cmd": command.name()});
+            if let DeviceCommand::Name(name) = command {
                 line["name"] = name.into();
                 self.polled = None;
             }

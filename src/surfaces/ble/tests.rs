@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use super::heartbeat::build;
 use super::inbound::{DeviceMessage, Inbound, MAX_LINE};
 use super::outbound::Outbound;
+use crate::api::devices::DeviceCommand;
 use crate::model::{Answer, Request, RequestId, RequestKind, Session};
 use crate::protocol::Snapshot;
-use crate::surfaces::roster::DeviceCommand;
 use crate::text;
 
 fn request(id: i64, kind: RequestKind, command: &str) -> Request {
@@ -88,7 +88,7 @@ proptest! {
     #[test]
     fn any_snapshot_fits_the_stock_buddy(snapshot in any_snapshot(), owner in any_text()) {
         let mut outbound = Outbound::new(&owner);
-        outbound.order(DeviceCommand::Name("n".repeat(23)));
+        outbound.queue(DeviceCommand::Name("n".repeat(23)));
         outbound.ack("status");
         let burst = outbound.burst(&snapshot, Instant::now(), &jiff::ZonedDateTime::now()).unwrap();
         prop_assert!(burst.len() <= 2047 && burst.lines().all(|line| line.len() <= 1023));
@@ -215,10 +215,10 @@ fn a_buddys_lines_are_reassembled_within_a_bound() {
         [press, &" ".repeat(MAX_LINE), press, "junk\n", &press.replace("once", "deny")].concat();
     for size in [1, 20, 180, stream.len()] {
         let mut inbound = Inbound::default();
-        let said: Vec<_> =
+        let message: Vec<_> =
             stream.as_bytes().chunks(size).flat_map(|chunk| inbound.feed(chunk)).collect();
         assert_eq!(
-            said,
+            message,
             [Answer::Once, Answer::Deny(None)]
                 .map(|answer| DeviceMessage::Press(RequestId(1), answer))
         );
@@ -234,10 +234,13 @@ fn fuzz_only_a_whole_press_approves_however_it_is_split() {
     ];
     crate::fuzz::bytes(&seeds, |bytes| {
         let (line, mut inbound) = ([bytes, b"\n"].concat(), Inbound::default());
-        let said = inbound.feed(&line);
-        assert_eq!(said, line.chunks(7).flat_map(|chunk| inbound.feed(chunk)).collect::<Vec<_>>());
+        let message = inbound.feed(&line);
+        assert_eq!(
+            message,
+            line.chunks(7).flat_map(|chunk| inbound.feed(chunk)).collect::<Vec<_>>()
+        );
         assert!(
-            !matches!(said[..], [DeviceMessage::Press(_, Answer::Once)])
+            !matches!(message[..], [DeviceMessage::Press(_, Answer::Once)])
                 || String::from_utf8_lossy(bytes).contains("\"once\"")
         );
     });

@@ -256,7 +256,7 @@ pub fn done(done: &FinishedTurn, home: &Path, style: &Style, expire_ms: u64) -> 
         ),
     ];
     Card {
-        title: style.title(&done.session.name, done.what()),
+        title: style.title(&done.session.name, &done.what()),
         body: lines.join("\n").trim_start().into(),
         body_click: GO_TO,
         buttons: Vec::new(),

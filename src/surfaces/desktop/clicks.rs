@@ -1,13 +1,11 @@
 //! What a click or a typed reply on a card does.
 
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::bus::Signal;
 use super::{Desktop, card, who};
 use crate::model::{Answer, Choice, Code, RequestId};
-use crate::protocol::Target;
-use crate::surfaces::Call;
+use crate::protocol::{TargetFields, command};
 
 /// The daemon's answer to a click.
 pub struct Outcome {
@@ -49,11 +47,9 @@ impl Desktop {
     /// The second half of a double click is `repeated`, and needs no word that it came late.
     fn answer(&mut self, id: u32, answer: Answer, repeated: bool) {
         let (Some(request), Some(server)) = (self.cards.clicked(id), &self.server) else { return };
-        let (reply, result) = oneshot::channel();
-        let target = Target::Id(request.to_string());
-        self.handle.tell(Call::Answer(target, answer, who(&server.title), reply));
+        let result = self.handle.ask(who(&server.title), command::answer(request, answer));
         self.await_outcome(async move {
-            let refusal = result.await.ok()?.err();
+            let refusal = result.await.err();
             let worked = refusal.is_none();
             let problem = refusal.and_then(|refusal| match refusal.code {
                 Code::UnknownId if repeated => None,
@@ -78,10 +74,10 @@ impl Desktop {
         let Some(named) = named else { return };
         // A background sub-agent's terminal shows no prompt, so its card is the only place to answer.
         let has_prompt = pending.is_some_and(|pending| !pending.background);
-        let (reply, result) = oneshot::channel();
-        self.handle.tell(Call::Focus(Target::Named(named), who(""), reply));
+        let target = TargetFields::named_or_only(Some(named));
+        let result = self.handle.ask(who(""), command::Focus { target });
         self.await_outcome(async move {
-            let result = result.await.ok()?;
+            let result = result.await;
             let reached = result.as_ref().is_ok_and(|focused| focused.note.is_none());
             let refusal = result.err().filter(|refusal| refusal.code != Code::UnknownId);
             let problem = refusal.map(|refusal| refusal.message);

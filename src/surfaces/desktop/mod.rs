@@ -23,8 +23,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::handle::Presence;
-use super::{Call, Handle, Who};
+use crate::api::{Handle, Presence, Principal};
 use crate::config::{Notify, Paths};
 use crate::focus;
 use crate::model::{Health, RequestId, Via};
@@ -76,7 +75,7 @@ impl Availability {
         }
         if self.health != health {
             self.health = health.clone();
-            self.handle.tell(Call::Health(NAME, health));
+            self.handle.reporter.set_health(NAME, health);
         }
     }
 
@@ -95,14 +94,14 @@ impl Availability {
     }
 }
 
-fn who(client: &str) -> Who {
-    Who::at(Via::Desktop, client)
+fn who(client: &str) -> Principal {
+    Principal::person(Via::Desktop, client)
 }
 
 /// Returns when the daemon stops.
 pub fn run(handle: Handle, config: Notify, paths: &Paths) -> impl Future<Output = ()> + use<> {
     // Before the first poll, so that no early event or request finds the desktop absent.
-    let events = handle.events.subscribe();
+    let events = handle.reporter.subscribe();
     let mut availability =
         Availability { handle: handle.clone(), presence: None, health: Health::off("") };
     availability.set(true, Health::off("looking for a notification server"));
@@ -140,7 +139,7 @@ impl Desktop {
                 self.retry_at = now;
             }
             for request in self.cards.release(now) {
-                self.handle.tell(Call::Dismissed(request));
+                self.handle.report_dismissed(request);
             }
             let (backing_off, next_release) = (now < self.retry_at, self.cards.next_release());
             // Cards come and go meanwhile: only what failed has to wait.
@@ -300,7 +299,7 @@ impl Desktop {
         {
             return self.cards.hold(request, until);
         }
-        let Ok(detail) = self.handle.ask(|reply| Call::Detail(request, reply)).await else {
+        let Some(detail) = self.handle.request_detail(request).await else {
             return self.cards.skip(request);
         };
         let card = card::request(&detail, snapshot, &self.home, &server.style, self.config.urgency);

@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::escalation::Escalation;
 use super::message::{BODY_BYTES, Message};
 use super::{recall, remember};
+use crate::api::{Handle, Offer};
 use crate::config::{Paths, Phone};
 use crate::model::{Health, RequestId, wire_name};
-use crate::surfaces::{Call, Handle, Offer};
 use crate::sys::backoff::Backoff;
 use crate::sys::process;
 
@@ -55,7 +55,7 @@ pub async fn run(mut handle: Handle, config: Phone, paths: Paths) {
             remember(file, ids);
         }
     };
-    handle.tell(Call::Health(NAME, Health::ok("ready")));
+    handle.reporter.set_health(NAME, Health::ok("ready"));
     loop {
         let (due, now) = (escalation.due().await, Instant::now());
         retries.retain(|&id, _| escalation.takes(id));
@@ -94,7 +94,7 @@ pub async fn run(mut handle: Handle, config: Phone, paths: Paths) {
                     (Some(id), Err(failure)) => retries.entry(id).or_insert(Retry { failures: 0, at: None }).on_failure(failure),
                     (None, _) => {}
                 }
-                handle.tell(Call::Health(NAME, health(result)));
+                handle.reporter.set_health(NAME, health(result));
             }
             Some(()) = OptionFuture::from(retry_at.map(sleep_until)) => {}
             _ = handle.stopping.changed() => return,

@@ -13,11 +13,10 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::COMEBACK;
 use super::filter::Filter;
 use super::message::Message;
+use crate::api::{Handle, Offer, SelectivePresence};
 use crate::config::{Paths, Phone};
 use crate::model::{Event, Request, RequestDetail, RequestId, SessionState};
 use crate::protocol::Snapshot;
-use crate::surfaces::handle::SelectivePresence;
-use crate::surfaces::{Call, Handle, Offer};
 use crate::sys::clock;
 use crate::text;
 
@@ -73,7 +72,7 @@ impl Escalation {
             config: config.clone(),
             home: paths.home.clone(),
             filter: Filter::new(config, paths),
-            events: handle.events.subscribe(),
+            events: handle.reporter.subscribe(),
             presence: handle.selective_presence(),
             started: Instant::now(),
             returning: held.into_iter().collect(),
@@ -172,7 +171,7 @@ impl Escalation {
 
     /// With a message of about `bytes`. `None` if it has just been settled.
     pub async fn read(&self, id: RequestId, bytes: usize) -> Option<(RequestDetail, Message)> {
-        let detail = self.handle.ask(|reply| Call::Detail(id, reply)).await.ok()?;
+        let detail = self.handle.request_detail(id).await?;
         let message = match self.config.details {
             true => Message::of(&detail, &self.snapshot, &self.home, bytes),
             false => Message::bare("a session needs you"),
@@ -231,10 +230,13 @@ impl Escalation {
 
 #[cfg(test)]
 mod tests {
-    use tokio::sync::{mpsc, watch};
+    use tokio::sync::watch;
 
     use super::*;
+    use crate::config::Config;
     use crate::model::Session;
+    use crate::sys::supervisor::Supervisor;
+    use crate::sys::watcher::Watcher;
 
     #[tokio::test]
     async fn a_channel_that_falls_behind_sums_up_the_sessions_that_it_may_name() {
@@ -251,23 +253,21 @@ mod tests {
         ]
         .map(|(name, state)| session(name, state));
         let snapshot = Snapshot { sessions: sessions.into(), away: true, ..Snapshot::default() };
-        let handle = Handle {
-            snapshot: watch::channel(Arc::new(snapshot)).1,
-            config: watch::channel(Arc::default()).1,
-            events: broadcast::Sender::new(64),
-            devices: Default::default(),
-            calls: mpsc::unbounded_channel().0,
-            stopping: watch::channel(false).1,
-        };
-        let config = toml::from_str("exclude_folders = ['/nowhere/private']").unwrap();
-        let [home, config_home, state, runtime, claude] = Default::default();
+        let (folder, stopping) = (tempfile::tempdir().unwrap(), watch::channel(false).1);
+        let [home, config_home, state, runtime, claude] = [(); 5].map(|()| folder.path().into());
         let paths = Paths { home, config_home, state, runtime, claude };
+        let (config, watcher, supervisor) =
+            (Config::default(), Watcher::new(), Supervisor::new().0);
+        let mut handle =
+            crate::daemon::wiring::start(&paths, &config, &watcher, stopping, &supervisor)
+                .await
+                .api;
+        handle.reporter.release_events();
+        handle.snapshot = watch::channel(Arc::new(snapshot)).1;
+        let config = toml::from_str("exclude_folders = ['/nowhere/private']").unwrap();
         let mut escalation = Escalation::new(&handle, &config, &paths, []);
-        for _ in 0..100 {
-            handle
-                .events
-                .send(Event::Notice { title: String::new(), body: String::new() })
-                .unwrap();
+        for _ in 0..2000 {
+            handle.reporter.notify("", "");
         }
         let heard = escalation.changed().await;
         let news = escalation.news(heard).await.unwrap();

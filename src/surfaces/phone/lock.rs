@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use futures_util::StreamExt;
 use zbus::{Connection, MessageStream, OwnedObjectPath, OwnedVariant};
 
+use crate::api::Handle;
 use crate::model::Health;
-use crate::surfaces::{Call, Handle};
 use crate::sys::backoff::Backoff;
 
 pub const NAME: &str = "lock";
@@ -23,11 +23,11 @@ pub async fn run(handle: Handle) {
             let Err(error) = follow(&handle).await;
             failures = if began.elapsed().as_secs() > 60 { 1 } else { failures.saturating_add(1) };
             tracing::debug!(%error, "cannot ask logind");
-            handle.tell(Call::Locked(false));
-            handle.tell(Call::Health(
+            handle.report_locked(false);
+            handle.reporter.set_health(
                 NAME,
                 Health::off("no logind, so only `ccbridge away` says that you are away"),
-            ));
+            );
             snapshot.mark_unchanged();
             tokio::time::sleep(Backoff::after(failures)).await;
             // From then on only activity prompts a try, so that an idle daemon does not wake.
@@ -39,7 +39,7 @@ pub async fn run(handle: Handle) {
     let mut stopping = handle.stopping.clone();
     tokio::select! {
         () = watch => {}
-        _ = stopping.changed() => handle.tell(Call::Locked(false)),
+        _ = stopping.changed() => handle.report_locked(false),
     }
 }
 
@@ -61,11 +61,11 @@ async fn follow(handle: &Handle) -> zbus::Result<std::convert::Infallible> {
                 Some(_) = signals.next() => again = true,
             }
         };
-        handle.tell(Call::Locked(locked));
-        handle.tell(Call::Health(
+        handle.report_locked(locked);
+        handle.reporter.set_health(
             NAME,
             Health::ok(if locked { "the screen is locked" } else { "logind reports no lock" }),
-        ));
+        );
         if !again {
             signals
                 .next()

@@ -10,7 +10,7 @@ use super::{detach, is_running, lineage, stat_field, variables};
 
 /// Set for a task, a probe, a relay or a helper, which are not sessions and may not answer for the user.
 /// The hook knows it too.
-pub const MARK: &str = "CCBRIDGE_OWN";
+pub const MARK: &str = crate::sys::hook_protocol::OWN_PROCESS;
 
 /// A process, told from a later one with its pid by when it started.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

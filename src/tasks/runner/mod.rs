@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use rustix::process::{self as kernel, Pid, WaitOptions, WaitStatus};
-use serde_json::json;
 use state::{AttemptState, Effect};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -18,13 +17,10 @@ use tokio::time::{sleep, timeout};
 
 use super::attempt::Folder;
 use super::runner_messages::{FromRunner, Spec, ToRunner, Work};
-use crate::agents::claude::headless::stream::{self, Account, GET_SETTINGS, INITIALIZE};
-use crate::agents::claude::headless::{Cli, Said};
-use crate::intake::Now;
-use crate::model::{Payer, Reason};
+use crate::model::{AgentProcess, Reason, RunInput};
 use crate::store;
 use crate::sys::backoff::Backoff;
-use crate::sys::clock;
+use crate::sys::clock::{self, Now};
 use crate::sys::json_lines::Line;
 use crate::sys::process::{detach, tree};
 
@@ -32,11 +28,9 @@ pub const ROLE: &str = "runner";
 const START_LIMIT: Duration = Duration::from_secs(120);
 /// A CLI that was only asked who pays may be renewing its login, and is left to finish.
 const LEAVE_LIMIT: Duration = Duration::from_secs(60);
-/// For the CLI to name its model. Without that, the limit of every model holds the task.
-const MODEL_LIMIT: Duration = Duration::from_secs(10);
 
-struct Runner {
-    cli: Cli,
+struct Runner<P> {
+    cli: P,
     children: Signal,
     status: Option<WaitStatus>,
 }
@@ -48,7 +42,7 @@ struct Locks {
     listener: UnixListener,
 }
 
-pub async fn main() -> anyhow::Result<()> {
+pub async fn main<P: AgentProcess>() -> anyhow::Result<()> {
     let mut daemon = Line::new(detach::arrive().await?);
     let Some(spec) = daemon.next::<Spec>().await else { return Ok(()) };
     // What the CLI leaves behind, `nohup` and all, becomes this process's child.
@@ -61,7 +55,7 @@ pub async fn main() -> anyhow::Result<()> {
                 spec.launch.program.display()
             ))
         };
-        Ok((locks, Cli::start(&spec.launch, end_with_parent).map_err(cannot_run)?))
+        Ok((locks, P::start(&spec.launch, end_with_parent).map_err(cannot_run)?))
     });
     let (locks, mut runner) = match started {
         Ok((locks, cli)) => (locks, Runner { cli, children, status: None }),
@@ -71,14 +65,10 @@ pub async fn main() -> anyhow::Result<()> {
             return Ok(());
         }
     };
-    runner.cli.send(&stream::request(
-        INITIALIZE,
-        spec.instructions.map_or(json!({}), |text| json!({"appendSystemPrompt": text})),
-    ));
     let limit = spec.work.as_ref().map_or(START_LIMIT, |work| {
         START_LIMIT.min(Duration::from_millis(work.silence_timeout_ms.max(5000)))
     });
-    let go = runner.introduce(&mut daemon, limit).await;
+    let go = runner.introduce(spec.instructions, &mut daemon, limit).await;
     let log = spec
         .work
         .as_ref()
@@ -89,7 +79,7 @@ pub async fn main() -> anyhow::Result<()> {
         runner.attend(work, locks, log, daemon, terminate).await;
     } else {
         daemon.close().await;
-        runner.cli.input = None;
+        runner.cli.send(RunInput::Close);
         let _ = timeout(if go { Duration::ZERO } else { limit.min(LEAVE_LIMIT) }, async {
             while runner.cli.next().await.is_some() {}
         })
@@ -134,49 +124,34 @@ fn begin_log(folder: &Folder) -> io::Result<File> {
     log.sync_all().map(|()| log)
 }
 
-impl Runner {
+impl<P: AgentProcess> Runner<P> {
     /// Tells the daemon who pays, and returns whether it says to go on.
-    async fn introduce(&mut self, daemon: &mut Line, limit: Duration) -> bool {
-        let account = timeout(limit, async {
-            let mut complaint = String::new();
-            loop {
-                match self.cli.next().await {
-                    Some(Said::Line(stream::Line::Reply(_, reply))) => {
-                        break reply.map(|reply| Account::read(&reply));
-                    }
-                    Some(Said::Line(stream::Line::Finished(finish))) => break Err(finish.text),
-                    Some(Said::Error(line)) if !line.trim().is_empty() => complaint = line,
-                    Some(_) => {}
-                    None => break Err(format!("it exited. {complaint}")),
-                }
-            }
-        });
-        let mut account = tokio::select! {
-            account = account => account.unwrap_or(Err("it did not answer".into())),
+    async fn introduce(
+        &mut self,
+        instructions: Option<String>,
+        daemon: &mut Line,
+        limit: Duration,
+    ) -> bool {
+        let account = tokio::select! {
+            account = self.cli.introduce(instructions, limit) => account,
             _ = daemon.next::<ToRunner>() => return false,
         };
         // Nothing has run, so a CLI that was only killed is simply started again.
         if account.is_err() && self.was_killed().await {
             return false;
         }
-        if let Ok(Account { payer: Payer::Subscription, model, .. }) = &mut account {
-            *model = timeout(MODEL_LIMIT, self.ask_model()).await.ok().flatten();
-        }
         let started = account.is_ok();
         daemon.send(&account.map_or_else(
-            |why| FromRunner::CannotStart(format!("Claude Code did not start: {}", why.trim_end())),
+            |why| {
+                FromRunner::CannotStart(format!(
+                    "{} did not start: {}",
+                    P::AGENT.names().product,
+                    why.trim_end()
+                ))
+            },
             FromRunner::Account,
         ));
         started && matches!(daemon.next().await, Some(ToRunner::Go))
-    }
-
-    async fn ask_model(&mut self) -> Option<String> {
-        self.cli.send(&stream::request(GET_SETTINGS, json!({})));
-        loop {
-            if let Said::Line(stream::Line::Reply(_, reply)) = self.cli.next().await? {
-                return stream::applied_model(&reply.ok()?);
-            }
-        }
     }
 
     async fn attend(
@@ -188,16 +163,15 @@ impl Runner {
         mut terminate: Signal,
     ) {
         let (folder, mut daemon, mut survivors) = (Folder(work.folder.clone()), Some(daemon), None);
-        let (mut state, mut speaking) = (AttemptState::begin(work, Now::read()), true);
+        let (mut state, mut speaking) = (AttemptState::begin(P::AGENT, work, Now::read()), true);
         let mut anchor = clock::Anchor::read();
         loop {
             state.check_deadline(anchor.take_jump(clock::Anchor::read()), Now::read());
             for effect in state.take_effects() {
                 match effect {
-                    Effect::Write(line) => self.cli.send(&line),
-                    Effect::CloseInput => self.cli.input = None,
+                    Effect::Send(input) => self.cli.send(input),
                     Effect::Log(text) => _ = log.write_all((text + "\n").as_bytes()),
-                    Effect::Tell(news) => daemon.iter().for_each(|daemon| daemon.send(&news)),
+                    Effect::Tell(message) => daemon.iter().for_each(|daemon| daemon.send(&message)),
                     Effect::Kill => survivors = Some(self.sweep()),
                 }
             }
@@ -206,29 +180,25 @@ impl Runner {
             if self.status.is_some() && survivors.is_none() {
                 survivors = Some(self.sweep());
             }
-            let wait = state
-                .next_tick()
-                .map(|due| Duration::from_millis(due.saturating_sub(Now::read().steady)));
             tokio::select! {
                 biased;
-                Some(order) = OptionFuture::from(daemon.as_mut().map(Line::next)) => match order {
-                    Some(order) => state.on_order(order, Now::read()),
+                Some(message) = OptionFuture::from(daemon.as_mut().map(Line::next)) => match message {
+                    Some(message) => state.on_message(message, P::is_approval, Now::read()),
                     None => daemon = None,
                 },
                 _ = terminate.recv() => state.stop(Reason::Killed, Some("its runner was told to stop, as at logout".into()), Now::read()),
                 said = self.cli.next(), if speaking => match said {
-                    Some(Said::Line(line)) => state.on_line(line, Now::read()),
-                    Some(Said::Error(line)) => state.on_complaint(line),
+                    Some(event) => state.on_event(event, Now::read()),
                     None => speaking = false,
                 },
                 () = std::future::ready(()), if survivors.is_some() && !speaking => break,
                 () = sleep(Duration::from_millis(200)), if survivors.is_some() => break,
                 Ok((stream, _)) = locks.listener.accept() => {
                     let line = daemon.insert(Line::new(stream));
-                    state.greeting().iter().for_each(|news| line.send(news));
+                    state.greeting().iter().for_each(|message| line.send(message));
                 }
                 _ = self.children.recv() => {}
-                Some(()) = OptionFuture::from(wait.map(sleep)) => state.tick(Now::read()),
+                () = Now::sleep_until_steady(state.next_tick()) => state.tick(Now::read()),
                 Some(()) = OptionFuture::from(state.deadline().map(clock::sleep_until)) => {}
             }
         }
@@ -265,7 +235,7 @@ impl Runner {
     fn reap(&mut self) -> bool {
         loop {
             match kernel::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if Some(pid) == Pid::from_raw(self.cli.pid as i32) => {
+                Ok(Some((pid, status))) if Some(pid) == Pid::from_raw(self.cli.pid() as i32) => {
                     self.status = Some(status)
                 }
                 Ok(Some(_)) => {}

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::agents::claude::headless::limits::Reading;
-use crate::agents::claude::headless::stream::{self, Block, Finish, Line};
-use crate::intake::Now;
-use crate::model::{Attempt, Reason};
+use crate::model::{
+    Agent, Attempt, CallSummary, Reason, RunEvent, RunInput, TurnResult, UsageReading,
+};
+use crate::sys::clock::Now;
 use crate::tasks::runner_messages::{Exit, FromRunner, Prompt, Settled, ToRunner, Work};
 use crate::text;
 
@@ -17,8 +17,7 @@ const TOOL_GRACE_MS: u64 = 10_000;
 const EXIT_GRACE_MS: u64 = 3000;
 
 pub enum Effect {
-    Write(Value),
-    CloseInput,
+    Send(RunInput),
     Log(String),
     Tell(FromRunner),
     Kill,
@@ -26,14 +25,17 @@ pub enum Effect {
 
 #[derive(Default)]
 pub struct AttemptState {
+    agent: Agent,
     work: Work,
     effects: Vec<Effect>,
     exit: Exit,
-    finish: Option<Finish>,
+    /// Of the newest turn that has ended, and whether another has begun since.
+    result: Option<TurnResult>,
+    in_turn: bool,
     /// Calls with no result yet, oldest first.
     calls: Vec<(String, String)>,
     /// Each with when it times out. All of these times are on the steady clock.
-    prompts: BTreeMap<String, (Prompt, u64)>,
+    prompts: BTreeMap<String, (Prompt, CallSummary, u64)>,
     background: usize,
     /// The newest turn ended with work in the background, so its last message is no result.
     awaits_turn: bool,
@@ -44,14 +46,15 @@ pub struct AttemptState {
     pause_by: Option<u64>,
     kill_at: Option<u64>,
     stopping: bool,
-    reading: Option<Box<Reading>>,
+    reading: Option<Box<UsageReading>>,
     complaint: String,
 }
 
 impl AttemptState {
-    pub fn begin(work: Work, now: Now) -> Self {
+    pub fn begin(agent: Agent, work: Work, now: Now) -> Self {
         Self {
-            effects: vec![Effect::Write(stream::prompt(&work.prompt))],
+            effects: vec![Effect::Send(RunInput::Prompt(work.prompt.clone()))],
+            agent,
             work,
             heard_at: now.steady,
             ..Self::default()
@@ -65,7 +68,7 @@ impl AttemptState {
     /// All that a daemon which has just connected needs to know.
     pub fn greeting(&self) -> Vec<FromRunner> {
         let prompts =
-            self.prompts.values().map(|(prompt, _)| FromRunner::Prompt(Box::new(prompt.clone())));
+            self.prompts.values().map(|(prompt, ..)| FromRunner::Prompt(Box::new(prompt.clone())));
         let reading = self.reading.clone().map(FromRunner::Reading);
         [FromRunner::Secrets(self.work.secrets.clone()), self.doing()]
             .into_iter()
@@ -77,79 +80,76 @@ impl AttemptState {
     fn doing(&self) -> FromRunner {
         FromRunner::Doing {
             activity: self.calls.last().map(|call| call.1.clone()).or_else(|| {
-                (self.background > 0 && self.finish.is_some())
+                (self.background > 0 && self.result.is_some())
                     .then(|| "waits for its background work".into())
             }),
             model: self.exit.served_model.clone(),
         }
     }
 
-    pub fn on_line(&mut self, line: Line, now: Now) {
+    pub fn on_event(&mut self, event: RunEvent, now: Now) {
         let before = self.doing();
-        self.heard_at = now.steady;
-        match line {
-            Line::Init { session_id } => {
+        if !matches!(event, RunEvent::Stderr(_)) {
+            self.heard_at = now.steady;
+        }
+        match event {
+            RunEvent::TurnBegan { session_id } => {
                 self.check_session(&session_id, now);
                 // An interrupt that came before the turn began was lost on it.
-                self.effects.extend(self.stopping.then(|| Effect::Write(interrupt())));
-                self.finish.iter_mut().for_each(|finish| finish.subtype.clear());
+                self.send_if(self.stopping, RunInput::Interrupt);
+                self.in_turn = true;
             }
-            Line::Serving { model } => self.on_model(model, now),
-            Line::Assistant { main, model, blocks } => {
-                if main {
-                    self.on_model(model, now);
+            RunEvent::Model { .. } if self.exit.reason == Some(Reason::WrongModel) => {}
+            RunEvent::Model { id, as_asked } => {
+                if let Some(asked) = self.work.model.as_ref().filter(|_| !as_asked) {
+                    self.fail(
+                        Reason::WrongModel,
+                        format!("it asked for {asked}, and {id} answered"),
+                        now,
+                    );
                 }
-                blocks.into_iter().for_each(|block| self.on_block(block, main));
+                self.exit.served_model = Some(id);
             }
-            Line::Results(results) => {
-                for (id, error) in results {
-                    self.calls.retain(|call| call.0 != id);
-                    self.effects.extend(error.map(|error| {
-                        Effect::Log(format!("  ✗ {}", text::opening(error.trim(), 200)))
-                    }));
+            RunEvent::Text(text) => self.log(for_log(&text)),
+            RunEvent::CallBegan { id, label, in_sub_agent } => {
+                self.log(format!("{}→ {label}", if in_sub_agent { "  " } else { "" }));
+                self.calls.push((id, label));
+                self.exit.acted = true;
+            }
+            RunEvent::CallEnded { id, error } => {
+                self.calls.retain(|call| call.0 != id);
+                if let Some(error) = error {
+                    self.log(format!("  ✗ {}", text::opening(error.trim(), 200)));
                 }
             }
-            Line::Prompt { id, call, agent } => {
+            RunEvent::Asks { id, call, summary, in_sub_agent: agent } => {
                 let prompt = Prompt { id: id.clone(), call, at: now.wall, agent, request: None };
-                self.effects.extend([
-                    Effect::Log("  ? waits for an answer".into()),
-                    Effect::Tell(FromRunner::Prompt(Box::new(prompt.clone()))),
-                ]);
-                self.prompts
-                    .insert(id, (prompt, now.steady.saturating_add(self.work.approval_timeout_ms)));
+                self.log("  ? waits for an answer".into());
+                self.effects.push(Effect::Tell(FromRunner::Prompt(Box::new(prompt.clone()))));
+                let due = now.steady.saturating_add(self.work.approval_timeout_ms);
+                self.prompts.insert(id, (prompt, summary, due));
             }
-            Line::Withdrawn { id } => _ = self.settle(&id, Settled::Withdrawn),
-            Line::Unsupported { id } => self
-                .effects
-                .push(Effect::Write(stream::reply(&id, Err("a task cannot serve this")))),
-            Line::RateLimit(info) => {
-                self.exit.limited_until = info["resetsAt"].as_i64().filter(|&at| {
-                    info["status"] == "rejected" && jiff::Timestamp::from_second(at).is_ok()
-                });
-                if let Some(reading) = Reading::streamed(&info, now.wall / 1000) {
-                    self.effects.push(Effect::Tell(FromRunner::Reading(
-                        self.reading.insert(reading.into()).clone(),
-                    )));
+            RunEvent::Withdrawn { id } => _ = self.settle(&id, Settled::Withdrawn),
+            RunEvent::Limits { reading, refused_until } => {
+                self.exit.limited_until = refused_until;
+                if let Some(reading) = reading.map(Box::new) {
+                    self.effects.push(Effect::Tell(FromRunner::Reading(reading.clone())));
+                    self.reading = Some(reading);
                 }
             }
-            Line::Background(count) => self.background = count,
-            Line::Idle(idle) => {
+            RunEvent::Background(count) => self.background = count,
+            RunEvent::Idle(idle) => {
                 self.tells_state = true;
-                self.effects.extend((idle && self.is_complete()).then_some(Effect::CloseInput));
+                self.send_if(idle && self.is_complete(), RunInput::Close);
             }
-            Line::Finished(finish) => {
-                finish.session_id.iter().for_each(|id| self.check_session(id, now));
-                // Closing the input would fail the prompts of work that goes on in the background.
-                let over =
-                    finish.failed || self.stopping || !self.tells_state && self.background == 0;
-                self.effects.extend(over.then_some(Effect::CloseInput));
-                self.calls.retain(|_| self.background > 0);
-                if finish.failed {
-                    self.kill_at.get_or_insert(now.steady + EXIT_GRACE_MS);
+            RunEvent::TurnEnded(result) => self.on_turn_ended(result, now),
+            RunEvent::Stderr(line) => {
+                self.log(format!("! {line}"));
+                if !line.trim().is_empty() {
+                    self.complaint = line;
                 }
-                (self.finish, self.awaits_turn) = (Some(finish), self.background > 0);
             }
-            Line::Reply(..) | Line::Other => {}
+            RunEvent::Other => {}
         }
         if self.doing() != before {
             self.effects.push(Effect::Tell(self.doing()));
@@ -157,34 +157,33 @@ impl AttemptState {
         self.tick(now);
     }
 
-    pub fn on_complaint(&mut self, line: String) {
-        self.effects.push(Effect::Log(format!("! {line}")));
-        if !line.trim().is_empty() {
-            self.complaint = line;
+    fn on_turn_ended(&mut self, result: TurnResult, now: Now) {
+        result.session_id.iter().for_each(|id| self.check_session(id, now));
+        let failed = result.failure.is_some();
+        // Closing the input would fail the prompts of work that goes on in the background.
+        let is_over = failed || self.stopping || !self.tells_state && self.background == 0;
+        self.send_if(is_over, RunInput::Close);
+        self.calls.retain(|_| self.background > 0);
+        if failed {
+            self.kill_at.get_or_insert(now.steady + EXIT_GRACE_MS);
         }
+        (self.result, self.in_turn, self.awaits_turn) = (Some(result), false, self.background > 0);
     }
 
-    pub fn on_order(&mut self, order: ToRunner, now: Now) {
-        match order {
+    pub fn on_message(&mut self, message: ToRunner, is_approval: fn(&Value) -> bool, now: Now) {
+        match message {
             ToRunner::Go => {}
             ToRunner::Stop(Reason::UsageCeiling) => {
                 _ = self.pause_by.get_or_insert(now.steady + TOOL_GRACE_MS)
             }
             ToRunner::Stop(reason) => self.stop(reason, None, now),
-            ToRunner::Held { prompt, id } => self
-                .prompts
-                .get_mut(&prompt)
-                .into_iter()
-                .for_each(|(prompt, _)| prompt.request = Some(id)),
-            ToRunner::Decide { prompt, mut decision } => {
-                let allowed = decision["behavior"] == "allow";
-                if let Some(Prompt { id, call, .. }) =
-                    self.settle(&prompt, if allowed { Settled::Allowed } else { Settled::Denied })
-                {
-                    if allowed && decision["updatedInput"].is_null() {
-                        decision["updatedInput"] = serde_json::json!(call.tool_input);
-                    }
-                    self.effects.push(Effect::Write(stream::reply(&id, Ok(decision))));
+            ToRunner::Held { prompt, id } => {
+                _ = self.prompts.entry(prompt).and_modify(|held| held.0.request = Some(id))
+            }
+            ToRunner::Decide { prompt, decision } => {
+                let how = if is_approval(&decision) { Settled::Allowed } else { Settled::Denied };
+                if let Some((Prompt { id, call, .. }, _)) = self.settle(&prompt, how) {
+                    self.effects.push(Effect::Send(RunInput::Decide { id, call, decision }));
                     self.heard_at = now.steady;
                 }
             }
@@ -193,17 +192,13 @@ impl AttemptState {
     }
 
     pub fn tick(&mut self, now: Now) {
-        let late = self
-            .prompts
-            .values()
-            .find(|(_, due)| *due <= now.steady)
-            .map(|(prompt, _)| prompt.id.clone());
-        if let Some(prompt) = late.and_then(|id| self.settle(&id, Settled::TimedOut)) {
-            let denial = json!({"behavior": "deny", "message": "Nobody answered in time.", "interrupt": true});
-            self.effects.push(Effect::Write(stream::reply(&prompt.id, Ok(denial))));
-            self.exit.blocked.get_or_insert(prompt.blocked());
-            let message =
-                format!("nobody answered in time, so this was denied: {}", prompt.summary());
+        let late = self.prompts.iter().find(|(_, (.., due))| *due <= now.steady);
+        if let Some(id) = late.map(|(id, _)| id.clone())
+            && let Some((_, CallSummary { blocked, words })) = self.settle(&id, Settled::TimedOut)
+        {
+            self.effects.push(Effect::Send(RunInput::Expire { id }));
+            self.exit.blocked.get_or_insert(blocked);
+            let message = format!("nobody answered in time, so this was denied: {words}");
             self.stop(Reason::ApprovalTimeout, Some(message), now);
         }
         if self.pause_by.take_if(|due| *due <= now.steady || self.calls.is_empty()).is_some() {
@@ -216,11 +211,9 @@ impl AttemptState {
                 ""
             };
             let silence = text::duration(self.work.silence_timeout_ms as i64);
-            self.stop(
-                Reason::Silent,
-                Some(format!("Claude Code said nothing for {silence}{besides}")),
-                now,
-            );
+            let message =
+                format!("{} said nothing for {silence}{besides}", self.agent.names().product);
+            self.stop(Reason::Silent, Some(message), now);
         }
         self.effects.extend(self.kill_at.take_if(|due| *due <= now.steady).map(|_| Effect::Kill));
     }
@@ -228,7 +221,7 @@ impl AttemptState {
     pub fn next_tick(&self) -> Option<u64> {
         self.prompts
             .values()
-            .map(|&(_, due)| due)
+            .map(|&(.., due)| due)
             .chain([self.pause_by, self.kill_at, self.silent_at()].into_iter().flatten())
             .min()
     }
@@ -251,69 +244,57 @@ impl AttemptState {
             (self.exit.reason, self.exit.message, self.kill_at) =
                 (Some(reason), message, Some(now.steady + EXIT_GRACE_MS));
             self.cut_short = self.background > 0;
-            self.effects.push(Effect::Write(interrupt()));
-            self.effects.extend(self.finish.is_some().then_some(Effect::CloseInput));
+            self.effects.push(Effect::Send(RunInput::Interrupt));
+            self.send_if(self.result.is_some(), RunInput::Close);
         }
     }
 
     /// `signal` is the one that ended the CLI, if one did.
-    pub fn end(&mut self, code: Option<i32>, signal: Option<i32>, now: Now) -> Exit {
+    pub fn end(&self, code: Option<i32>, signal: Option<i32>, now: Now) -> Exit {
         let (complete, mut exit) = (self.is_complete(), self.exit.clone());
-        let said = |finish: &Finish| Some(finish.text.clone());
-        (exit.reason, exit.message) = match (exit.reason, &self.finish) {
+        let product = self.agent.names().product;
+        let (failure, text) = self.result.as_ref().map(|it| (it.failure, it.text.clone())).unzip();
+        let (reason, message) = match (exit.reason, failure.flatten()) {
             (Some(Reason::WrongModel | Reason::WrongSession | Reason::ApprovalTimeout), _) => {
                 (exit.reason, exit.message)
             }
             // Also when it was told to stop too late.
             _ if complete && exit.served_model.is_some() => (None, None),
-            (None | Some(Reason::UsageCeiling), Some(finish)) if finish.api_status == Some(429) => {
-                (Some(Reason::RateLimited), said(finish))
+            (None | Some(Reason::UsageCeiling), limited @ Some(Reason::RateLimited)) => {
+                (limited, text.clone())
             }
             (Some(_), _) => (exit.reason, exit.message),
-            (None, Some(finish)) if finish.failed || complete => match finish.subtype.as_str() {
-                "error_max_turns" => {
-                    (Some(Reason::MaxTurns), Some("it reached its limit of turns".into()))
-                }
-                "error_max_budget_usd" => {
-                    (Some(Reason::Budget), Some("it reached its budget".into()))
-                }
-                "success" if finish.failed => (Some(Reason::ApiError), said(finish)),
-                _ => (Some(Reason::CliFailed), said(finish)),
-            },
+            (None, why @ Some(Reason::MaxTurns)) => {
+                (why, Some("it reached its limit of turns".into()))
+            }
+            (None, why @ Some(Reason::Budget)) => (why, Some("it reached its budget".into())),
+            (None, why) if why.is_some() || complete => {
+                (why.or(Some(Reason::CliFailed)), text.clone())
+            }
             _ if signal.is_some() || code > Some(128) => {
-                (Some(Reason::Killed), Some("Claude Code was killed".into()))
+                (Some(Reason::Killed), Some(format!("{product} was killed")))
             }
             _ if self.awaits_turn => {
-                let message = "Claude Code exited before its work in the background was done";
-                (Some(Reason::Killed), Some(message.into()))
+                let message =
+                    format!("{product} exited before its work in the background was done");
+                (Some(Reason::Killed), Some(message))
             }
             _ => {
-                let message = format!(
-                    "Claude Code exited with {} and no result. {}",
-                    code.unwrap_or(0),
-                    self.complaint
-                );
+                let (code, complaint) = (code.unwrap_or(0), &self.complaint);
+                let message = format!("{product} exited with {code} and no result. {complaint}");
                 (Some(Reason::CliFailed), Some(message.trim_end().into()))
             }
         };
-        exit.message =
-            exit.message.map(|message| message[..message.floor_char_boundary(2000)].into());
-        exit.result = self.finish.as_ref().filter(|finish| !finish.failed).and_then(said);
-        Exit {
-            tokens: self.finish.as_ref().map(|finish| finish.tokens),
-            ended_at: now.wall / 1000,
-            ..exit
-        }
+        exit.message = message.map(|message| message[..message.floor_char_boundary(2000)].into());
+        (exit.reason, exit.result) = (reason, text.filter(|_| failure == Some(None)));
+        let tokens = self.result.as_ref().map(|result| result.tokens);
+        Exit { tokens, ended_at: now.wall / 1000, ..exit }
     }
 
     /// The newest turn has ended well, and nothing is left that would start another.
     fn is_complete(&self) -> bool {
-        self.background == 0
-            && !(self.awaits_turn || self.cut_short)
-            && self
-                .finish
-                .as_ref()
-                .is_some_and(|finish| !finish.failed && !finish.subtype.is_empty())
+        let may_go_on = self.background > 0 || self.awaits_turn || self.cut_short || self.in_turn;
+        !may_go_on && self.result.as_ref().is_some_and(|result| result.failure.is_none())
     }
 
     fn silent_at(&self) -> Option<u64> {
@@ -321,42 +302,19 @@ impl AttemptState {
             .then(|| self.heard_at.saturating_add(self.work.silence_timeout_ms))
     }
 
-    fn on_block(&mut self, block: Block, main: bool) {
-        match block {
-            Block::Text(text) => self.effects.extend(main.then(|| Effect::Log(for_log(&text)))),
-            Block::Call { id, label } => {
-                self.effects
-                    .push(Effect::Log(format!("{}→ {label}", if main { "" } else { "  " })));
-                self.calls.push((id, label));
-                self.exit.acted = true;
-            }
-        }
+    fn log(&mut self, line: String) {
+        self.effects.push(Effect::Log(line));
     }
 
-    fn on_model(&mut self, served: String, now: Now) {
-        // The CLI's own notes, such as an API error's.
-        if served == "<synthetic>" || self.exit.reason == Some(Reason::WrongModel) {
-            return;
-        }
-        if let Some(asked) =
-            self.work.model.as_ref().filter(|asked| !stream::is_same_model(asked, &served))
-        {
-            self.fail(
-                Reason::WrongModel,
-                format!("it asked for {asked}, and {served} answered"),
-                now,
-            );
-        }
-        self.exit.served_model = Some(served);
+    fn send_if(&mut self, condition: bool, input: RunInput) {
+        self.effects.extend(condition.then_some(Effect::Send(input)));
     }
 
     fn check_session(&mut self, id: &str, now: Now) {
-        if id != self.work.session_id {
-            self.fail(
-                Reason::WrongSession,
-                format!("Claude Code ran session {id} in place of {}", self.work.session_id),
-                now,
-            );
+        let (product, wanted) = (self.agent.names().product, &self.work.session_id);
+        if id != wanted {
+            let message = format!("{product} ran session {id} in place of {wanted}");
+            self.fail(Reason::WrongSession, message, now);
         }
     }
 
@@ -366,10 +324,10 @@ impl AttemptState {
         (self.exit.reason, self.exit.message) = (Some(reason), Some(message));
     }
 
-    fn settle(&mut self, id: &str, how: Settled) -> Option<Prompt> {
-        let (prompt, _) = self.prompts.remove(id)?;
+    fn settle(&mut self, id: &str, how: Settled) -> Option<(Prompt, CallSummary)> {
+        let (prompt, summary, _) = self.prompts.remove(id)?;
         self.effects.push(Effect::Tell(FromRunner::Settled { prompt: id.into(), how }));
-        Some(prompt)
+        Some((prompt, summary))
     }
 }
 
@@ -378,10 +336,6 @@ fn for_log(words: &str) -> String {
     let line =
         |line: &str| if Attempt::is_step_line(line) { text::line(line) } else { line.into() };
     words.split('\n').map(line).collect::<Vec<_>>().join("\n")
-}
-
-fn interrupt() -> Value {
-    stream::request("interrupt", json!({"cancel_queued": true}))
 }
 
 #[cfg(test)]
@@ -393,8 +347,11 @@ mod tests {
         for jump in [-7200, 7200] {
             let at =
                 |second: i64| Now { set_by: 0, wall: (100_000 + jump + second) * 1000, steady: 0 };
-            let mut state =
-                AttemptState::begin(Work { deadline: Some(100_060), ..Work::default() }, at(0));
+            let mut state = AttemptState::begin(
+                Agent::Claude,
+                Work { deadline: Some(100_060), ..Work::default() },
+                at(0),
+            );
             state.check_deadline(jump, at(59));
             assert_eq!(state.exit.reason, None);
             state.check_deadline(0, at(60));

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde_json::{Map, Value, json};
 
-use super::Launch;
 use crate::agents::claude::project;
-use crate::model::Env;
+use crate::model::{Env, Launch};
 use crate::sys::disk;
 
 /// The oldest CLI that was seen to have `--restricted`.
@@ -39,94 +38,87 @@ pub enum Profile {
     Ask,
 }
 
-impl Launch {
-    /// `login` is the Claude Code folder.
-    pub fn new(
-        profile: Profile,
-        program: PathBuf,
-        mut env: Env,
-        cwd: &Path,
-        login: &Path,
-    ) -> anyhow::Result<Self> {
-        let user = read_settings(&login.join("settings.json"))?;
-        let isolated =
-            ["--strict-mcp-config", "--disable-slash-commands", "--permission-mode", "dontAsk"];
-        let args = match profile {
-            Profile::NoTools => [&isolated[..], &["--restricted", "--tools", ""]].concat(),
-            Profile::ReadOnly => [&isolated[..], &["--restricted", "--tools", READ_TOOLS]].concat(),
-            Profile::Write => {
-                [&isolated[..], &["--tools", WRITE_TOOLS, "--allowedTools", WRITE_TOOLS]].concat()
-            }
-            Profile::Ask => {
-                vec!["--permission-mode", "manual", "--permission-prompt-tool", "stdio"]
-            }
-        };
-        // Only text goes in: a value of the wrong type silently voids all of these settings.
-        let (mut settings, mut deny) = (Map::new(), Vec::new());
-        match profile {
-            Profile::NoTools | Profile::ReadOnly => {
-                settings.extend(
-                    HANDED_BACK
-                        .into_iter()
-                        .filter_map(|key| Some((key.into(), user[key].as_str()?.into()))),
-                );
-                let variables = user["env"]
-                    .as_object()
+/// `login` is the Claude Code folder.
+pub fn launch(
+    profile: Profile,
+    program: PathBuf,
+    mut env: Env,
+    cwd: &Path,
+    login: &Path,
+) -> anyhow::Result<Launch> {
+    let user = read_settings(&login.join("settings.json"))?;
+    let isolated =
+        ["--strict-mcp-config", "--disable-slash-commands", "--permission-mode", "dontAsk"];
+    let args = match profile {
+        Profile::NoTools => [&isolated[..], &["--restricted", "--tools", ""]].concat(),
+        Profile::ReadOnly => [&isolated[..], &["--restricted", "--tools", READ_TOOLS]].concat(),
+        Profile::Write => {
+            [&isolated[..], &["--tools", WRITE_TOOLS, "--allowedTools", WRITE_TOOLS]].concat()
+        }
+        Profile::Ask => {
+            vec!["--permission-mode", "manual", "--permission-prompt-tool", "stdio"]
+        }
+    };
+    // Only text goes in: a value of the wrong type silently voids all of these settings.
+    let (mut settings, mut deny) = (Map::new(), Vec::new());
+    match profile {
+        Profile::NoTools | Profile::ReadOnly => {
+            settings.extend(
+                HANDED_BACK
                     .into_iter()
-                    .flatten()
-                    .filter(|(_, value)| !value.is_null());
-                env.extend(variables.map(|(name, value)| {
-                    (name.clone(), value.as_str().map_or_else(|| value.to_string(), Into::into))
-                }));
-                deny.extend(rules(&user, "deny", login));
-                // There is nobody to ask.
-                deny.extend(rules(&user, "ask", login));
-            }
-            // Or the project's would run.
-            Profile::Write => {
-                _ = settings.insert(
-                    "apiKeyHelper".into(),
-                    user["apiKeyHelper"].as_str().unwrap_or_default().into(),
-                )
-            }
-            Profile::Ask => {
-                deny.extend(SCHEDULING_TOOLS.map(Into::into));
-                env.insert(NO_SCHEDULING.into(), "1".into());
-            }
+                    .filter_map(|key| Some((key.into(), user[key].as_str()?.into()))),
+            );
+            let variables =
+                user["env"].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+            env.extend(variables.map(|(name, value)| {
+                (name.clone(), value.as_str().map_or_else(|| value.to_string(), Into::into))
+            }));
+            deny.extend(rules(&user, "deny", login));
+            // There is nobody to ask.
+            deny.extend(rules(&user, "ask", login));
         }
-        if profile != Profile::NoTools {
-            // Started in a subfolder, the CLI misses the root's. They can only forbid, so they need no trust.
-            let checkout =
-                project::roots(cwd).into_iter().rfind(|root| cwd.starts_with(root) && root != cwd);
-            for root in checkout.iter().map(|root| &**root).chain([cwd]) {
-                let files = ["settings.json", "settings.local.json"]
-                    .map(|name| root.join(".claude").join(name));
-                let small = |file: &&PathBuf| {
-                    file.metadata().is_ok_and(|meta| meta.is_file() && meta.len() < 1 << 20)
-                };
-                deny.extend(files.iter().filter(small).flat_map(|file| {
-                    rules(&read_settings(file).unwrap_or_default(), "deny", root)
-                }));
-            }
+        // Or the project's would run.
+        Profile::Write => {
+            _ = settings.insert(
+                "apiKeyHelper".into(),
+                user["apiKeyHelper"].as_str().unwrap_or_default().into(),
+            )
         }
-        settings.insert("permissions".into(), json!({"deny": deny}));
-        if profile != Profile::Ask {
-            settings.insert("disableAllHooks".into(), true.into());
+        Profile::Ask => {
+            deny.extend(SCHEDULING_TOOLS.map(Into::into));
+            env.insert(NO_SCHEDULING.into(), "1".into());
         }
-        let args = args.into_iter().map(Into::into).collect();
-        Ok(Self { program, args, env, cwd: cwd.into(), settings: settings.into() })
     }
+    if profile != Profile::NoTools {
+        // Started in a subfolder, the CLI misses the root's. They can only forbid, so they need no trust.
+        let checkout =
+            project::roots(cwd).into_iter().rfind(|root| cwd.starts_with(root) && root != cwd);
+        for root in checkout.iter().map(|root| &**root).chain([cwd]) {
+            let files = ["settings.json", "settings.local.json"]
+                .map(|name| root.join(".claude").join(name));
+            let small = |file: &&PathBuf| {
+                file.metadata().is_ok_and(|meta| meta.is_file() && meta.len() < 1 << 20)
+            };
+            deny.extend(
+                files
+                    .iter()
+                    .filter(small)
+                    .flat_map(|file| rules(&read_settings(file).unwrap_or_default(), "deny", root)),
+            );
+        }
+    }
+    settings.insert("permissions".into(), json!({"deny": deny}));
+    if profile != Profile::Ask {
+        settings.insert("disableAllHooks".into(), true.into());
+    }
+    let args = args.into_iter().map(Into::into).collect();
+    Ok(Launch { program, args, env, cwd: cwd.into(), settings: settings.into() })
+}
 
-    /// Runs no hook or MCP server, and saves no transcript.
-    pub fn leave_no_trace(&mut self) {
-        self.settings["disableAllHooks"] = true.into();
-        self.args.extend(["--strict-mcp-config", "--no-session-persistence"].map(Into::into));
-    }
-
-    /// In one word, so that no value can pass for a flag.
-    pub fn option(&mut self, name: &str, value: Option<impl ToString>) {
-        self.args.extend(value.map(|value| format!("--{name}={}", value.to_string())));
-    }
+/// Runs no hook or MCP server, and saves no transcript.
+pub fn leave_no_trace(launch: &mut Launch) {
+    launch.settings["disableAllHooks"] = true.into();
+    launch.args.extend(["--strict-mcp-config", "--no-session-persistence"].map(Into::into));
 }
 
 pub fn read_settings(path: &Path) -> anyhow::Result<Value> {

@@ -1,29 +1,11 @@
 //! What the CLI says of the plan's quota.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::UsageWindow;
+use crate::model::{UsageReading, UsageWindow};
 
 /// Those whose weekly limit may come as a key of its own. Other such keys are other products'.
 const FAMILIES: [&str; 4] = ["opus", "sonnet", "haiku", "fable"];
-
-/// The limits that a plan has. Times are in epoch seconds.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Reading {
-    pub five_hour: Option<UsageWindow>,
-    pub weekly: Option<UsageWindow>,
-    pub spending: Option<UsageWindow>,
-    pub models: BTreeMap<String, UsageWindow>,
-    /// Weekly limits that no task counts toward.
-    pub products: BTreeMap<String, UsageWindow>,
-    /// It is from a model call, which tells only of the two windows.
-    pub streamed: bool,
-    pub fetched_at: i64,
-}
 
 /// Whether this id or alias says by itself whose limit it counts toward.
 pub fn names_a_family(model: &str) -> bool {
@@ -64,72 +46,70 @@ fn spending(extra: &Value) -> Option<UsageWindow> {
     window(used.filter(|_| extra["is_enabled"] != false), &extra["resets_at"])
 }
 
-impl Reading {
-    /// From the reply to `get_usage`, which holds all that the service said. `None` if that tells
-    /// nothing of the plan's limits.
-    pub fn reported(reply: &Value, fetched_at: i64) -> Option<Self> {
-        let limits = &reply["rate_limits"];
-        let list = |key: &str| limits[key].as_array().into_iter().flatten();
-        let shared = |key: &str, kind: &str| {
-            let listed = list("limits").find(|row| row["kind"] == kind).and_then(reported_window);
-            optional_window(&limits[key]).map(|window| window.or(listed))
-        };
-        let mut reading = Self {
-            five_hour: shared("five_hour", "session")?,
-            weekly: shared("seven_day", "weekly_all")?,
-            spending: spending(&limits["extra_usage"]),
-            fetched_at,
-            ..Self::default()
-        };
-        let keyed = limits.as_object()?.iter().filter_map(|(key, value)| {
-            let name = key.strip_prefix("seven_day_")?;
-            Some((name, value, FAMILIES.contains(&name)))
-        });
-        // The CLI leaves some models out of `model_scoped`.
-        let scoped = list("model_scoped").chain(list("limits")).filter_map(|row| {
-            let name =
-                row["display_name"].as_str().or(row["scope"]["model"]["display_name"].as_str());
-            Some((name?, row, true))
-        });
-        for (name, value, is_model) in keyed.chain(scoped) {
-            let Some(window) = reported_window(value) else { continue };
-            let windows = if is_model { &mut reading.models } else { &mut reading.products };
-            let known = windows.entry(name.to_lowercase()).or_insert(window);
-            if window.used_pct > known.used_pct {
-                *known = window;
-            }
+/// From the reply to `get_usage`, which holds all that the service said. `None` if that tells
+/// nothing of the plan's limits.
+pub fn reported(reply: &Value, fetched_at: i64) -> Option<UsageReading> {
+    let limits = &reply["rate_limits"];
+    let list = |key: &str| limits[key].as_array().into_iter().flatten();
+    let shared = |key: &str, kind: &str| {
+        let listed = list("limits").find(|row| row["kind"] == kind).and_then(reported_window);
+        optional_window(&limits[key]).map(|window| window.or(listed))
+    };
+    let mut reading = UsageReading {
+        five_hour: shared("five_hour", "session")?,
+        weekly: shared("seven_day", "weekly_all")?,
+        spending: spending(&limits["extra_usage"]),
+        fetched_at,
+        ..UsageReading::default()
+    };
+    let keyed = limits.as_object()?.iter().filter_map(|(key, value)| {
+        let name = key.strip_prefix("seven_day_")?;
+        Some((name, value, FAMILIES.contains(&name)))
+    });
+    // The CLI leaves some models out of `model_scoped`.
+    let scoped = list("model_scoped").chain(list("limits")).filter_map(|row| {
+        let name = row["display_name"].as_str().or(row["scope"]["model"]["display_name"].as_str());
+        Some((name?, row, true))
+    });
+    for (name, value, is_model) in keyed.chain(scoped) {
+        let Some(window) = reported_window(value) else { continue };
+        let windows = if is_model { &mut reading.models } else { &mut reading.products };
+        let known = windows.entry(name.to_lowercase()).or_insert(window);
+        if window.used_pct > known.used_pct {
+            *known = window;
         }
-        let extra = &limits["extra_usage"];
-        let unlimited =
-            extra["is_enabled"] == true && extra.get("monthly_limit") == Some(&Value::Null);
-        let has_limit = reading.five_hour.or(reading.weekly).or(reading.spending).is_some();
-        (has_limit || unlimited || !reading.models.is_empty()).then_some(reading)
     }
+    let extra = &limits["extra_usage"];
+    let unlimited = extra["is_enabled"] == true && extra.get("monthly_limit") == Some(&Value::Null);
+    let has_limit = reading.five_hour.or(reading.weekly).or(reading.spending).is_some();
+    (has_limit || unlimited || !reading.models.is_empty()).then_some(reading)
+}
 
-    /// From a `rate_limit_event`.
-    pub fn streamed(info: &Value, now: i64) -> Option<Self> {
-        let read = |name: &str| match &info["unifiedWindows"][name] {
-            Value::Null => Some(None),
-            value => {
-                let used_pct = value["utilization"].as_f64().map(|share| share * 100.0);
-                window(used_pct, &value["resetsAt"]).map(Some)
-            }
-        };
-        let (five_hour, weekly) = (read("five_hour")?, read("seven_day")?);
-        let reading =
-            Self { five_hour, weekly, streamed: true, fetched_at: now, ..Self::default() };
-        five_hour.or(weekly).map(|_| reading)
-    }
+/// From a `rate_limit_event`.
+pub fn streamed(info: &Value, now: i64) -> Option<UsageReading> {
+    let read = |name: &str| match &info["unifiedWindows"][name] {
+        Value::Null => Some(None),
+        value => {
+            let used_pct = value["utilization"].as_f64().map(|share| share * 100.0);
+            window(used_pct, &value["resetsAt"]).map(Some)
+        }
+    };
+    let (five_hour, weekly) = (read("five_hour")?, read("seven_day")?);
+    let reading = UsageReading {
+        five_hour,
+        weekly,
+        streamed: true,
+        fetched_at: now,
+        ..UsageReading::default()
+    };
+    five_hour.or(weekly).map(|_| reading)
+}
 
-    /// Keeps, until their resets, the limits of an earlier reading that a stream does not tell of.
-    pub fn complete_from(&mut self, mut earlier: Self) {
-        let now = self.fetched_at;
-        let holds = |window: &UsageWindow| window.resets_at.is_none_or(|reset| reset > now);
-        self.five_hour = self.five_hour.or(earlier.five_hour.filter(holds));
-        self.weekly = self.weekly.or(earlier.weekly.filter(holds));
-        earlier.models.retain(|_, window| holds(window));
-        earlier.products.retain(|_, window| holds(window));
-        (self.models, self.products) = (earlier.models, earlier.products);
-        self.spending = earlier.spending.filter(holds);
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_models_own_name_says_which_limit_it_counts_toward() {
+        let names = ["opus", "claude-Sonnet-5-6", "best", "opusplan"];
+        assert_eq!(names.map(super::names_a_family), [true, true, false, false]);
     }
 }

@@ -1,11 +1,11 @@
 //! The lines of a headless run, both ways.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::agents::claude::hook::Call;
+use super::limits;
 use crate::agents::claude::tool;
-use crate::model::{Payer, TokenCounts};
+use crate::model::{Account, Payer, Reason, RunEvent, TokenCounts, ToolCall, TurnResult};
+use crate::sys::clock;
 
 pub const INITIALIZE: &str = "initialize";
 pub const GET_USAGE: &str = "get_usage";
@@ -13,169 +13,121 @@ pub const GET_SETTINGS: &str = "get_settings";
 /// Has the CLI say when it is idle, which a result does not mean while work runs in the background.
 pub const EMIT_STATE: &str = "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS";
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Debug)]
 pub enum Line {
-    /// To the request of this name.
-    Reply(String, Result<Value, String>),
-    Init {
-        session_id: String,
-    },
-    /// The main thread has begun a message.
-    Serving {
-        model: String,
-    },
-    Assistant {
-        main: bool,
-        model: String,
-        blocks: Vec<Block>,
-    },
-    /// Each call's id, and its error if it failed.
-    Results(Vec<(String, Option<String>)>),
-    Prompt {
-        id: String,
-        call: Call,
-        agent: bool,
-    },
-    Withdrawn {
-        id: String,
-    },
+    /// To a control request.
+    Reply(Result<Value, String>),
     /// A request that nothing here can serve.
     Unsupported {
         id: String,
     },
-    RateLimit(Value),
-    Background(usize),
-    Idle(bool),
-    Finished(Finish),
-    Other,
+    Events(Vec<RunEvent>),
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Block {
-    Text(String),
-    /// `label` is revealed and cut.
-    Call {
-        id: String,
-        label: String,
-    },
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
 }
 
-/// The end of a turn.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Finish {
-    pub session_id: Option<String>,
-    pub subtype: String,
-    pub failed: bool,
-    pub api_status: Option<u64>,
-    pub text: String,
-    /// Of the whole session, over all its resumes.
-    pub tokens: TokenCounts,
-}
-
-pub fn parse(bytes: &[u8]) -> Line {
+/// `asked` is the model that the run was asked to use.
+pub fn parse(bytes: &[u8], asked: Option<&str>) -> Line {
     let line: Value =
         serde_json::from_str(&crate::agents::claude::json::mend(bytes)).unwrap_or_default();
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let (main, request) = (line["parent_tool_use_id"].is_null(), &line["request"]);
+    let (main, request, id) =
+        (line["parent_tool_use_id"].is_null(), &line["request"], text(&line["request_id"]));
     let blocks = line["message"]["content"].as_array().into_iter().flatten();
-    match (line["type"].as_str().unwrap_or_default(), line["subtype"].as_str().unwrap_or_default())
-    {
-        ("control_response", _) => {
+    let model = |message: &Value| {
+        // The CLI's own notes, such as an API error's, name no real model.
+        let id = Some(text(&message["model"])).filter(|id| main && id != "<synthetic>")?;
+        Some(RunEvent::Model { as_asked: asked.is_none_or(|asked| is_same_model(asked, &id)), id })
+    };
+    let event = match [&line["type"], &line["subtype"]].map(|it| it.as_str().unwrap_or_default()) {
+        ["control_response", _] => {
             let reply = &line["response"];
-            let result = if reply["subtype"] == "success" {
-                Ok(reply["response"].clone())
-            } else {
-                Err(text(&reply["error"]))
-            };
-            Line::Reply(text(&reply["request_id"]), result)
+            let result = (reply["subtype"] == "success").then(|| reply["response"].clone());
+            return Line::Reply(result.ok_or_else(|| text(&reply["error"])));
         }
-        ("control_request", _) if request["subtype"] == "can_use_tool" => Line::Prompt {
-            id: text(&line["request_id"]),
-            agent: request["agent_id"].is_string(),
-            call: Call {
+        ["control_request", _] if request["subtype"] == "can_use_tool" => {
+            let call = ToolCall {
                 tool_name: text(&request["tool_name"]),
                 tool_input: request["input"].clone().into(),
                 tool_use_id: request["tool_use_id"].as_str().map(Into::into),
                 permission_suggestions: request["permission_suggestions"].as_array().cloned(),
-            },
-        },
-        ("control_request", _) => Line::Unsupported { id: text(&line["request_id"]) },
-        ("control_cancel_request", _) => Line::Withdrawn { id: text(&line["request_id"]) },
-        ("system", "init") => Line::Init { session_id: text(&line["session_id"]) },
-        ("system", "background_tasks_changed") => {
+            };
+            let (summary, in_sub_agent) = (tool::summary(&call), request["agent_id"].is_string());
+            RunEvent::Asks { id, call, summary, in_sub_agent }
+        }
+        ["control_request", _] => return Line::Unsupported { id },
+        ["control_cancel_request", _] => RunEvent::Withdrawn { id },
+        ["system", "init"] => RunEvent::TurnBegan { session_id: text(&line["session_id"]) },
+        ["system", "background_tasks_changed"] => {
             // Ambient ones are the CLI's own chores, and bring no further turn.
             let tasks = line["tasks"].as_array().into_iter().flatten();
-            Line::Background(tasks.filter(|task| task["ambient"] != true).count())
+            RunEvent::Background(tasks.filter(|task| task["ambient"] != true).count())
         }
-        ("system", "session_state_changed") => Line::Idle(line["state"] == "idle"),
-        ("stream_event", _) if main && line["event"]["type"] == "message_start" => {
-            Line::Serving { model: text(&line["event"]["message"]["model"]) }
+        ["system", "session_state_changed"] => RunEvent::Idle(line["state"] == "idle"),
+        ["stream_event", _] if line["event"]["type"] == "message_start" => {
+            model(&line["event"]["message"]).unwrap_or(RunEvent::Other)
         }
-        ("assistant", _) => {
-            let block = |block: &Value| match block["type"].as_str()? {
-                "text" => Some(Block::Text(text(&block["text"]))),
-                "tool_use" => {
-                    let name = block["name"].as_str()?;
-                    let label = format!(
-                        "{}: {}",
-                        crate::text::opening(name, 60),
-                        match tool::gist(name, &block["input"]) {
-                            "" => tool::subject(name, &block["input"].clone().into(), 200),
-                            gist => crate::text::excerpt(gist, 200),
-                        }
-                    );
-                    Some(Block::Call { id: text(&block["id"]), label })
-                }
-                _ => None,
-            };
-            Line::Assistant {
-                main,
-                model: text(&line["message"]["model"]),
-                blocks: blocks.filter_map(block).collect(),
-            }
+        ["assistant", _] => {
+            let said = blocks.filter_map(|block| assistant_block(block, main));
+            return Line::Events(model(&line["message"]).into_iter().chain(said).collect());
         }
-        ("user", _) => {
-            let error = |block: &Value| {
-                block["content"]
-                    .as_str()
-                    .or(block["content"][0]["text"].as_str())
-                    .unwrap_or_default()
-                    .to_owned()
-            };
-            let results = blocks.filter(|block| block["type"] == "tool_result");
-            Line::Results(
-                results
-                    .map(|block| {
-                        (
-                            text(&block["tool_use_id"]),
-                            (block["is_error"] == true).then(|| error(block)),
-                        )
-                    })
-                    .collect(),
-            )
+        ["user", _] => return Line::Events(blocks.filter_map(call_result).collect()),
+        ["rate_limit_event", _] => {
+            let info = &line["rate_limit_info"];
+            let reset =
+                info["resetsAt"].as_i64().filter(|&at| jiff::Timestamp::from_second(at).is_ok());
+            let refused_until = reset.filter(|_| info["status"] == "rejected");
+            RunEvent::Limits { reading: limits::streamed(info, clock::now()), refused_until }
         }
-        ("rate_limit_event", _) => Line::RateLimit(line["rate_limit_info"].clone()),
-        ("result", subtype) => {
-            let models = || line["modelUsage"].as_object().into_iter().flatten();
-            let sum = |key: &str| {
-                models().filter_map(|(_, usage)| usage[key].as_u64()).fold(0, u64::saturating_add)
-            };
-            Line::Finished(Finish {
-                session_id: line["session_id"].as_str().map(Into::into),
-                subtype: subtype.into(),
-                // An API error has the subtype `success`.
-                failed: subtype != "success" || line["is_error"] == true,
-                api_status: line["api_error_status"].as_u64(),
-                text: text(line.get("result").unwrap_or(&line["errors"][0])),
-                tokens: TokenCounts {
-                    input: sum("inputTokens"),
-                    output: sum("outputTokens"),
-                    cache_write: sum("cacheCreationInputTokens"),
-                    cache_read: sum("cacheReadInputTokens"),
-                },
-            })
-        }
-        _ => Line::Other,
+        ["result", subtype] => RunEvent::TurnEnded(turn_result(&line, subtype)),
+        _ => RunEvent::Other,
+    };
+    Line::Events(vec![event])
+}
+
+fn assistant_block(block: &Value, main: bool) -> Option<RunEvent> {
+    if block["type"] != "tool_use" {
+        return (main && block["type"] == "text").then(|| RunEvent::Text(text(&block["text"])));
+    }
+    let name = block["name"].as_str()?;
+    let subject = match tool::gist(name, &block["input"]) {
+        "" => tool::subject(name, &block["input"].clone().into(), 200),
+        gist => crate::text::excerpt(gist, 200),
+    };
+    let label = format!("{}: {subject}", crate::text::opening(name, 60));
+    Some(RunEvent::CallBegan { id: text(&block["id"]), label, in_sub_agent: !main })
+}
+
+fn call_result(block: &Value) -> Option<RunEvent> {
+    let content = block["content"].as_str().or(block["content"][0]["text"].as_str());
+    let error = (block["is_error"] == true).then(|| content.unwrap_or_default().into());
+    let id = text(&block["tool_use_id"]);
+    (block["type"] == "tool_result").then_some(RunEvent::CallEnded { id, error })
+}
+
+fn turn_result(line: &Value, subtype: &str) -> TurnResult {
+    let models = || line["modelUsage"].as_object().into_iter().flatten();
+    let sum = |key: &str| {
+        models().filter_map(|(_, usage)| usage[key].as_u64()).fold(0, u64::saturating_add)
+    };
+    TurnResult {
+        session_id: line["session_id"].as_str().map(Into::into),
+        failure: match subtype {
+            _ if line["api_error_status"] == 429 => Some(Reason::RateLimited),
+            "success" => (line["is_error"] == true).then_some(Reason::ApiError),
+            "error_max_turns" => Some(Reason::MaxTurns),
+            "error_max_budget_usd" => Some(Reason::Budget),
+            _ => Some(Reason::CliFailed),
+        },
+        login_refused: line["api_error_status"] == 401,
+        text: text(line.get("result").unwrap_or(&line["errors"][0])),
+        tokens: TokenCounts {
+            input: sum("inputTokens"),
+            output: sum("outputTokens"),
+            cache_write: sum("cacheCreationInputTokens"),
+            cache_read: sum("cacheReadInputTokens"),
+        },
     }
 }
 
@@ -199,46 +151,30 @@ pub fn prompt(text: &str) -> Value {
     json!({"type": "user", "message": {"role": "user", "content": format!("{space}{text}")}})
 }
 
-/// Who pays, from the reply to `initialize`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Account {
-    pub payer: Payer,
-    /// Where the key comes from that is used although there is a subscription.
-    pub overriding_key: Option<String>,
-    /// The id of the model that would be asked, if the CLI tells.
-    pub model: Option<String>,
-}
-
-impl Account {
-    pub fn read(reply: &Value) -> Self {
-        let field = |name: &str| reply["account"][name].as_str();
-        let (key, token) =
-            (field("apiKeySource").filter(|&source| source != "none"), field("tokenSource"));
-        let subscribed = !matches!(token, Some("none" | "apiKeyHelper" | "ANTHROPIC_AUTH_TOKEN"));
-        let payer = match field("apiProvider").unwrap_or("firstParty") {
-            "bedrock" => Payer::Bedrock,
-            "vertex" => Payer::Vertex,
-            "foundry" => Payer::Foundry,
-            "firstParty" if key.is_some() => Payer::ApiKey,
-            // Also what a later CLI may add, so that the unknown is gated.
-            "firstParty" if subscribed => Payer::Subscription,
-            "firstParty" if token == Some("none") => Payer::Nobody,
-            "firstParty" => Payer::ApiKey,
-            _ => Payer::OtherProvider,
-        };
-        Self {
-            payer,
-            overriding_key: key
-                .filter(|_| payer == Payer::ApiKey && subscribed && token.is_some())
-                .map(Into::into),
-            model: None,
-        }
+/// From the reply to `initialize`.
+pub fn account(reply: &Value) -> Account {
+    let field = |name: &str| reply["account"][name].as_str();
+    let (key, token) =
+        (field("apiKeySource").filter(|&source| source != "none"), field("tokenSource"));
+    let subscribed = !matches!(token, Some("none" | "apiKeyHelper" | "ANTHROPIC_AUTH_TOKEN"));
+    let payer = match field("apiProvider").unwrap_or("firstParty") {
+        "bedrock" => Payer::Bedrock,
+        "vertex" => Payer::Vertex,
+        "foundry" => Payer::Foundry,
+        "firstParty" if key.is_some() => Payer::ApiKey,
+        // Also what a later CLI may add, so that the unknown is gated.
+        "firstParty" if subscribed => Payer::Subscription,
+        "firstParty" if token == Some("none") => Payer::Nobody,
+        "firstParty" => Payer::ApiKey,
+        _ => Payer::OtherProvider,
+    };
+    Account {
+        payer,
+        overriding_key: key
+            .filter(|_| payer == Payer::ApiKey && subscribed && token.is_some())
+            .map(Into::into),
+        model: None,
     }
-}
-
-/// From the reply to `get_settings`, in which aliases, settings and the plan's default are resolved.
-pub fn applied_model(reply: &Value) -> Option<String> {
-    reply["applied"]["model"].as_str().map(Into::into)
 }
 
 /// Whether `served` will do for `asked`. Only an exact id can be missed: an alias has no one answer.
@@ -295,7 +231,7 @@ mod tests {
     #[test]
     fn each_login_has_its_payer() {
         let read = |account: Value| {
-            let account = Account::read(&json!({"account": account}));
+            let account = super::account(&json!({"account": account}));
             (account.payer, account.overriding_key.is_some())
         };
         assert_eq!(

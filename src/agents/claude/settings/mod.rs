@@ -8,10 +8,12 @@ mod tests;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub use command::HookCommand;
 use serde_json::{Value, json};
 
-use super::hook::{EVENTS, PERMISSION_REQUEST};
+use super::hook::EVENTS;
+use crate::sys::hook_protocol::PERMISSION_REQUEST;
+
+pub use command::HookCommand;
 
 pub const HOOK_PROGRAM: &str = "ccbridge-hook";
 const BOM: &str = "\u{feff}";

@@ -20,10 +20,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::escalation::Escalation;
 use super::message::BODY_BYTES;
 use super::{COMEBACK, recall, remember};
+use crate::api::{Handle, Offer, Principal};
 use crate::config::{Paths, Phone};
 use crate::model::{Code, Event, Health, RequestId, Via};
-use crate::protocol::Target;
-use crate::surfaces::{Call, Handle, Offer, Who};
+use crate::protocol::command;
 use crate::sys::backoff::Backoff;
 
 pub const NAME: &str = "ntfy";
@@ -219,8 +219,8 @@ impl Channel {
     async fn on_tap(&mut self, secret: &str) {
         self.dirty = true;
         if let Some((id, answer, title)) = self.state.cards.on_tap(secret) {
-            let (target, who) = (Target::Id(id.to_string()), Who::at(Via::Phone, NAME));
-            match self.handle.ask(|reply| Call::Answer(target, answer, who, reply)).await {
+            let who = Principal::person(Via::Phone, NAME);
+            match self.handle.ask(who, command::answer(id, answer)).await {
                 Ok(_) => {}
                 Err(refusal) if refusal.code == Code::UnknownId => {
                     self.state.cards.too_late(&title)
@@ -259,7 +259,7 @@ impl Channel {
         if matches!(failure, Failure::DailyQuota)
             && !matches!(self.failure, Some(Failure::DailyQuota))
         {
-            let _ = self.handle.events.send(Event::Notice {
+            self.handle.reporter.emit(Event::Notice {
                 title: "ccbridge: ntfy's daily quota is used up".into(),
                 body:
                     "No request reaches your phone until it is renewed. You can still answer here."
@@ -331,7 +331,7 @@ impl Channel {
             (Link::Connecting, None) => Health::off("connecting"),
         };
         if self.health.replace(health.clone()).as_ref() != Some(&health) {
-            self.handle.tell(Call::Health(NAME, health));
+            self.handle.reporter.set_health(NAME, health);
         }
     }
 }

@@ -9,9 +9,9 @@ use super::hook::{self, HookReply, HookReport};
 use super::session::{NOT_ASKED, Subject};
 use super::{NAME, RelayEvent, Relays};
 use crate::agents::claude::relay;
-use crate::model::{Answer, Code, SendStatus, TurnEnd, Via};
-use crate::protocol::{Target, TargetFields};
-use crate::surfaces::{Call, Handle, Who};
+use crate::api::{Handle, Principal};
+use crate::model::{Answer, Code, MessageReceipt, SendStatus, TurnEnd, Via};
+use crate::protocol::{TargetFields, command};
 
 const REPLY_BYTES: usize = 30_000;
 /// A model that will not ask gets a fresh conversation after this many prompts.
@@ -77,7 +77,7 @@ impl Relays {
         report: HookReport,
         hook_reply: HookReply,
     ) {
-        let who = Who::at(Via::Phone, NAME);
+        let who = Principal::person(Via::Phone, NAME);
         let reaction = relay.saved.conversation.on_hook(&report.payload);
         if relay.saved.conversation.asking.is_none() {
             relay.held.take().map(|held| held.send(None));
@@ -96,10 +96,7 @@ impl Relays {
                     Answer::Deny(_) => "Your denial was sent.",
                     _ => "Your answer was sent.",
                 };
-                let result = self
-                    .handle
-                    .ask(|reply| Call::Answer(Target::Id(id.to_string()), answer, who, reply))
-                    .await;
+                let result = self.handle.ask(who, command::answer(id, answer)).await;
                 Some(relay::conclude(&result.map_or_else(
                     |refusal| {
                         if refusal.code == Code::UnknownId {
@@ -125,7 +122,7 @@ impl Relays {
                     .saved
                     .subject
                     .session(&snapshot)
-                    .and_then(|session| TargetFields::session(session, &snapshot).target().ok())
+                    .map(|session| TargetFields::session(session, &snapshot))
                 {
                     Some(target) => {
                         let way_back = (
@@ -172,7 +169,7 @@ impl Relays {
 /// Sends what was typed to the real session, and brings back what comes of it.
 async fn pass_on(
     handle: Handle,
-    target: Target,
+    target: TargetFields,
     text: String,
     hook_reply: HookReply,
     (subject, _awaited, tell, details): (
@@ -183,10 +180,11 @@ async fn pass_on(
     ),
 ) {
     let note = |text, reply| _ = tell.send(RelayEvent::Note(subject.clone(), text, reply));
-    let sent = handle.ask(|reply| Call::Send(target, text, Who::at(Via::Phone, NAME), reply)).await;
+    let message = command::Send { target, text, wait: true };
+    let sent = handle.ask(Principal::person(Via::Phone, NAME), message).await;
     let (status, detail) = sent.as_ref().map_or_else(
         |refusal| (SendStatus::Refused, Some(&refusal.message)),
-        |(sent, _)| (sent.status, sent.detail.as_ref()),
+        |MessageReceipt { sent, .. }| (sent.status, sent.detail.as_ref()),
     );
     let detail = detail
         .filter(|_| details)
@@ -204,7 +202,7 @@ async fn pass_on(
     if status != SendStatus::Delivered {
         note(news, None);
     }
-    if let (Ok((_, handled)), SendStatus::Delivered | SendStatus::Queued) = (sent, status)
+    if let Ok(MessageReceipt { reply: Some(handled), .. }) = sent
         && let Ok(handled) = handled.await
     {
         let words = match handled.outcome {

@@ -14,7 +14,6 @@ use conversation::{Asking, Conversation};
 use futures_util::future::OptionFuture;
 use hook::{HookReply, HookReport};
 use session::{PATIENCE, Relay, SavedRelay, Subject};
-use tmux::FindPlaces;
 use tokio::net::UnixListener;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -23,11 +22,12 @@ use tokio_util::task::AbortOnDropHandle;
 use super::escalation::Escalation;
 use super::message::{BODY_BYTES, short};
 use super::{COMEBACK, recall, remember, secret};
+use crate::agents::claude::headless::Installation;
 use crate::agents::claude::relay::Obstacles;
+use crate::api::{Handle, Offer};
 use crate::config::{Paths, Phone};
-use crate::model::{Code, Health, Refusal, Request, Session};
+use crate::model::{Code, Health, Refusal, ReplyTo, Request, Session};
 use crate::protocol::{Opened, Snapshot};
-use crate::surfaces::{Call, Handle, Offer, Reply};
 use crate::sys::backoff::Backoff;
 use crate::sys::process::{self, detach, tree};
 
@@ -52,7 +52,7 @@ struct Relays {
     handle: Handle,
     config: Phone,
     paths: Paths,
-    places: Arc<FindPlaces>,
+    installation: Arc<Installation>,
     escalation: Escalation,
     /// What keeps every relay from reaching the app for as long as this daemon runs.
     obstacle: Option<String>,
@@ -60,7 +60,7 @@ struct Relays {
     tell: mpsc::UnboundedSender<RelayEvent>,
 }
 
-pub async fn run(mut handle: Handle, config: Phone, paths: Paths, places: Box<FindPlaces>) {
+pub async fn run(mut handle: Handle, config: Phone, paths: Paths, installation: Arc<Installation>) {
     let (file, (tell, happenings)) = (paths.runtime.join("relays.json"), mpsc::unbounded_channel());
     let saved: Vec<SavedRelay> = recall(&file);
     let asking = saved.iter().filter_map(|saved| saved.conversation.asking.as_ref());
@@ -71,7 +71,7 @@ pub async fn run(mut handle: Handle, config: Phone, paths: Paths, places: Box<Fi
         handle: handle.clone(),
         config,
         paths,
-        places: places.into(),
+        installation,
         all: Vec::new(),
         tell,
     };
@@ -95,7 +95,7 @@ impl Relays {
         mut happenings: mpsc::UnboundedReceiver<RelayEvent>,
     ) {
         let (opener, mut openings) = mpsc::unbounded_channel();
-        self.handle.tell(Call::Relays(opener));
+        self.handle.set_relay_opener(opener);
         let (mut listener, mut health) = (self.listen().await, None);
         if !saved.is_empty() {
             sleep(COMEBACK).await;
@@ -112,7 +112,7 @@ impl Relays {
             }
             let now = self.health();
             if health.replace(now.clone()).as_ref() != Some(&now) {
-                self.handle.tell(Call::Health(NAME, now));
+                self.handle.reporter.set_health(NAME, now);
             }
             tokio::select! {
                 Some(happened) = happenings.recv() => self.on(happened).await,
@@ -143,7 +143,7 @@ impl Relays {
                 Ok(listener) => return listener,
                 Err(error) => format!("cannot listen for relays: {error}"),
             };
-            self.handle.tell(Call::Health(NAME, Health::failing(problem)));
+            self.handle.reporter.set_health(NAME, Health::failing(problem));
             self.escalation.decline_all_for(backoff.next()).await;
         }
     }
@@ -219,7 +219,7 @@ impl Relays {
         Some(relay)
     }
 
-    fn open(&mut self, session: &Session, reply: Reply<Opened>) {
+    fn open(&mut self, session: &Session, reply: ReplyTo<Opened>) {
         match self.relay_for(Subject::of(session), &session.cwd, &session.name) {
             Some(relay) => relay.opening.push(reply),
             None => {
@@ -254,21 +254,25 @@ impl Relays {
     fn start_process(&self, relay: &mut Relay) {
         (relay.saved.mark, relay.saved.token, relay.due) =
             (detach::fresh_mark(ROLE), secret(), Some(Instant::now() + PATIENCE));
-        let (paths, config, places, tell) =
-            (self.paths.clone(), self.config.clone(), self.places.clone(), self.tell.clone());
+        let (paths, config, installation, tell) =
+            (self.paths.clone(), self.config.clone(), self.installation.clone(), self.tell.clone());
         let SavedRelay { mark, token, conversation, .. } = relay.saved.clone();
         relay.life = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            let why =
-                match tmux::start(&paths, &config, places, (&mark, &token, &conversation.title))
-                    .await
-                {
-                    Ok(pid) => {
-                        let _ = tell.send(RelayEvent::Started(token.clone(), pid));
-                        process::exit_of(pid).await;
-                        "a relay has died".into()
-                    }
-                    Err(error) => format!("cannot start a relay: {error:#}"),
-                };
+            let why = match tmux::start(
+                &paths,
+                &config,
+                installation,
+                (&mark, &token, &conversation.title),
+            )
+            .await
+            {
+                Ok(pid) => {
+                    let _ = tell.send(RelayEvent::Started(token.clone(), pid));
+                    process::exit_of(pid).await;
+                    "a relay has died".into()
+                }
+                Err(error) => format!("cannot start a relay: {error:#}"),
+            };
             let _ = tell.send(RelayEvent::Ended(token, why));
         })));
     }

@@ -12,9 +12,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::conversation::{Conversation, OURS, SETTLED};
 use super::hook::HookReply;
 use crate::agents::claude::{inbox, relay};
-use crate::model::{Code, Refusal, Request, RequestId, Session};
+use crate::api::Offer;
+use crate::model::{Code, Refusal, ReplyTo, Request, RequestId, Session};
 use crate::protocol::{Opened, Snapshot};
-use crate::surfaces::{Offer, Reply};
 use crate::sys::backoff::Backoff;
 
 /// For the CLI to start, and for its model to ask.
@@ -82,7 +82,7 @@ pub struct Relay {
     pub awaited: Arc<()>,
     /// The last reply, which needs no announcing.
     pub replied: Option<String>,
-    pub opening: Vec<Reply<Opened>>,
+    pub opening: Vec<ReplyTo<Opened>>,
     /// When it counts as stuck; and before when it is left alone.
     pub due: Option<Instant>,
     pub not_before: Instant,

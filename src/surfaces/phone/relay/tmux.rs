@@ -8,15 +8,12 @@ use anyhow::{Context, bail, ensure};
 use tokio::process::Command;
 
 use super::hook::{SOCKET, TOKEN};
-use crate::agents::claude::headless::Places;
+use crate::agents::claude::headless::Installation;
 use crate::agents::claude::relay::{self, Obstacles};
 use crate::config::{Paths, Phone};
 use crate::model::Env;
 use crate::sys::disk;
 use crate::sys::process::{self, detach, tree};
-
-/// Reads the disk, so it is called off the daemon's thread.
-pub type FindPlaces = dyn Fn() -> Places + Send + Sync;
 
 pub fn socket(paths: &Paths, mark: &str) -> PathBuf {
     paths.runtime.join(format!("{mark}.tmux"))
@@ -30,23 +27,20 @@ pub fn hook_socket(paths: &Paths) -> PathBuf {
 async fn prepare(
     paths: &Paths,
     config: &Phone,
-    places: Arc<FindPlaces>,
+    installation: Arc<Installation>,
 ) -> anyhow::Result<(PathBuf, Env)> {
     let folder = paths.relay_folder();
-    let places = disk::try_run(folder.clone(), move || {
-        crate::store::make_parent(&folder.join("any")).map(|()| places())
-    });
-    let (places, dir) = (places.await??, config.claude.dir.as_ref().map(|dir| dir.resolve(paths)));
+    disk::try_run(folder.clone(), move || crate::store::make_parent(&folder.join("any"))).await??;
+    let dir = config.claude.dir.as_ref().map(|dir| dir.resolve(paths));
     let login = dir.clone().unwrap_or_else(|| paths.claude.clone());
-    let (surroundings, env) = relay::surroundings(dir, &places);
+    let (environment, env) = relay::environment(dir, &installation);
     let (folder, variables) = (login.clone(), env.clone());
     let obstacles = disk::try_run(login, move || Obstacles::find(&variables, &folder)).await?;
     if let Some(problem) = obstacles.problem() {
         bail!(problem);
     }
-    let named = places.configured.clone().or(places.recorded.clone()).unwrap_or("claude".into());
-    let program = disk::try_run(named, move || surroundings.program(&places)).await?;
-    Ok((program.map_err(anyhow::Error::msg)?, env))
+    let program = disk::on_own_thread(move || installation.find_program(&environment)).await??;
+    Ok((program, env))
 }
 
 /// tmux takes a word that ends in `;` for the end of its command, and systemd-run may expand `$`.
@@ -58,10 +52,10 @@ fn as_argument(title: &str) -> String {
 pub async fn start(
     paths: &Paths,
     config: &Phone,
-    places: Arc<FindPlaces>,
+    installation: Arc<Installation>,
     (mark, token, title): (&str, &str, &str),
 ) -> anyhow::Result<u32> {
-    let (program, mut env) = prepare(paths, config, places).await?;
+    let (program, mut env) = prepare(paths, config, installation).await?;
     let tmux = disk::try_run("tmux", || process::on_path("tmux")).await?;
     let tmux = tmux.context("tmux was not found")?;
     let own = [(tree::MARK, mark), (TOKEN, token), (SOCKET, &hook_socket(paths).to_string_lossy())]

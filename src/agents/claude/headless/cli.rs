@@ -1,0 +1,187 @@
+//! A running `claude -p`, and its pipes.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde_json::{Value, json};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::time::timeout;
+
+use super::limits::names_a_family;
+use super::stream::{self, GET_SETTINGS, INITIALIZE, Line};
+use crate::model::{Account, Agent, AgentProcess, Launch, Payer, RunEvent, RunInput};
+use crate::sys::json_lines::{self, Reader, Writer};
+use crate::sys::process::tree::MARK;
+
+/// For the CLI to name its model. Without that, the limit of every model holds the task.
+const MODEL_LIMIT: Duration = Duration::from_secs(10);
+
+pub struct Cli {
+    pid: u32,
+    input: Option<Writer>,
+    output: Reader<ChildStdout>,
+    errors: Reader<ChildStderr>,
+    /// The model that it was asked for.
+    model: Option<String>,
+    /// The rest of the events in the last line.
+    events: VecDeque<RunEvent>,
+    /// An auth helper's command can hold a key, so the settings are in memory alone.
+    _settings: File,
+}
+
+impl Cli {
+    fn write(&self, line: &Value) {
+        self.input.iter().for_each(|input| input.send(line));
+    }
+
+    async fn read(&mut self) -> Option<Line> {
+        tokio::select! {
+            Some(Ok(line)) = self.output.next() => Some(stream::parse(&line, self.model.as_deref())),
+            Some(Ok(line)) = self.errors.next() => {
+                Some(Line::Events(vec![RunEvent::Stderr(String::from_utf8_lossy(&line).into())]))
+            }
+            else => None,
+        }
+    }
+
+    /// Sends a control request. The outer error says that the CLI has ended, and the inner is its reply.
+    pub async fn ask(
+        &mut self,
+        name: &str,
+        fields: Value,
+    ) -> Result<Result<Value, String>, String> {
+        self.write(&stream::request(name, fields));
+        let mut complaint = String::new();
+        loop {
+            match self.read().await.ok_or_else(|| format!("it exited. {complaint}"))? {
+                Line::Reply(reply) => return Ok(reply),
+                Line::Events(mut events) => match events.pop() {
+                    Some(RunEvent::TurnEnded(result)) => return Err(result.text),
+                    Some(RunEvent::Stderr(line)) if !line.trim().is_empty() => complaint = line,
+                    _ => {}
+                },
+                Line::Unsupported { .. } => {}
+            }
+        }
+    }
+
+    /// Closes its input, and lets it end by itself.
+    pub async fn finish(mut self) {
+        self.input = None;
+        while self.read().await.is_some() {}
+    }
+}
+
+impl AgentProcess for Cli {
+    const AGENT: Agent = Agent::Claude;
+
+    fn start(launch: &Launch, adjust: impl FnOnce(&mut Command)) -> io::Result<Self> {
+        let mut settings = File::from(memfd_create("settings", MemfdFlags::CLOEXEC)?);
+        settings.write_all(launch.settings.to_string().as_bytes())?;
+        let mut command = Command::new(&launch.program);
+        command.args([
+            "-p",
+            "--verbose",
+            "--input-format",
+            "stream-json",
+            "--output-format",
+            "stream-json",
+            "--settings",
+        ]);
+        command
+            .arg(format!("/proc/{}/fd/{}", std::process::id(), settings.as_raw_fd()))
+            .args(&launch.args);
+        command.env_clear().envs(&launch.env).envs(std::env::var_os(MARK).map(|mark| (MARK, mark)));
+        adjust(
+            command
+                .current_dir(&launch.cwd)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped()),
+        );
+        let mut child = command.spawn()?;
+        let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+        let ((input, output), errors) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok(Self {
+            pid: child.id(),
+            input: Some(Writer::new(ChildStdin::from_std(input)?)),
+            output: json_lines::reader(ChildStdout::from_std(output)?),
+            errors: json_lines::reader(ChildStderr::from_std(errors)?),
+            model: launch
+                .args
+                .iter()
+                .find_map(|word| word.strip_prefix("--model="))
+                .map(Into::into),
+            events: VecDeque::new(),
+            _settings: settings,
+        })
+    }
+
+    fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    async fn introduce(
+        &mut self,
+        instructions: Option<String>,
+        limit: Duration,
+    ) -> Result<Account, String> {
+        let fields = instructions.map_or(json!({}), |text| json!({"appendSystemPrompt": text}));
+        let reply = timeout(limit, self.ask(INITIALIZE, fields)).await;
+        let mut account = stream::account(&reply.or(Err("it did not answer"))???);
+        if account.payer == Payer::Subscription {
+            // Aliases, settings and the plan's default are resolved there.
+            if let Ok(Ok(Ok(settings))) =
+                timeout(MODEL_LIMIT, self.ask(GET_SETTINGS, json!({}))).await
+            {
+                account.model = settings["applied"]["model"].as_str().map(Into::into);
+            }
+            account.model = account.model.or(self.model.clone().filter(|it| names_a_family(it)));
+        }
+        Ok(account)
+    }
+
+    fn send(&mut self, input: RunInput) {
+        self.write(&match input {
+            RunInput::Close => return self.input = None,
+            RunInput::Prompt(text) => stream::prompt(&text),
+            RunInput::Interrupt => stream::request("interrupt", json!({"cancel_queued": true})),
+            RunInput::Decide { id, call, mut decision } => {
+                if Self::is_approval(&decision) && decision["updatedInput"].is_null() {
+                    decision["updatedInput"] = json!(call.tool_input);
+                }
+                stream::reply(&id, Ok(decision))
+            }
+            RunInput::Expire { id } => {
+                let message = "Nobody answered in time.";
+                stream::reply(
+                    &id,
+                    Ok(json!({"behavior": "deny", "message": message, "interrupt": true})),
+                )
+            }
+        });
+    }
+
+    async fn next(&mut self) -> Option<RunEvent> {
+        if self.events.is_empty() {
+            match self.read().await? {
+                Line::Events(events) => self.events = events.into(),
+                Line::Unsupported { id } => {
+                    self.write(&stream::reply(&id, Err("a task cannot serve this")))
+                }
+                Line::Reply(_) => {}
+            }
+        }
+        Some(self.events.pop_front().unwrap_or(RunEvent::Other))
+    }
+
+    fn is_approval(decision: &Value) -> bool {
+        decision["behavior"] == "allow"
+    }
+}

@@ -1,0 +1,284 @@
+//! Checks each command against the table of rights, and routes it to its owner.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use super::devices::DeviceCommand;
+use super::principal::Role;
+use super::rights::Right;
+use super::targets::{Finder, Subject};
+use super::{Handle, Principal};
+use crate::approvals::history::{self, Query};
+use crate::approvals::service as approvals;
+use crate::model::{
+    AgentRequest, Answer, Answered, Code, Delivery, Health, MessageReceipt, Refusal, SendStatus,
+    Session,
+};
+use crate::protocol::{
+    Command, History, Opened, Reply, SessionDetail, Simulated, Status, Target, TargetFields,
+    command,
+};
+use crate::sessions::service as sessions;
+use crate::sys::disk;
+use crate::tasks::service as tasks;
+use crate::tokens::service as tokens;
+use crate::usage::service::{self as usage, Operation};
+
+const HISTORY_ROWS: u32 = 20;
+const HISTORY_PAGE: u32 = 250;
+/// The transcript usually tells within a fifth of a second whether an answer decided its call.
+const CONFIRMATION_WAIT: Duration = Duration::from_millis(1500);
+
+impl Handle {
+    pub(super) async fn execute(
+        &self,
+        who: &Principal,
+        command: Command,
+    ) -> Result<Reply, Refusal> {
+        let (role, right) = (who.role(&self.refresh().sessions), Right::needed_for(&command));
+        if let Err(refusal) = role.check(right)
+            && !self.answers_a_selftest(&command)
+        {
+            if right == Right::Answer {
+                tracing::warn!(client = ?who.answered_by().client, "the guard refused an answer");
+            }
+            return Err(refusal);
+        }
+        let reply = self.route(who, matches!(role, Role::Agent(_)), command).await;
+        // So that the heartbeat has a change before its reply is sent.
+        if right != Right::Read {
+            self.refresh();
+        }
+        reply
+    }
+
+    async fn route(
+        &self,
+        who: &Principal,
+        by_agent: bool,
+        command: Command,
+    ) -> Result<Reply, Refusal> {
+        use Command as C;
+        let actors = &self.shared.actors;
+        let usage = |operation, caller| {
+            actors.usage.ask(move |reply| usage::Message::Command(operation, caller, reply))
+        };
+        Ok(match command {
+            // A connection keeps its own subscriptions.
+            C::Subscribe(_) => Reply::Subscribe(()),
+            C::Unsubscribe(_) => Reply::Unsubscribe(()),
+            C::Permission(it) => {
+                let answer = Answer::new(it.decision, it.message);
+                Reply::Permission(self.answer(who, &it.target, answer).await?)
+            }
+            C::Pass(it) => Reply::Pass(self.answer(who, &it.target, Answer::Pass).await?),
+            C::Answer(it) => {
+                Reply::Answer(self.answer(who, &it.target, Answer::Choices(it.answers)).await?)
+            }
+            C::Send(it) => Reply::Send(self.send(it).await?),
+            C::Focus(it) => {
+                let (session, config) = (self.session(&it.target)?, self.config.borrow().clone());
+                Reply::Focus(
+                    crate::focus::go_to(&session, &config.focus.command, who.pids()).await?,
+                )
+            }
+            C::Away(it) => Reply::Away(self.shared.away.say(it.on)),
+            C::Open(it) => Reply::Open(self.open(&it.target).await?),
+            C::Config(_) => Reply::Config(actors.config.active()),
+            C::ApplyConfig(it) => Reply::ApplyConfig(actors.config.apply(it.keys).await?),
+            C::Status(_) => Reply::Status(self.status()),
+            C::Ls(_) => Reply::Ls(self.snapshot.borrow().clone()),
+            C::Show(it) => Reply::Show(self.show(&it.target.target()?).await?),
+            C::History(it) => Reply::History(self.history(it).await?),
+            C::Tokens(it) => {
+                let report = |reply| tokens::Message::Report(it.query, reply);
+                Reply::Tokens(actors.tokens.mailbox.ask(report).await?)
+            }
+            C::Devices(_) => Reply::Devices(self.devices.list()),
+            C::DeviceName(it) => {
+                Reply::DeviceName(self.devices.send(it.device, DeviceCommand::Name(it.name)).await?)
+            }
+            C::DeviceUnpair(it) => {
+                Reply::DeviceUnpair(self.devices.send(it.device, DeviceCommand::Unpair).await?)
+            }
+            C::UndoLastAllow(_) => {
+                Reply::UndoLastAllow(actors.agent.ask(AgentRequest::UndoRule).await?)
+            }
+            C::Simulate(it) => Reply::Simulate(self.simulate(it.event).await?),
+            C::Usage(it) => Reply::Usage(usage(Operation::Read, it.caller).await?),
+            C::UsageRefresh(it) => Reply::UsageRefresh(usage(Operation::Refresh, it.caller).await?),
+            C::UsageAuthorize(it) => {
+                Reply::UsageAuthorize(usage(Operation::Authorize, it.caller).await?)
+            }
+            C::UsageRevoke(it) => Reply::UsageRevoke(usage(Operation::Revoke, it.caller).await?),
+            C::UsageRemind(it) => Reply::UsageRemind(usage(Operation::Remind, it.caller).await?),
+            C::TaskSubmit(_)
+            | C::TaskStart(_)
+            | C::TaskResume(_)
+            | C::TaskCancel(_)
+            | C::TaskGet(_)
+            | C::TaskList(_)
+            | C::TaskPrune(_)
+            | C::Events(_)
+            | C::EventClaim(_)
+            | C::EventDone(_)
+            | C::WorkspaceTrust(_)
+            | C::WorkspaceRevoke(_)
+            | C::WorkspaceList(_) => {
+                actors
+                    .tasks
+                    .ask(|reply| tasks::Message::Command { command, by_agent, reply })
+                    .await?
+            }
+        })
+    }
+
+    fn find<T>(&self, find: impl FnOnce(Finder) -> Result<T, Refusal>) -> Result<T, Refusal> {
+        let recent = self.shared.actors.approvals.names.borrow();
+        find(Finder { snapshot: &self.snapshot.borrow(), recent: &recent })
+    }
+
+    fn session(&self, target: &TargetFields) -> Result<Session, Refusal> {
+        self.find(|finder| finder.session(&target.target()?).cloned())
+    }
+
+    /// Nothing runs for a selftest, which answers from inside its own made-up session.
+    fn answers_a_selftest(&self, command: &Command) -> bool {
+        let Command::Permission(answer) = command else { return false };
+        self.find(|finder| Ok(finder.request(&answer.target.target()?)?.0.is_selftest()))
+            == Ok(true)
+    }
+
+    async fn answer(
+        &self,
+        who: &Principal,
+        target: &TargetFields,
+        answer: Answer,
+    ) -> Result<Option<Answered>, Refusal> {
+        let (id, by_id) = self.find(|finder| {
+            finder.request(&target.target()?).map(|(request, by_id)| (request.id(), by_id))
+        })?;
+        let (approvals, by) = (&self.shared.actors.approvals.mailbox, who.answered_by());
+        tracing::debug!(request = %id, via = ?by.via, client = ?by.client, "an answer has arrived");
+        let answered = approvals
+            .ask(|reply| approvals::Message::Answer { id, by_id, answer, by, reply })
+            .await;
+        let mut answered =
+            answered.inspect_err(|refusal| tracing::debug!(request = %id, ?refusal))?;
+        // A client that gave the id needs no telling which request it was.
+        if target.has_id() {
+            return Ok(None);
+        }
+        if answered.delivery == Some(Delivery::Sent) {
+            let confirmed = approvals.ask(|reply| approvals::Message::Confirm(id, reply));
+            let confirmed = timeout(CONFIRMATION_WAIT, confirmed).await.unwrap_or(Ok(false))?;
+            // An Always is confirmed by its rule alone: the call also runs after the terminal's Yes.
+            if confirmed && answered.rule.is_none() {
+                answered.delivery = Some(Delivery::Confirmed);
+            }
+        }
+        Ok(Some(answered))
+    }
+
+    async fn send(
+        &self,
+        command::Send { target, text, wait }: command::Send,
+    ) -> Result<MessageReceipt, Refusal> {
+        if text.trim().is_empty() {
+            return Err(Refusal::new(Code::Malformed, "the message is empty"));
+        }
+        let session = self.session(&target)?;
+        let send = |reply| sessions::Message::Send(session, text, reply);
+        let MessageReceipt { sent, reply } = self.shared.actors.sessions.ask(send).await?;
+        let is_taken = matches!(sent.status, SendStatus::Delivered | SendStatus::Queued);
+        Ok(MessageReceipt { sent, reply: reply.filter(|_| wait && is_taken) })
+    }
+
+    async fn open(&self, target: &TargetFields) -> Result<Opened, Refusal> {
+        let off = || Refusal::failed("the Claude app is not set up; run: ccbridge phone claude");
+        let opener = self.shared.relay_opener.borrow().clone().filter(|it| !it.is_closed());
+        let (opener, (reply, opened)) = (opener.ok_or_else(off)?, oneshot::channel());
+        let _ = opener.send((self.session(target)?, reply));
+        opened.await.unwrap_or_else(|_| Err(off()))
+    }
+
+    async fn simulate(&self, event: Option<Value>) -> Result<Option<Simulated>, Refusal> {
+        if !self.config.borrow().emit.ctrl.allow_simulate {
+            let message = "simulate is off; set allow_simulate = true under [emit.ctrl]";
+            return Err(Refusal::new(Code::UnknownCommand, message));
+        }
+        let id = self.shared.actors.agent.ask(|reply| AgentRequest::Simulate(event, reply)).await?;
+        Ok(id.map(|id| Simulated { id }))
+    }
+
+    async fn show(&self, target: &Target) -> Result<SessionDetail, Refusal> {
+        let (session, ids, is_task) = self.find(|finder| {
+            let named = match finder.subject(target)? {
+                Subject::Request(request) => Some(request),
+                Subject::Session(_) => None,
+            };
+            if let Some((request, session)) = named.and_then(|it| Some((it, it.task_as_session()?)))
+            {
+                return Ok((session, vec![request.id()], true));
+            }
+            let session = finder.session(target)?;
+            let ids = finder.snapshot.requests_of(session).map(|request| request.id());
+            let wanted = ids.filter(|&id| named.is_none_or(|named| named.id() == id));
+            Ok((session.clone(), wanted.collect(), false))
+        })?;
+        let actors = &self.shared.actors;
+        let details = |reply| approvals::Message::Details(ids, reply);
+        let requests = actors.approvals.mailbox.ask(details).await?;
+        let mut detail = SessionDetail { session: session.clone(), requests, ..Default::default() };
+        if !is_task {
+            detail.tokens = actors.tokens.totals.borrow().of(&session.id);
+            let recent = |reply| sessions::Message::Recent(session, reply);
+            (detail.last_prompt, detail.recent) = actors.sessions.ask(recent).await?;
+        }
+        Ok(detail)
+    }
+
+    async fn history(&self, asked: command::History) -> Result<History, Refusal> {
+        let history = &self.shared.actors.approvals.history;
+        // Just after a start, the names that the table knows are still being read.
+        history.ask(history::Message::Sync).await?;
+        let session = asked.session.as_ref().map(|typed| self.find(|finder| finder.filter(typed)));
+        let limit = asked.limit.unwrap_or(HISTORY_ROWS);
+        let query = Query {
+            limit: limit.min(HISTORY_PAGE),
+            before: asked.before,
+            session: session.transpose()?,
+        };
+        let rows = history.ask(|reply| history::Message::Query(query, reply)).await?;
+        let last = rows.get(HISTORY_PAGE as usize - 1).filter(|_| limit > HISTORY_PAGE);
+        let next = last.map(|row| command::History {
+            limit: Some(limit - HISTORY_PAGE),
+            before: Some(row.id),
+            ..asked
+        });
+        Ok(History { rows, incomplete: None, next })
+    }
+
+    fn status(&self) -> Status {
+        let (snapshot, mut health) = (self.snapshot.borrow(), self.reporter.health().clone());
+        let hung: Vec<_> =
+            disk::hung_paths().borrow().keys().map(|it| it.display().to_string()).collect();
+        if !hung.is_empty() {
+            let problem = format!("no response from {}", hung.join(", "));
+            health.insert("paths".into(), Health::failing(problem));
+        }
+        Status {
+            name: "ccbridge".into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            started_at: self.shared.started_at,
+            sessions: snapshot.total,
+            requests: snapshot.requests.len(),
+            health,
+            scan: self.shared.actors.tokens.progress.get(),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Writes each command's ack. The two that can be large are written in pieces.
+
+use super::queue::Finished;
+use super::{Connection, Transport, to_json};
+use crate::model::Refusal;
+use crate::protocol::{Ack, History, Reply};
+
+const DATA: &str = r#","data":"#;
+
+impl<T: Transport> Connection<'_, T> {
+    pub(super) async fn acknowledge(&mut self, Finished { name, reference, mut result }: Finished) {
+        if let Ok(Reply::Send(receipt)) = &mut result {
+            self.replies.extend(receipt.reply.take());
+        }
+        let head = format!(r#"{{"ack":"{name}","ok":true"#);
+        let tail =
+            reference.iter().map(|it| format!(r#","ref":{}"#, to_json(it))).collect::<String>()
+                + "}\n";
+        match result {
+            Ok(Reply::Ls(snapshot)) => {
+                let heartbeat = self.feed.heartbeat(&snapshot);
+                drop(snapshot);
+                self.write(&[&head, DATA]).await;
+                self.write(&heartbeat[..heartbeat.len() - 1]).await;
+                self.write(&[tail]).await;
+            }
+            Ok(Reply::History(first)) => {
+                self.write(&[&head, DATA, r#"{"rows":["#]).await;
+                let problem = self.write_rows(first).await.err();
+                let incomplete =
+                    problem.map(|it| format!(r#","incomplete":{}"#, to_json(&it.message)));
+                self.write(&["]", &incomplete.unwrap_or_default(), "}", &tail]).await;
+            }
+            // Only the text waits for a slow reader.
+            Ok(reply) => {
+                let data = to_json(&reply);
+                drop(reply);
+                let data = if data == "null" { ["", ""] } else { [DATA, &data] };
+                self.write(&[&head, data[0], data[1], &tail]).await;
+            }
+            Err(refusal) => {
+                let ack: Ack =
+                    Ack { ack: name, ok: false, refusal: Some(refusal), data: None, reference };
+                self.write(&[to_json(&ack) + "\n"]).await;
+            }
+        }
+        // Lines that came together would otherwise hold up every hook's keepalive.
+        tokio::task::yield_now().await;
+    }
+
+    /// Writes this page and those after it, as the elements of one array.
+    async fn write_rows(&mut self, mut page: History) -> Result<(), Refusal> {
+        let mut comma = "";
+        while !page.rows.is_empty() {
+            // A long listing would otherwise take much of the thread that approvals need.
+            let json = tokio::task::spawn_blocking(move || to_json(&page.rows)).await;
+            let json = json.map_err(|error| Refusal::failed(error.to_string()))?;
+            self.write(&[std::mem::replace(&mut comma, ","), &json[1..json.len() - 1]]).await;
+            let Some(next) = page.next.filter(|_| !self.closed) else { break };
+            page = self.handle.ask(self.principal.clone(), next).await?;
+        }
+        Ok(())
+    }
+}

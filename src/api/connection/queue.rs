@@ -1,0 +1,98 @@
+//! The commands that one connection has under way.
+//!
+//! One with a `ref` begins at once, and is acknowledged when it is done. The others are carried out
+//! and acknowledged in order, except that a `task_get` which waits holds up only their acks.
+
+use std::sync::Arc;
+
+use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::stream::{FuturesOrdered, FuturesUnordered};
+use futures_util::{FutureExt, StreamExt};
+use serde_json::Value;
+
+use crate::api::{Handle, Principal};
+use crate::model::{Code, Refusal};
+use crate::protocol::{Command, Reply, Topic};
+
+/// Past this, no line is read until one has been acknowledged.
+const MAX_UNDER_WAY: usize = 64;
+
+pub struct Finished {
+    pub name: String,
+    pub reference: Option<Value>,
+    pub result: Result<Reply, Refusal>,
+}
+
+pub struct Commands {
+    caller: Arc<(Handle, Principal)>,
+    in_order: FuturesOrdered<BoxFuture<'static, Finished>>,
+    any_order: FuturesUnordered<BoxFuture<'static, Finished>>,
+    /// The ordered command that is being carried out holds this. Tokio's lock is first come, first served.
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Commands {
+    pub fn new(handle: Handle, principal: Principal) -> Self {
+        let (in_order, any_order, turn) = Default::default();
+        Self { caller: Arc::new((handle, principal)), in_order, any_order, turn }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.in_order.is_empty() && self.any_order.is_empty()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.in_order.len() + self.any_order.len() < MAX_UNDER_WAY
+    }
+
+    /// `subscribe` gets the topics that the line turns on or off.
+    pub fn begin(&mut self, line: &[u8], subscribe: impl FnOnce(&[Topic], bool)) {
+        let malformed = |why: String| Refusal::new(Code::Malformed, why);
+        let value: Value = match serde_json::from_slice(line) {
+            Ok(value) => value,
+            Err(error) => return self.refuse(malformed(format!("not JSON: {error}"))),
+        };
+        let (name, reference) =
+            (value["cmd"].as_str().map(String::from), value.get("ref").cloned());
+        let command = match name {
+            // A field that is missing or wrong has this code too.
+            Some(_) => serde_json::from_value(value)
+                .map_err(|error| Refusal::new(Code::UnknownCommand, error.to_string())),
+            None => Err(malformed("expected an object with a `cmd`".into())),
+        };
+        match &command {
+            Ok(Command::Subscribe(it)) => subscribe(&it.topics, true),
+            Ok(Command::Unsubscribe(it)) => subscribe(&it.topics, false),
+            _ => {}
+        }
+        self.push(name.unwrap_or_default(), reference, command);
+    }
+
+    /// For a line that cannot be read.
+    pub fn refuse(&mut self, refusal: Refusal) {
+        self.push(String::new(), None, Err(refusal));
+    }
+
+    fn push(&mut self, name: String, reference: Option<Value>, command: Result<Command, Refusal>) {
+        let is_ordered = reference.is_none();
+        let (caller, turn) = (self.caller.clone(), is_ordered.then(|| self.turn.clone()));
+        let only_waits = matches!(&command, Ok(Command::TaskGet(get)) if get.wait_ms > 0);
+        let result = async move {
+            let _turn = OptionFuture::from(turn.map(|turn| turn.lock_owned()))
+                .await
+                .filter(|_| !only_waits);
+            caller.0.execute(&caller.1, command?).await
+        };
+        let finished = result.map(|result| Finished { name, reference, result }).boxed();
+        if is_ordered { self.in_order.push_back(finished) } else { self.any_order.push(finished) }
+    }
+
+    pub async fn next(&mut self) -> Option<Finished> {
+        tokio::select! {
+            biased;
+            Some(finished) = self.in_order.next() => Some(finished),
+            Some(finished) = self.any_order.next() => Some(finished),
+            else => None,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Who gives a command.
+
+use crate::approvals::AnsweredBy;
+use crate::model::{Agent, Session, Via};
+use crate::sys::process;
+
+#[derive(Clone, Debug)]
+pub enum Principal {
+    /// At a surface that only a person can use, such as a notification.
+    Person { via: Via, client: String },
+    /// A paired desk device, with its name.
+    Device(String),
+    /// A program on this machine. It is an agent if it runs inside a session or a task.
+    Process {
+        via: Via,
+        client: String,
+        /// Its pid and its ancestors', and that of the session which its variables name. Empty if
+        /// it left before it could be seen.
+        acts_for: Vec<u32>,
+        in_task: bool,
+    },
+}
+
+/// What a principal is at this moment.
+pub enum Role {
+    Person,
+    Device,
+    /// With the reason that it does not count as a person.
+    Agent(String),
+}
+
+impl Principal {
+    pub fn person(via: Via, client: &str) -> Self {
+        Self::Person { via, client: client.into() }
+    }
+
+    pub fn process(pid: u32) -> Self {
+        let (name, mut acts_for) = (process::name(pid), process::lineage(pid));
+        let in_task = process::is_delegated(&acts_for);
+        let named = process::variables(pid, &Agent::ALL.map(|agent| agent.names().pid_variable));
+        acts_for.extend(named.values().filter_map(|pid| pid.parse::<u32>().ok()));
+        let via = if matches!(name.as_str(), "ccbridge" | "ccb") { Via::Cli } else { Via::Socket };
+        Self::Process { via, client: format!("{name} (pid {pid})"), acts_for, in_task }
+    }
+
+    pub fn pids(&self) -> &[u32] {
+        if let Self::Process { acts_for, .. } = self { acts_for } else { &[] }
+    }
+
+    /// For the history.
+    pub fn answered_by(&self) -> AnsweredBy {
+        match self.clone() {
+            Self::Person { via, client } | Self::Process { via, client, .. } => {
+                AnsweredBy { via, client }
+            }
+            Self::Device(client) => AnsweredBy { via: Via::Buddy, client },
+        }
+    }
+
+    /// `docs/security.md` has the limits of this guard.
+    pub fn role(&self, live: &[Session]) -> Role {
+        let inside = |what: &str| {
+            Role::Agent(format!(
+                "only a person may do this, and it comes from inside {what}; use another terminal"
+            ))
+        };
+        let session =
+            self.pids().iter().find_map(|&pid| live.iter().find(|it| it.pid == Some(pid)));
+        match (self, session) {
+            (Self::Device(_), _) => Role::Device,
+            (Self::Process { in_task: true, .. }, _) => inside("a task"),
+            (_, Some(session)) => {
+                inside(&format!("the {} session {}", session.agent.names().product, session.name))
+            }
+            (Self::Process { acts_for, .. }, _) if acts_for.is_empty() => Role::Agent(
+                "cannot tell which process this comes from; stay connected until the ack".into(),
+            ),
+            (Self::Person { .. } | Self::Process { .. }, None) => Role::Person,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Who may do what. No match here has a default arm, so a new command cannot miss the guard.
+#![deny(clippy::wildcard_enum_match_arm)]
+
+use super::principal::Role;
+use crate::model::{Code, Refusal};
+use crate::protocol::{Command, command};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Right {
+    /// To look at the daemon's state, or to have a window raised.
+    Read,
+    /// To submit tasks and look after them, as the MCP tools do.
+    Delegate,
+    /// To settle a request.
+    Answer,
+    /// To steer a session, or change what the daemon may do.
+    Control,
+}
+
+impl Right {
+    pub fn needed_for(command: &Command) -> Self {
+        use Command as C;
+        match command {
+            C::Subscribe(_) | C::Unsubscribe(_) | C::Status(_) | C::Ls(_) => Self::Read,
+            C::Show(_) | C::History(_) | C::Tokens(_) | C::Config(_) | C::Devices(_) => Self::Read,
+            C::Focus(_) | C::Away(command::Away { on: None }) => Self::Read,
+            C::TaskGet(_) | C::TaskList(_) | C::Events(_) | C::WorkspaceList(_) | C::Usage(_) => {
+                Self::Read
+            }
+
+            C::TaskStart(start) if start.ignore_usage => Self::Control,
+            C::TaskSubmit(_) | C::TaskStart(_) | C::TaskResume(_) | C::TaskCancel(_) => {
+                Self::Delegate
+            }
+            C::EventClaim(_) | C::EventDone(_) | C::UsageRefresh(_) => Self::Delegate,
+
+            C::Permission(_) | C::Pass(_) | C::Answer(_) => Self::Answer,
+
+            C::Send(_) | C::Away(_) | C::Open(_) | C::Simulate(_) => Self::Control,
+            C::ApplyConfig(_) | C::UndoLastAllow(_) => Self::Control,
+            C::DeviceName(_) | C::DeviceUnpair(_) => Self::Control,
+            C::TaskPrune(_) | C::WorkspaceTrust(_) | C::WorkspaceRevoke(_) => Self::Control,
+            C::UsageAuthorize(_) | C::UsageRevoke(_) | C::UsageRemind(_) => Self::Control,
+        }
+    }
+}
+
+impl Role {
+    pub fn check(&self, right: Right) -> Result<(), Refusal> {
+        let why = match (self, right) {
+            (Self::Person, _)
+            | (Self::Device, Right::Read | Right::Answer)
+            | (Self::Agent(_), Right::Read | Right::Delegate) => return Ok(()),
+            (Self::Device, Right::Delegate | Right::Control) => "a device can only answer requests",
+            (Self::Agent(why), Right::Answer | Right::Control) => why,
+        };
+        Err(Refusal::new(Code::Guarded, why))
+    }
+}

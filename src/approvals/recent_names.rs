@@ -1,0 +1,66 @@
+//! The names of recent sessions and requests, so that one which has gone is not taken for another.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+
+use crate::model::{KnownSession, RequestId};
+
+/// How many sessions, and how many requests, are remembered by name after they have gone.
+pub const REMEMBERED: usize = 5000;
+/// Of a remembered id, name or folder, in bytes.
+const MAX_NAME: usize = 1024;
+
+/// The recent sessions and requests, live or not.
+#[derive(Default)]
+pub struct RecentNames {
+    /// By id.
+    pub sessions: HashMap<String, KnownSession>,
+    pub requests: BTreeSet<RequestId>,
+}
+
+impl RecentNames {
+    /// Returns what is now known of the session, if that is new.
+    pub fn note_session(&mut self, id: &str, name: &str, cwd: &str) -> Option<KnownSession> {
+        let known = self.sessions.get(id);
+        let is_known = known.is_some_and(|known| known.name == name);
+        if is_known || [id, name, cwd].iter().any(|text| text.len() > MAX_NAME) {
+            return None;
+        }
+        let (id, name, cwd, seen_at) =
+            (id.into(), name.into(), cwd.into(), crate::sys::clock::now());
+        let mut session = KnownSession { id, name, cwd, seen_at, former_names: Vec::new() };
+        if let Some(known) = known {
+            let earlier = std::iter::once(&known.name).chain(&known.former_names);
+            earlier.for_each(|name| session.add_former_name(name.clone()));
+        }
+        self.sessions.insert(session.id.clone(), session.clone());
+        self.forget_oldest();
+        Some(session)
+    }
+
+    pub fn note_request(&mut self, id: RequestId) {
+        self.requests.insert(id);
+        self.forget_oldest();
+    }
+
+    /// Adds what earlier runs knew, which never replaces what this one does.
+    pub fn recall(&mut self, sessions: Vec<KnownSession>, requests: Vec<RequestId>) {
+        for session in sessions {
+            self.sessions.entry(session.id.clone()).or_insert(session);
+        }
+        self.requests.extend(requests);
+        self.forget_oldest();
+    }
+
+    fn forget_oldest(&mut self) {
+        while self.requests.len() > REMEMBERED {
+            self.requests.pop_first();
+        }
+        // Many at a time, since it takes a sort.
+        if self.sessions.len() > REMEMBERED + REMEMBERED / 10 {
+            let mut all = Vec::from_iter(self.sessions.drain());
+            all.sort_by_key(|(_, session)| Reverse(session.seen_at));
+            self.sessions.extend(all.into_iter().take(REMEMBERED));
+        }
+    }
+}

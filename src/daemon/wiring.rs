@@ -1,0 +1,123 @@
+//! Starts the actors, and connects them to each other and to the API.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, watch};
+
+use super::task_thread;
+use crate::agents::claude::hook_socket::HookServer;
+use crate::agents::claude::service::{self as claude, TranscriptChange};
+use crate::agents::claude::token_usage::Transcripts;
+use crate::api::{self, Actors};
+use crate::approvals::{self, history};
+use crate::config::{Config, Paths};
+use crate::model::{
+    AgentRequest, LiveSessions, Mailbox, Reporter, TaskStatus, Usage, WatchRequest,
+};
+use crate::sys::disk;
+use crate::sys::supervisor::Supervisor;
+use crate::sys::watcher::Watcher;
+use crate::{reload, sessions, setup, tasks, tokens};
+
+pub struct Parts {
+    pub api: api::Handle,
+    pub hooks: Arc<HookServer>,
+    pub agent: Mailbox<AgentRequest>,
+    pub history: Mailbox<history::Message>,
+}
+
+pub async fn start(
+    paths: &Paths,
+    first_config: &Config,
+    watcher: &Arc<Watcher>,
+    stopping: watch::Receiver<bool>,
+    supervisor: &Supervisor,
+) -> Parts {
+    let reporter = Reporter::new();
+    let (config_sender, config) = watch::channel(Arc::new(first_config.clone()));
+    let (live_sender, live) = watch::channel(LiveSessions::default());
+    let (snapshot_sender, snapshot) = watch::channel(Arc::default());
+    let (events, agent_events) = mpsc::channel(256);
+
+    let approvals = approvals::service::start(
+        paths,
+        config.clone(),
+        live.clone(),
+        stopping.clone(),
+        reporter.clone(),
+        supervisor,
+    );
+    let tokens = tokens::service::start(
+        paths,
+        config.clone(),
+        live.clone(),
+        watcher,
+        reporter.clone(),
+        supervisor,
+    )
+    .await;
+    let hooks = Arc::new(HookServer { paths: paths.clone(), events, reporter: reporter.clone() });
+    let transcripts = tokens.mailbox.map(|change| match change {
+        TranscriptChange::FolderAdded(root) => {
+            tokens::service::Message::AddRoot(root, &Transcripts)
+        }
+        TranscriptChange::FolderRemoved(root) => tokens::service::Message::RemoveRoot(root),
+        TranscriptChange::Files(changes) => tokens::service::Message::FilesChanged(changes),
+    });
+    let agent = claude::start(hooks.clone(), watcher.clone(), transcripts, supervisor);
+    let hung = disk::hung_among(first_config.claude_dirs(paths).into_iter().skip(1));
+    for folder in first_config.claude_dirs(paths).into_iter().filter(|dir| !hung.contains(dir)) {
+        agent.tell(AgentRequest::Watch(WatchRequest::Login { folder, configured: true }));
+    }
+    let wiring = sessions::service::Wiring {
+        agent_events,
+        config: config.clone(),
+        requests: approvals.pending.clone(),
+        tokens: tokens.totals.clone(),
+        agent: agent.clone(),
+        changes: approvals.changes.clone(),
+        live: live_sender,
+        reporter: reporter.clone(),
+    };
+    let sessions = sessions::service::start(wiring, supervisor);
+
+    let no_tasks =
+        tasks::service::Summary { counts: TaskStatus::zero_counts(), active: Vec::new() };
+    let ((summary, task_summary), (headline, usage_headline)) =
+        (watch::channel(no_tasks), watch::channel(Usage::default()));
+    let wiring = task_thread::Wiring {
+        paths: paths.clone(),
+        agent: Arc::new(setup::installation(paths, config.clone())),
+        config,
+        snapshot,
+        approvals: approvals.changes.clone(),
+        summary,
+        headline,
+        reporter: reporter.clone(),
+    };
+    let task_thread = task_thread::start_when_needed(wiring, supervisor.clone());
+
+    let wiring = reload::Wiring {
+        paths: paths.clone(),
+        config: config_sender,
+        agent: agent.clone(),
+        watcher: watcher.clone(),
+        reporter: reporter.clone(),
+    };
+    let history = approvals.history.clone();
+    let actors = Actors {
+        agent: agent.clone(),
+        approvals,
+        config: reload::start(wiring, supervisor),
+        sessions,
+        live_sessions: live,
+        tokens,
+        tasks: task_thread.map(task_thread::Message::Tasks),
+        task_summary,
+        usage: task_thread.map(task_thread::Message::Usage),
+        usage_headline,
+    };
+    let api = api::Handle::new(actors, snapshot_sender, paths, reporter, stopping);
+    supervisor.spawn_task("api", api.clone().keep_publishing());
+    Parts { api, hooks, agent, history }
+}

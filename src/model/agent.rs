@@ -1,0 +1,214 @@
+//! What a coding agent tells of its sessions, and what is asked of it.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    IncomingRequest, Payer, ReplyTo, RequestId, SendStatus, TranscriptUpdate, Undone, WaiterId,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Agent {
+    #[default]
+    Claude,
+}
+
+/// An agent's names, for messages to the user.
+pub struct AgentNames {
+    /// As in "Claude is done".
+    pub short: &'static str,
+    pub product: &'static str,
+    pub how_to_log_in: &'static str,
+    /// The variable in which it gives its pid to the commands that it runs.
+    pub pid_variable: &'static str,
+}
+
+impl Agent {
+    pub const ALL: [Self; 1] = [Self::Claude];
+
+    pub fn names(self) -> AgentNames {
+        match self {
+            Self::Claude => AgentNames {
+                short: "Claude",
+                product: "Claude Code",
+                how_to_log_in: "run `claude` and /login",
+                pid_variable: "CLAUDE_PID",
+            },
+        }
+    }
+}
+
+pub enum AgentEvent {
+    Session(Box<SessionEvent>),
+    /// The session waits for permission or for an answer.
+    Request(Box<(SessionEvent, IncomingRequest)>),
+    WaiterGone(WaiterId),
+    Status(Box<SessionStatus>),
+    /// Where a session's transcript seems to be.
+    Located {
+        session_id: String,
+        transcript: PathBuf,
+    },
+    Transcript(TranscriptUpdate),
+    /// Its transcript shows a sub-agent at work, of which no event may have told.
+    SubAgentFound {
+        session_id: String,
+        id: String,
+        kind: Option<String>,
+    },
+    Branch {
+        cwd: String,
+        branch: Option<String>,
+    },
+    /// To be answered once the events before it have been handled.
+    Sync(ReplyTo<()>),
+}
+
+/// Something that has just happened in a session.
+#[derive(Clone, Debug, Default)]
+pub struct SessionEvent {
+    pub kind: SessionEventKind,
+    /// In event time.
+    pub at: i64,
+    pub agent: Agent,
+    pub session_id: String,
+    pub pid: Option<u32>,
+    /// The folder that the session began in.
+    pub cwd: String,
+    /// The folder of the agent's own files, if it is not the usual one.
+    pub login: Option<PathBuf>,
+    pub transcript: Option<PathBuf>,
+    /// These two are set if it happened in a sub-agent.
+    pub agent_id: Option<String>,
+    pub agent_type: Option<String>,
+    pub unattended: bool,
+    pub provider: Option<Payer>,
+    /// Why the session takes no messages, for as long as no status names an inbox.
+    pub no_inbox: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum SessionEventKind {
+    /// `goes_on` if its conversation was only compacted.
+    Started {
+        goes_on: bool,
+    },
+    Ended,
+    /// A turn has begun, with this prompt unless the agent began it by itself.
+    Prompted(Option<String>),
+    /// The session, or the sub-agent, is at work.
+    Working,
+    TurnStopped {
+        text: String,
+        error: Option<String>,
+        background: Option<BackgroundWork>,
+    },
+    SubAgentStopped,
+    /// `label` is revealed and cut.
+    CallEnded {
+        id: Option<String>,
+        label: String,
+    },
+    Notified(String),
+    #[default]
+    Other,
+}
+
+/// What goes on in a session after its turn.
+#[derive(Clone, Debug)]
+pub struct BackgroundWork {
+    /// The ids of all of it. `None` if there may be sub-agents that are not listed.
+    pub all: Option<Vec<String>>,
+    /// The id and type of each sub-agent that is at work.
+    pub sub_agents: Vec<(String, Option<String>)>,
+}
+
+/// What a running process of the agent says about its session.
+#[derive(Clone)]
+pub struct SessionStatus {
+    pub agent: Agent,
+    pub session_id: String,
+    pub pid: u32,
+    pub cwd: String,
+    pub login: PathBuf,
+    pub name: Option<String>,
+    /// By the wall clock.
+    pub started_at: Option<i64>,
+    pub unattended: bool,
+    /// Or why it takes no messages.
+    pub inbox: Result<Arc<dyn Inbox>, String>,
+    pub activity: Option<Activity>,
+    /// Since when it has had that activity, in event time.
+    pub since: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    Idle,
+    Busy,
+    Waiting(Dialog),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialog {
+    Permission,
+    Input,
+    /// Anything else, from auto mode's notice to `/config`.
+    Other,
+}
+
+/// The way to send one session a message.
+pub trait Inbox: Send + Sync {
+    fn deliver(&self, message_id: u64, text: String) -> BoxFuture<'static, io::Result<()>>;
+    /// Whether `seen`, from a prompt or the transcript, is the text that was `sent`.
+    fn is_same(&self, sent: &str, seen: &str) -> bool;
+    /// Why a message was held or refused, and what the user can do.
+    fn explain(&self, status: SendStatus) -> Option<&'static str>;
+}
+
+pub enum AgentRequest {
+    Watch(WatchRequest),
+    /// Answered once all that was to be watched before it has been read and handled.
+    Sync(ReplyTo<()>),
+    /// Plays one of the agent's own events, or else a sample request, in a made-up session.
+    Simulate(Option<Value>, ReplyTo<Option<RequestId>>),
+    /// Takes back the newest rule that Always added.
+    UndoRule(ReplyTo<Undone>),
+}
+
+/// Which of an agent's files are to be read, now and as they change.
+#[derive(Clone, Debug, PartialEq)]
+pub enum WatchRequest {
+    /// `configured` if the config or setup names the folder, and not only a session.
+    Login {
+        folder: PathBuf,
+        configured: bool,
+    },
+    /// The folder has been deleted.
+    LoginGone(PathBuf),
+    /// Answered with [`AgentEvent::Located`].
+    Locate {
+        session_id: String,
+        login: PathBuf,
+        cwd: String,
+    },
+    Follow {
+        session_id: String,
+        transcript: PathBuf,
+        started_at: i64,
+    },
+    Unfollow {
+        session_id: String,
+    },
+    Branch {
+        session_id: String,
+        cwd: String,
+    },
+}

@@ -1,0 +1,99 @@
+//! A request as its agent raises it, and the way back for the answer.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures_util::future::BoxFuture;
+use serde_json::Value;
+
+use super::{
+    Action, Fingerprint, HistoryRow, Mailbox, Question, RequestId, RequestKind, TaskId, ToolInput,
+};
+
+#[derive(Clone)]
+pub struct IncomingRequest {
+    pub waiter: WaiterId,
+    pub replies: Mailbox<WaiterReply>,
+    /// What raised it. The same call from two origins at once is one prompt, hooked twice.
+    pub origin: String,
+    /// The id that an earlier daemon gave it.
+    pub resume: Option<RequestId>,
+    pub task: Option<TaskId>,
+    /// In event time.
+    pub at: i64,
+    pub kind: RequestKind,
+    pub tool: String,
+    pub call: Arc<dyn PendingCall>,
+    pub fingerprint: Fingerprint,
+    /// The memory that it holds.
+    pub bytes: usize,
+    pub cwd: String,
+    pub agent_id: Option<String>,
+    pub agent_type: Option<String>,
+    /// It comes from a sub-agent that outlives the turn.
+    pub background: bool,
+    pub unattended: bool,
+    /// One of the user's rules or a safety check raised it, so no fallback may allow it.
+    pub needs_person: bool,
+    /// The user has a hook of their own that may decide it.
+    pub other_hook: bool,
+    /// The rule that Always would add.
+    pub always: Result<String, NoAlways>,
+}
+
+/// Why Always is not offered.
+#[derive(Clone, Debug)]
+pub struct NoAlways {
+    pub why: String,
+    /// The rule is already in the settings.
+    pub asked_again: bool,
+}
+
+/// A call that waits for its answer. Only its agent can read its arguments, which may be large.
+pub trait PendingCall: Send + Sync {
+    fn input(&self) -> Arc<ToolInput>;
+    /// The start of its most telling argument, revealed.
+    fn hint(&self) -> String;
+    /// The call on one line of `width` columns, revealed, with none of a file's content.
+    fn subject(&self, width: usize) -> String;
+    /// For a surface that has room only for the subject, if that alone would look harmless.
+    fn warning(&self) -> Option<&'static str>;
+    fn action(&self) -> Action;
+    fn questions(&self) -> Vec<Question>;
+    /// The ruling in the agent's own format.
+    fn encode(&self, ruling: &Ruling) -> Value;
+    /// Waits for the agent to save the rule of an Always, and logs it for undo. Returns whether it did.
+    fn log_rule(&self, row: &HistoryRow, log: PathBuf) -> BoxFuture<'static, bool>;
+}
+
+/// What the agent is told.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ruling {
+    Allow,
+    /// With the rule as it was shown.
+    Always(String),
+    /// The answer to each question, in words.
+    Answers(Vec<String>),
+    /// With the label of the option that was chosen.
+    ApprovePlan(String),
+    Deny(String),
+}
+
+/// Names what waits for a request's ruling, such as a hook or a task's runner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WaiterId(pub u64);
+
+impl WaiterId {
+    pub fn fresh() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+pub enum WaiterReply {
+    /// The request is pending, under this id.
+    Held(RequestId),
+    /// With no ruling, ccbridge has no opinion.
+    End(Option<Ruling>),
+}

@@ -1,0 +1,178 @@
+//! A headless run of an agent: how it is started, and what is said both ways.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    Agent, Blocked, Env, IncomingRequest, Inheritance, Mailbox, Payer, Reason, RunEnvironment,
+    Task, TokenCounts, ToolInput, UsageReading, UsageSource, WaiterReply,
+};
+
+/// Everything here that returns an `io::Result` may block. `TimedOut` means that a path hangs.
+pub trait HeadlessAgent: UsageSource {
+    fn inheritance(&self) -> &Inheritance;
+    /// The folder of the agent's own files, as it was named.
+    fn login_folder(&self, run: &RunEnvironment) -> PathBuf;
+    /// Tries the paths on which the agent would hang as it starts.
+    fn check_paths(&self, run: &RunEnvironment) -> io::Result<()>;
+    /// Whether a person has told the agent itself to trust the folder.
+    fn trusts(&self, run: &RunEnvironment, folder: &Path) -> io::Result<bool>;
+    fn launch(&self, options: &RunOptions) -> io::Result<Launch>;
+    fn can_resume(&self, task: &Task, session: &str) -> io::Result<bool>;
+    fn summarize(&self, call: &ToolCall) -> CallSummary;
+    /// For the inbox.
+    fn request(
+        &self,
+        call: ToolCall,
+        cwd: String,
+        replies: Mailbox<WaiterReply>,
+    ) -> BoxFuture<'_, IncomingRequest>;
+}
+
+pub struct RunOptions<'a> {
+    pub task: &'a Task,
+    pub environment: &'a RunEnvironment,
+    pub secrets: &'a Env,
+    pub max_turns: Option<u32>,
+    pub budget_usd: Option<f64>,
+    /// The session to begin or resume. Without one, the run leaves no trace.
+    pub session: Option<&'a str>,
+}
+
+/// How to start an agent's program. It holds secrets, so it is never stored or printed.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Launch {
+    pub program: PathBuf,
+    pub args: Vec<String>,
+    pub env: Env,
+    pub cwd: PathBuf,
+    pub settings: Value,
+}
+
+impl Launch {
+    /// In one word, so that no value can pass for a flag.
+    pub fn option(&mut self, name: &str, value: Option<impl ToString>) {
+        self.args.extend(value.map(|value| format!("--{name}={}", value.to_string())));
+    }
+}
+
+/// The agent's program, inside a task's runner. Whoever starts it reaps it.
+pub trait AgentProcess: Sized {
+    const AGENT: Agent;
+
+    fn start(launch: &Launch, adjust: impl FnOnce(&mut std::process::Command)) -> io::Result<Self>;
+    fn pid(&self) -> u32;
+    /// Gives it the instructions, and finds out who would pay. The error says why it did not start.
+    async fn introduce(
+        &mut self,
+        instructions: Option<String>,
+        limit: Duration,
+    ) -> Result<Account, String>;
+    fn send(&mut self, input: RunInput);
+    /// `None` once its outputs are closed.
+    async fn next(&mut self) -> Option<RunEvent>;
+    /// Of a ruling that [`PendingCall::encode`] has written.
+    fn is_approval(decision: &Value) -> bool;
+}
+
+/// Who pays for a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Account {
+    pub payer: Payer,
+    /// Where the key comes from that is used although there is a subscription.
+    pub overriding_key: Option<String>,
+    /// The id of the model that would be asked, if the agent tells.
+    pub model: Option<String>,
+}
+
+pub enum RunInput {
+    Prompt(String),
+    Decide {
+        id: String,
+        call: ToolCall,
+        decision: Value,
+    },
+    /// Denies a call that nobody has answered, and ends the turn.
+    Expire {
+        id: String,
+    },
+    Interrupt,
+    Close,
+}
+
+#[derive(Debug)]
+pub enum RunEvent {
+    TurnBegan {
+        session_id: String,
+    },
+    /// The main thread's model has spoken. `as_asked` is false if another was asked for.
+    Model {
+        id: String,
+        as_asked: bool,
+    },
+    /// The main thread's.
+    Text(String),
+    /// `label` is revealed and cut.
+    CallBegan {
+        id: String,
+        label: String,
+        in_sub_agent: bool,
+    },
+    CallEnded {
+        id: String,
+        error: Option<String>,
+    },
+    Asks {
+        id: String,
+        call: ToolCall,
+        summary: CallSummary,
+        in_sub_agent: bool,
+    },
+    Withdrawn {
+        id: String,
+    },
+    /// `refused_until` is in epoch seconds.
+    Limits {
+        reading: Option<UsageReading>,
+        refused_until: Option<i64>,
+    },
+    /// How many pieces of work go on in the background.
+    Background(usize),
+    Idle(bool),
+    TurnEnded(TurnResult),
+    Stderr(String),
+    /// It shows only that the agent is alive.
+    Other,
+}
+
+#[derive(Debug)]
+pub struct TurnResult {
+    pub session_id: Option<String>,
+    pub failure: Option<Reason>,
+    pub login_refused: bool,
+    pub text: String,
+    /// Of the whole session, over all its resumes.
+    pub tokens: TokenCounts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub tool_name: String,
+    #[serde(default)]
+    pub tool_input: ToolInput,
+    pub tool_use_id: Option<String>,
+    /// The agent's own. Absent when one of the user's rules, or a safety check, raised the prompt.
+    pub permission_suggestions: Option<Vec<Value>>,
+}
+
+#[derive(Debug)]
+pub struct CallSummary {
+    pub blocked: Blocked,
+    /// For a task's message, which is revealed where it is shown. A cut keeps both ends.
+    pub words: String,
+}

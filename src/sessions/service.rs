@@ -1,0 +1,165 @@
+//! The loop around the sessions' state machine: it feeds in events and carries out the effects.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::timeout;
+
+use super::{Effect, Sessions};
+use crate::config::Config;
+use crate::model::{
+    AgentEvent, AgentRequest, Code, Event, LiveSessions, Mailbox, MessageReceipt, MessageReply,
+    PendingRequests, Refusal, ReplyTo, Reporter, Session, SessionChange, Step, TokenTotals,
+};
+use crate::sys::clock::Now;
+use crate::sys::process;
+use crate::sys::supervisor::Supervisor;
+
+/// How many events may share one update of the list.
+const BATCH: usize = 64;
+const DELIVERY_LIMIT: Duration = Duration::from_secs(2);
+
+pub enum Message {
+    /// Asks for the session's last prompt and steps.
+    Recent(Session, ReplyTo<(Option<String>, Vec<Step>)>),
+    Send(Session, String, ReplyTo<MessageReceipt>),
+    Undelivered(u64, io::Error),
+    ProcessExited(u32),
+}
+
+/// What the sessions read from the other parts, and where their results go.
+pub struct Wiring {
+    pub agent_events: mpsc::Receiver<AgentEvent>,
+    pub config: watch::Receiver<Arc<Config>>,
+    pub requests: watch::Receiver<PendingRequests>,
+    pub tokens: watch::Receiver<TokenTotals>,
+    pub agent: Mailbox<AgentRequest>,
+    pub changes: Mailbox<SessionChange>,
+    pub live: watch::Sender<LiveSessions>,
+    pub reporter: Reporter,
+}
+
+/// Who waits to hear of a message.
+enum PendingMessage {
+    Unconfirmed(ReplyTo<MessageReceipt>),
+    Unanswered(oneshot::Sender<MessageReply>),
+}
+
+struct Service {
+    sessions: Sessions,
+    wiring: Wiring,
+    mailbox: Mailbox<Message>,
+    messages: HashMap<u64, PendingMessage>,
+}
+
+pub fn start(wiring: Wiring, supervisor: &Supervisor) -> Mailbox<Message> {
+    let (mailbox, queue) = Mailbox::for_task();
+    let (sessions, messages) = Default::default();
+    let service = Service { sessions, wiring, mailbox: mailbox.clone(), messages };
+    supervisor.spawn_task("sessions", service.run(queue));
+    mailbox
+}
+
+impl Service {
+    async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Message>) {
+        let mut events = Vec::new();
+        loop {
+            tokio::select! {
+                biased;
+                Some(message) = queue.recv() => self.on_message(message),
+                () = Now::sleep_until_steady(self.sessions.next_tick()) => {
+                    let asking = |key| self.wiring.requests.borrow().iter().any(|it| it.0 == key);
+                    self.sessions.tick(Now::read(), asking);
+                }
+                1.. = self.wiring.agent_events.recv_many(&mut events, BATCH) => {}
+            }
+            self.sessions.done_grace_ms =
+                self.wiring.config.borrow().emit.notify.turn_done.idle_grace_ms;
+            events.drain(..).for_each(|event| self.sessions.on_event(event, Now::read()));
+            // Before the effects, so that no request is ever listed ahead of its session.
+            let view = self.sessions.view();
+            self.wiring.live.send_if_modified(|old| std::mem::replace(old, view) != *old);
+            std::mem::take(&mut self.sessions.out.effects)
+                .into_iter()
+                .for_each(|it| self.apply(it));
+            // The approvals go first, so that a tick sees the requests as they now are.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    fn on_message(&mut self, message: Message) {
+        match message {
+            Message::Recent(session, reply) => {
+                _ = reply.send(Ok(self.sessions.recent(&session, Now::read())))
+            }
+            Message::Send(session, text, reply) => self.send(&session, text, reply),
+            Message::Undelivered(id, error) => {
+                self.sessions.out.messages.forget(id);
+                if let Some(PendingMessage::Unconfirmed(reply)) = self.messages.remove(&id) {
+                    let message = format!("cannot write to its inbox socket: {error}");
+                    let _ = reply.send(Err(Refusal::new(Code::NoInbox, message)));
+                }
+            }
+            Message::ProcessExited(pid) => self.sessions.on_exit(pid),
+        }
+    }
+
+    fn send(&mut self, to: &Session, text: String, reply: ReplyTo<MessageReceipt>) {
+        let (id, inbox) = match self.sessions.post(to, text.clone(), Now::read()) {
+            Ok(posted) => posted,
+            Err(refusal) => return drop(reply.send(Err(refusal))),
+        };
+        self.messages.insert(id, PendingMessage::Unconfirmed(reply));
+        let (delivery, mailbox) =
+            (timeout(DELIVERY_LIMIT, inbox.deliver(id, text)), self.mailbox.clone());
+        tokio::spawn(async move {
+            if let Err(error) = delivery.await.unwrap_or_else(|late| Err(late.into())) {
+                mailbox.tell(Message::Undelivered(id, error));
+            }
+        });
+    }
+
+    fn apply(&mut self, effect: Effect) {
+        match effect {
+            Effect::Watch(request) => self.wiring.agent.tell(AgentRequest::Watch(request)),
+            Effect::Change(change) => self.wiring.changes.tell(change),
+            Effect::Synced(reply) => _ = reply.send(Ok(())),
+            Effect::WatchProcess(pid) => {
+                let mailbox = self.mailbox.clone();
+                tokio::spawn(async move {
+                    process::exit_of(pid).await;
+                    mailbox.tell(Message::ProcessExited(pid));
+                });
+            }
+            Effect::Emit(mut event) => {
+                if let Event::Done(done) = &mut event {
+                    let session = &mut Arc::make_mut(done).session;
+                    session.tokens = self.wiring.tokens.borrow().of(&session.id).output;
+                }
+                self.wiring.reporter.emit(event);
+            }
+            Effect::Sent(sent) => {
+                let is_given_up =
+                    |it: &_| matches!(it, PendingMessage::Unanswered(to) if to.is_closed());
+                self.messages.retain(|_, message| !is_given_up(message));
+                if let Some(PendingMessage::Unconfirmed(to)) =
+                    self.messages.remove(&sent.message_id)
+                {
+                    let (sender, reply) = oneshot::channel();
+                    self.messages.insert(sent.message_id, PendingMessage::Unanswered(sender));
+                    let _ = to.send(Ok(MessageReceipt { sent, reply: Some(reply) }));
+                }
+            }
+            Effect::Replied(reply) => {
+                if let Some(PendingMessage::Unanswered(to)) =
+                    self.messages.remove(&reply.message_id)
+                {
+                    let _ = to.send(reply);
+                }
+            }
+        }
+    }
+}

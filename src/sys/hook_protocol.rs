@@ -1,0 +1,52 @@
+//! What `ccbridge-hook` and the daemon agree on. Both include this file, so it uses std alone.
+//!
+//! A hook sends `hook <header bytes> <payload bytes>\n`, a header of NUL-ended `name=value` fields,
+//! and Claude Code's payload. A waiting one then reads lines: `held <id>`, an empty one each
+//! second, and at last `print <json>` or `leave`. If the connection ends without either, the daemon
+//! has stopped, and the hook sends it all again to the next one.
+
+use std::time::Duration;
+
+pub const MAX_PAYLOAD: usize = 32 << 20;
+/// How often the daemon shows a waiting hook that it is not frozen.
+pub const KEEPALIVE: Duration = Duration::from_secs(1);
+/// For the whole of a payload to arrive.
+pub const READ_LIMIT: Duration = Duration::from_secs(10);
+/// Under the user's runtime folder.
+pub const SOCKET: &str = "ccbridge/hooks.sock";
+/// Marks the processes that ccbridge has started, whose hooks say nothing.
+pub const OWN_PROCESS: &str = "CCBRIDGE_OWN";
+pub const PERMISSION_REQUEST: &str = "PermissionRequest";
+
+/// The first words of the lines.
+pub const HOOK: &str = "hook";
+pub const HELD: &str = "held";
+pub const PRINT: &str = "print";
+pub const LEAVE: &str = "leave";
+
+/// The header's own fields.
+pub const STARTED_AT: &str = "at";
+pub const HOOK_PID: &str = "pid";
+pub const PROGRAM: &str = "program";
+pub const FIRST_ARGUMENT: &str = "argument";
+pub const HAS_KEY: &str = "has_key";
+pub const RESUME: &str = "resume";
+pub const WAITED: &str = "waited";
+
+/// The variables that go into the header. The rest stay with the hook: one holds the API key.
+pub const SESSION_VARIABLES: [&str; 6] = [
+    "CLAUDE_PID",
+    "CLAUDE_PROJECT_DIR",
+    "CLAUDE_CONFIG_DIR",
+    "CLAUDE_CODE_ENTRYPOINT",
+    "CLAUDE_CODE_SESSION_ATTENDED",
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
+];
+pub const PROVIDER_VARIABLES: [&str; 6] = [
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_VERTEX",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_MANTLE",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
+];

@@ -1,0 +1,318 @@
+//! Takes the messages about tasks, and carries out their effects. A path that a caller names is
+//! read on another thread, and the result comes back as a message.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{oneshot, watch};
+
+use super::preflight::resolve;
+use super::runner_link::LinkEvent;
+use super::runner_messages::Settled;
+use super::{Draft, Effect, Requeue, Tasks, prompts, wake};
+use crate::model::{
+    Code, Event, Mailbox, Reason, Refusal, ReplyTo, Reporter, SessionChange, Task, TaskDetail,
+    TaskEvent, TaskId, TaskStatus,
+};
+use crate::protocol::{Command, Pruned, Reply, command};
+use crate::sys::{clock, disk, process};
+
+/// For a reply to say what came of its command. The command holds whether or not that is known.
+const OUTCOME_WAIT: Duration = Duration::from_secs(20);
+const MAX_WAIT_MS: u32 = 60_000;
+
+pub enum Message {
+    /// `by_agent` if it comes from inside a session or a task.
+    Command {
+        command: Command,
+        by_agent: bool,
+        reply: ReplyTo<Reply>,
+    },
+    Checked(Result<Checked, Refusal>, ReplyTo<Reply>),
+    /// From the runner with this mark.
+    Runner(TaskId, String, LinkEvent),
+    Woken(Arc<TaskEvent>),
+    Review,
+}
+
+/// A command whose paths have been read.
+pub enum Checked {
+    Submit(Draft),
+    /// With its command, which is run again if the task has changed meanwhile.
+    Requeue(Requeue, Command),
+    Trust(PathBuf),
+    Revoke {
+        named: PathBuf,
+        real: PathBuf,
+    },
+}
+
+/// The heartbeat's part.
+#[derive(Clone)]
+pub struct Summary {
+    pub counts: BTreeMap<TaskStatus, u32>,
+    pub active: Vec<Arc<Task>>,
+}
+
+#[derive(Clone)]
+pub struct Wiring {
+    /// Its own.
+    pub mailbox: Mailbox<Message>,
+    pub approvals: Mailbox<SessionChange>,
+    pub summary: watch::Sender<Summary>,
+    pub reporter: Reporter,
+}
+
+enum Step {
+    Reply(Reply),
+    /// The reply is the task, once the condition holds.
+    Wait(TaskId, Until, fn(TaskDetail) -> Reply),
+    Check(Box<dyn FnOnce() -> Result<Checked, Refusal> + Send>),
+}
+
+#[derive(Clone, Copy)]
+enum Until {
+    Decided,
+    Stopped,
+    Changed { revision: u64, full: bool, limit: Duration },
+}
+
+struct Waiting {
+    id: TaskId,
+    until: Until,
+    deadline: Instant,
+    wrap: fn(TaskDetail) -> Reply,
+    reply: ReplyTo<Reply>,
+}
+
+pub struct Service {
+    pub tasks: Tasks,
+    /// The database has failed, and has taken no change since.
+    pub in_doubt: bool,
+    wiring: Wiring,
+    waiting: Vec<Waiting>,
+    /// They are sent after the heartbeat has the change.
+    replies: Vec<(ReplyTo<Reply>, Result<Reply, Refusal>)>,
+    /// By task and the runner's id for the prompt.
+    prompts: HashMap<(TaskId, String), oneshot::Sender<Settled>>,
+    to_wake: Mailbox<Arc<TaskEvent>>,
+    wake_command: watch::Sender<Vec<String>>,
+}
+
+impl Service {
+    pub fn new(tasks: Tasks, wiring: Wiring) -> Self {
+        let ((to_wake, events), (wake_command, words)) =
+            (Mailbox::for_task(), watch::channel(Vec::new()));
+        let (woken, reporter) = (wiring.mailbox.map(Message::Woken), wiring.reporter.clone());
+        tokio::spawn(wake::run(events, words, woken, reporter));
+        let (in_doubt, waiting, replies, prompts) = Default::default();
+        Self { tasks, in_doubt, wiring, waiting, replies, prompts, to_wake, wake_command }
+    }
+
+    /// `known_logins` gives the login folders that a person has named.
+    pub fn on_message(&mut self, message: Message, known_logins: impl FnOnce() -> Vec<PathBuf>) {
+        let (step, reply) = match message {
+            Message::Command { command, by_agent, reply } => {
+                (self.begin(command, by_agent.then(known_logins)), reply)
+            }
+            Message::Checked(checked, reply) => {
+                (checked.and_then(|checked| self.complete(checked)), reply)
+            }
+            Message::Runner(id, mark, event) => return self.tasks.on_link_event(id, &mark, event),
+            // If this is lost, the next daemon runs the wake command for it again.
+            Message::Woken(event) => {
+                return self.in_doubt |= self.tasks.mark_woken(&event).is_err();
+            }
+            Message::Review => return,
+        };
+        match step {
+            Ok(Step::Reply(data)) => self.replies.push((reply, Ok(data))),
+            Ok(Step::Wait(id, until, wrap)) => {
+                let limit =
+                    if let Until::Changed { limit, .. } = until { limit } else { OUTCOME_WAIT };
+                self.waiting.push(Waiting {
+                    id,
+                    until,
+                    deadline: Instant::now() + limit,
+                    wrap,
+                    reply,
+                });
+            }
+            Ok(Step::Check(check)) => {
+                let mailbox = self.wiring.mailbox.clone();
+                tokio::spawn(async move {
+                    let checked = disk::on_own_thread(check).await;
+                    let cannot =
+                        |error: io::Error| Refusal::new(Code::CannotStart, error.to_string());
+                    mailbox.tell(Message::Checked(checked.map_err(cannot).flatten(), reply));
+                });
+            }
+            Err(refusal) => {
+                self.in_doubt |= refusal.code == Code::Failed;
+                self.replies.push((reply, Err(refusal)));
+            }
+        }
+    }
+
+    /// `agents_logins` is as for [`Draft::check`].
+    fn begin(
+        &mut self,
+        command: Command,
+        agents_logins: Option<Vec<PathBuf>>,
+    ) -> Result<Step, Refusal> {
+        let (tasks, now) = (&mut self.tasks, clock::now());
+        Ok(Step::Reply(match command {
+            Command::TaskSubmit(command::TaskSubmit { task }) => {
+                let preflight = tasks.preflight()?;
+                let check = move || Draft::check(*task, &preflight, agents_logins.as_deref());
+                return Ok(Step::Check(Box::new(|| check().map(Checked::Submit))));
+            }
+            Command::TaskStart(command::TaskStart { ref task_id, ignore_usage, ref caller }) => {
+                let requeue = tasks.release(tasks.find(task_id)?, ignore_usage, caller)?;
+                return self.check_requeue(requeue, command);
+            }
+            Command::TaskResume(command::TaskResume {
+                ref task_id,
+                ref prompt,
+                deadline,
+                ref caller,
+            }) => {
+                let requeue =
+                    tasks.resume(tasks.find(task_id)?, prompt.clone(), deadline, caller, now)?;
+                return self.check_requeue(requeue, command);
+            }
+            Command::TaskCancel(cancel) => {
+                let id = tasks.find(&cancel.task_id)?;
+                tasks.cancel(id, now)?;
+                return Ok(Step::Wait(id, Until::Stopped, Reply::TaskCancel));
+            }
+            Command::TaskGet(command::TaskGet { task_id, full, wait_ms, revision }) => {
+                let id = tasks.find(&task_id)?;
+                let revision = revision.unwrap_or(tasks.task(id)?.revision);
+                let limit = Duration::from_millis(wait_ms.min(MAX_WAIT_MS).into());
+                return Ok(Step::Wait(
+                    id,
+                    Until::Changed { revision, full, limit },
+                    Reply::TaskGet,
+                ));
+            }
+            Command::WorkspaceTrust(command::WorkspaceTrust { path }) => {
+                return Ok(Step::Check(Box::new(move || Ok(Checked::Trust(resolve(&path)?)))));
+            }
+            Command::WorkspaceRevoke(command::WorkspaceRevoke { path: named }) => {
+                // A folder that is gone or hangs can be revoked by its name.
+                let check =
+                    || Checked::Revoke { real: resolve(&named).unwrap_or(named.clone()), named };
+                return Ok(Step::Check(Box::new(|| Ok(check()))));
+            }
+            Command::WorkspaceList(_) => Reply::WorkspaceList(tasks.workspaces()?),
+            Command::TaskList(list) => Reply::TaskList(tasks.list(list.limit, list.status)?),
+            Command::TaskPrune(prune) => {
+                Reply::TaskPrune(Pruned { pruned: tasks.prune(prune.before)? })
+            }
+            Command::Events(_) => Reply::Events(tasks.pending_events()?),
+            Command::EventClaim(claim) => {
+                Reply::EventClaim(tasks.claim(claim.event_id, false, now)?)
+            }
+            Command::EventDone(done) => {
+                Reply::EventDone(tasks.claim(done.event_id, true, now)?.event)
+            }
+            _ => return Err(Refusal::new(Code::UnknownCommand, "that is no command about tasks")),
+        }))
+    }
+
+    fn check_requeue(&self, requeue: Requeue, command: Command) -> Result<Step, Refusal> {
+        let preflight = self.tasks.preflight()?;
+        let check = move || Ok(Checked::Requeue(requeue.check(&preflight)?, command));
+        Ok(Step::Check(Box::new(check)))
+    }
+
+    fn complete(&mut self, checked: Checked) -> Result<Step, Refusal> {
+        Ok(match checked {
+            Checked::Submit(draft) => {
+                let id = self.tasks.submit(draft, jiff::Timestamp::now().as_millisecond())?;
+                Step::Wait(id, Until::Decided, Reply::TaskSubmit)
+            }
+            Checked::Requeue(requeue, command) => {
+                match (self.tasks.requeue(requeue, clock::now())?, command) {
+                    (Some(id), Command::TaskStart(_)) => {
+                        Step::Wait(id, Until::Decided, Reply::TaskStart)
+                    }
+                    (Some(id), _) => Step::Wait(id, Until::Decided, Reply::TaskResume),
+                    (None, command) => self.begin(command, None)?,
+                }
+            }
+            Checked::Trust(real) => Step::Reply(Reply::WorkspaceTrust(self.tasks.trust(&real)?)),
+            Checked::Revoke { named, real } => {
+                Step::Reply(Reply::WorkspaceRevoke(self.tasks.distrust(&named, &real)?))
+            }
+        })
+    }
+
+    /// After a review: updates the heartbeat, carries out the effects, and sends the replies that
+    /// are due. Returns when the next one will be.
+    pub fn publish(&mut self, is_refreshing: impl Fn(&Path) -> bool) -> Option<Instant> {
+        let (counts, active) = self.tasks.summary();
+        self.wiring.summary.send_replace(Summary { counts, active });
+        let words = self.tasks.wake_command();
+        if *self.wake_command.borrow() != words {
+            self.wiring.reporter.clear_health(wake::NAME);
+            self.wake_command.send_replace(words);
+        }
+        std::mem::take(&mut self.tasks.effects).into_iter().for_each(|effect| self.apply(effect));
+        let (tasks, now) = (&self.tasks, Instant::now());
+        let is_pending = |&Waiting { id, until, .. }: &Waiting| {
+            tasks.task(id).is_ok_and(|task| match until {
+                Until::Stopped => tasks.is_stopping(id),
+                Until::Changed { revision, .. } => task.revision == revision,
+                Until::Decided => {
+                    tasks.is_undecided(id)
+                        || task.reason == Some(Reason::UsageUnknown) && is_refreshing(&task.login)
+                }
+            })
+        };
+        self.waiting.retain(|waiting| !waiting.reply.is_closed());
+        for due in
+            self.waiting.extract_if(.., |waiting| waiting.deadline <= now || !is_pending(waiting))
+        {
+            let full = matches!(due.until, Until::Changed { full: true, .. });
+            self.replies.push((due.reply, tasks.detail(due.id, full).map(due.wrap)));
+        }
+        self.replies.drain(..).for_each(|(reply, result)| _ = reply.send(result));
+        self.waiting.iter().map(|waiting| waiting.deadline).min()
+    }
+
+    fn apply(&mut self, effect: Effect) {
+        let mailbox = self.wiring.mailbox.clone();
+        match effect {
+            Effect::Attend(link) => {
+                let (id, mark) = (link.task, link.mark.clone());
+                let tell = move |event| mailbox.tell(Message::Runner(id, mark.clone(), event));
+                tokio::spawn(link.attend(self.tasks.runtime.clone(), tell));
+            }
+            Effect::Event(event) => {
+                let event = Arc::new(event);
+                self.wiring.reporter.emit(Event::Task(event.clone()));
+                self.to_wake.tell(event);
+            }
+            Effect::Prompt(task, prompt, to_runner) => {
+                let (sender, settled) = oneshot::channel();
+                self.prompts.insert((task.task_id, prompt.id.clone()), sender);
+                let (agent, approvals) = (self.tasks.agent.clone(), self.wiring.approvals.clone());
+                tokio::spawn(prompts::raise(task, prompt, agent, approvals, to_runner, settled));
+            }
+            Effect::Settled(task, prompt, how) => {
+                _ = self.prompts.remove(&(task, prompt)).map(|sender| sender.send(how))
+            }
+            Effect::WatchProcess(pid) => {
+                tokio::spawn(async move {
+                    process::exit_of(pid).await;
+                    mailbox.tell(Message::Review);
+                });
+            }
+        }
+    }
+}

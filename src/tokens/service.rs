@@ -1,0 +1,372 @@
+//! The ledger's thread: it keeps the ledger and `tokens.json` up to date, and answers reports.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
+
+use super::ledger::Ledger;
+use super::report;
+use super::scan::Progress;
+use super::table::{Origin, Table};
+use super::totals_file::{self, Found};
+use super::walk::Format;
+use crate::config::{Config, Paths};
+use crate::model::{
+    Code, Health, LiveSessions, Mailbox, Refusal, ReplyTo, Reporter, TokenQuery, TokenReport,
+    TokenTotals,
+};
+use crate::store;
+use crate::sys::backoff::Backoff;
+use crate::sys::clock;
+use crate::sys::disk::{self, HungPaths};
+use crate::sys::file_reader::FileReader;
+use crate::sys::supervisor::Supervisor;
+use crate::sys::watcher::{Changes, Watch, Watcher};
+use crate::text::count;
+
+/// `tokens.json` is flushed to the disk, so a run of calls shares one write.
+const WRITE_AFTER: Duration = Duration::from_secs(1);
+
+/// The first heartbeat waits this long for its totals. Hooks from the last daemon wait meanwhile.
+const OPENING_WAIT: Duration = Duration::from_millis(700);
+const NAME: &str = "tokens";
+
+type Report = (TokenQuery, ReplyTo<TokenReport>);
+
+pub enum Message {
+    /// A folder of transcripts.
+    AddRoot(PathBuf, Format),
+    RemoveRoot(PathBuf),
+    FilesChanged(Changes),
+    /// The ids of the live sessions.
+    Track(BTreeSet<String>),
+    Today(Range<i64>),
+    TotalsFile(PathBuf),
+    Report(TokenQuery, ReplyTo<TokenReport>),
+}
+
+#[derive(Clone)]
+pub struct Handle {
+    pub mailbox: Mailbox<Message>,
+    pub totals: watch::Receiver<TokenTotals>,
+    pub progress: Arc<Progress>,
+}
+
+/// While the ledger cannot be opened, everything else works without it.
+pub async fn start(
+    paths: &Paths,
+    config: watch::Receiver<Arc<Config>>,
+    live: watch::Receiver<LiveSessions>,
+    watcher: &Arc<Watcher>,
+    reporter: Reporter,
+    supervisor: &Supervisor,
+) -> Handle {
+    let ((mailbox, queue), (sender, totals)) =
+        (Mailbox::for_thread(), watch::channel(TokenTotals::default()));
+    let (changes, progress) = (mailbox.map(Message::FilesChanged), Arc::<Progress>::default());
+    let watch = watcher.watch(move |changed| changes.tell(changed));
+    let (own_paths, file, scan) =
+        (paths.clone(), config.borrow().tokens_file(paths), progress.clone());
+    supervisor
+        .spawn_thread(NAME, move || run(&own_paths, file, scan, watch, &queue, sender, reporter));
+    tokio::spawn(follow_inputs(mailbox.clone(), paths.clone(), config, live));
+    tokio::spawn(follow_the_day(mailbox.clone(), watcher.clone()));
+    let _ = timeout(OPENING_WAIT, totals.clone().changed()).await;
+    Handle { mailbox, totals, progress }
+}
+
+async fn follow_inputs(
+    ledger: Mailbox<Message>,
+    paths: Paths,
+    mut config: watch::Receiver<Arc<Config>>,
+    mut live: watch::Receiver<LiveSessions>,
+) {
+    let (mut hung_now, mut hung, mut tracked) =
+        (disk::hung_paths(), HungPaths::new(), BTreeSet::new());
+    loop {
+        tokio::select! {
+            Ok(()) = config.changed() => ledger.tell(Message::TotalsFile(config.borrow().tokens_file(&paths))),
+            Ok(()) = live.changed() => {
+                let ids = live.borrow().sessions.iter().map(|it| it.1.id.clone()).collect();
+                if std::mem::replace(&mut tracked, ids) != tracked {
+                    ledger.tell(Message::Track(tracked.clone()));
+                }
+            }
+            Ok(()) = hung_now.changed() => {
+                let before = std::mem::replace(&mut hung, hung_now.borrow().clone());
+                // The ledger has left out what was hung.
+                if before.keys().any(|path| !hung.contains_key(path)) {
+                    ledger.tell(Message::FilesChanged(Changes::everything()));
+                }
+            }
+            else => return,
+        }
+    }
+}
+
+async fn follow_the_day(ledger: Mailbox<Message>, watcher: Arc<Watcher>) {
+    let (sender, mut zone_edits) = mpsc::channel(1);
+    let follow_zone = || FileReader::signal_edits(clock::ZONE_FILE.into(), &watcher, sender);
+    let _zone_file = std::env::var_os("TZ").is_none().then(follow_zone);
+    loop {
+        let today = clock::day_of(&jiff::ZonedDateTime::now());
+        ledger.tell(Message::Today(today.clone()));
+        tokio::select! {
+            () = clock::sleep_until(today.end) => {}
+            Some(()) = zone_edits.recv() => jiff::tz::reset_system_time_zone_cache(),
+        }
+    }
+}
+
+fn run(
+    paths: &Paths,
+    file: PathBuf,
+    progress: Arc<Progress>,
+    watch: Watch,
+    queue: &Receiver<Message>,
+    totals: watch::Sender<TokenTotals>,
+    reporter: Reporter,
+) {
+    let (mut backlog, mut backoff) = (Vec::new(), Backoff::default());
+    let mut ledger = loop {
+        let why = match open(paths, &reporter) {
+            Ok(ledger) => break ledger,
+            Err(error) => store::explain(&error),
+        };
+        reporter.set_health(NAME, Health::failing(&why));
+        // So that the start waits no longer.
+        totals.send_replace(TokenTotals::default());
+        let retry_at = Instant::now() + backoff.next();
+        loop {
+            match queue.recv_timeout(retry_at.saturating_duration_since(Instant::now())) {
+                Ok(Message::Report(_, reply)) => {
+                    let _ = reply.send(Err(Refusal::new(
+                        Code::Failed,
+                        format!("no tokens are counted: {why}"),
+                    )));
+                }
+                // Everything is read once it is open.
+                Ok(Message::FilesChanged(_)) => {}
+                Ok(message) => {
+                    // Only the newest list of sessions counts.
+                    backlog.retain(|old| {
+                        !matches!((old, &message), (Message::Track(_), Message::Track(_)))
+                    });
+                    backlog.push(message);
+                }
+                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    };
+    ledger.progress = progress;
+    let mut service = Service {
+        ledger,
+        watch,
+        unread: Changes::default(),
+        file,
+        usual_file: paths.tokens_file(),
+        checked: false,
+        write_at: Some(Instant::now()),
+        write_backoff: Backoff::default(),
+        write_error: None,
+        retry_at: None,
+        backoff: Backoff::default(),
+        totals,
+        reporter,
+    };
+    // If it fails, the first write tries again and reports why.
+    let _ = service.check_file();
+    service.run(backlog, queue);
+}
+
+fn open(paths: &Paths, reporter: &Reporter) -> anyhow::Result<Ledger> {
+    let table =
+        Table(store::open(&paths.ledger(), store::LEDGER, |why| reporter.report_set_aside(why))?);
+    // It holds no text to wipe.
+    table.0.pragma_update(None, "secure_delete", false)?;
+    let now = jiff::ZonedDateTime::now();
+    let origin =
+        table.origin()?.unwrap_or(Origin { since: now.timestamp().as_millisecond(), carried: 0 });
+    Ok(Ledger::new(table, origin, clock::day_of(&now))?)
+}
+
+struct Service {
+    ledger: Ledger,
+    watch: Watch,
+    /// What may have changed before its folder was watched.
+    unread: Changes,
+    file: PathBuf,
+    /// Where `file` is unless the config moves it.
+    usual_file: PathBuf,
+    /// Whether `file` has been read, so that writing it loses nothing.
+    checked: bool,
+    write_at: Option<Instant>,
+    write_backoff: Backoff,
+    write_error: Option<String>,
+    /// When to scan again, after a failure.
+    retry_at: Option<Instant>,
+    backoff: Backoff,
+    totals: watch::Sender<TokenTotals>,
+    reporter: Reporter,
+}
+
+impl Service {
+    fn run(mut self, mut backlog: Vec<Message>, queue: &Receiver<Message>) {
+        let mut told = self.ledger.totals.clone();
+        self.totals.send_replace(told.clone());
+        loop {
+            let at_once = (!self.unread.paths.is_empty()).then(Instant::now);
+            let due = [self.write_at, self.retry_at, at_once].into_iter().flatten().min();
+            let first = match queue.recv_timeout(
+                due.map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now())),
+            ) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                first => first.ok(),
+            };
+            let (mut reports, before) = (Vec::new(), (told.all, told.today));
+            let batch = backlog.drain(..).chain(first).chain(queue.try_iter().take(4096));
+            let result = self.work(batch, &mut reports);
+            match (&result, self.retry_at) {
+                (Err(_), None) => self.retry_at = Some(Instant::now() + self.backoff.next()),
+                (Ok(()), None) => self.backoff = Backoff::default(),
+                (_, Some(_)) => {}
+            }
+            if before != (self.ledger.totals.all, self.ledger.totals.today) {
+                self.write_at.get_or_insert(Instant::now() + WRITE_AFTER);
+            }
+            if self.write_at.take_if(|due| *due <= Instant::now() || !reports.is_empty()).is_some()
+            {
+                self.write_file();
+            }
+            if told != self.ledger.totals {
+                told = self.ledger.totals.clone();
+                self.totals.send_replace(told.clone());
+            }
+            let gaps = self.gaps();
+            // A scan that failed is not mended by a later job that had nothing to write.
+            if result.is_err() || self.retry_at.is_none() {
+                self.reporter.set_health(NAME, self.health(&result, &gaps));
+            }
+            for (query, reply) in reports {
+                let _ = reply.send(match &result {
+                    Ok(()) => report::report(&self.ledger.table, &query)
+                        .map(|report| TokenReport { warnings: gaps.clone(), ..report }),
+                    Err(error) => {
+                        Err(Refusal::new(Code::Failed, format!("cannot write the ledger: {error}")))
+                    }
+                });
+                crate::sys::process::return_free_memory();
+            }
+            self.update_watches();
+        }
+    }
+
+    fn work(
+        &mut self,
+        batch: impl Iterator<Item = Message>,
+        reports: &mut Vec<Report>,
+    ) -> rusqlite::Result<()> {
+        let (mut changes, mut result) = (std::mem::take(&mut self.unread), Ok(()));
+        changes.missed |= self.retry_at.take_if(|due| *due <= Instant::now()).is_some();
+        for message in batch {
+            match message {
+                Message::AddRoot(root, format) => {
+                    changes.missed |= self.ledger.add_root(root, format)
+                }
+                Message::RemoveRoot(root) => result = result.and(self.ledger.remove_root(&root)),
+                Message::FilesChanged(more) => changes.merge(more),
+                Message::Track(sessions) => result = result.and(self.ledger.track(sessions)),
+                Message::Today(today) => {
+                    result = result.and(self.ledger.set_today(today));
+                    self.write_at = Some(Instant::now());
+                }
+                Message::TotalsFile(file) if file == self.file => {}
+                Message::TotalsFile(file) => {
+                    (self.file, self.checked, self.write_at) = (file, false, Some(Instant::now()))
+                }
+                Message::Report(query, reply) => reports.push((query, reply)),
+            }
+        }
+        self.ledger.rewatch |= changes.listing;
+        if changes.missed || !reports.is_empty() {
+            self.retry_at = None;
+            return result.and(self.ledger.catch_up(None));
+        }
+        if changes.paths.is_empty() {
+            return result;
+        }
+        result.and(self.ledger.catch_up(Some(&changes.paths)))
+    }
+
+    fn update_watches(&mut self) {
+        let Some(mut folders) = self.ledger.take_folders_to_watch() else { return };
+        let hung = disk::hung_among(folders.clone());
+        folders.retain(|folder| !hung.contains(folder));
+        self.unread.paths.extend(self.watch.set(&folders, || folders.clone()));
+    }
+
+    /// Reads `file` before its first write. A new ledger goes on from the total that it holds.
+    fn check_file(&mut self) -> anyhow::Result<()> {
+        if self.checked {
+            return Ok(());
+        }
+        let read = |file: &PathBuf| {
+            let path = file.clone();
+            anyhow::Ok(match disk::wait(file, move || totals_file::read(&path))?? {
+                Found::Totals(origin) => Some(origin),
+                Found::Nothing => None,
+                Found::SetAside(why) => {
+                    self.reporter.report_set_aside(why);
+                    None
+                }
+            })
+        };
+        let found = read(&self.file)?;
+        if self.ledger.table.origin()?.is_none() {
+            // 0.1.3 took no notice of `state_path`.
+            let found = if found.is_some() { found } else { read(&self.usual_file)? };
+            self.ledger.store_origin(found)?;
+        }
+        self.checked = true;
+        Ok(())
+    }
+
+    fn write_file(&mut self) {
+        let written = self.check_file().and_then(|()| {
+            let (file, totals) = (self.file.clone(), self.ledger.totals.clone());
+            disk::wait(&self.file, move || totals_file::write(&file, &totals))?
+        });
+        self.write_error = written.err().map(|error| format!("{error:#}"));
+        match self.write_error {
+            Some(_) => self.write_at = Some(Instant::now() + self.write_backoff.next()),
+            None => self.write_backoff = Backoff::default(),
+        }
+    }
+
+    /// Why the figures may be too low.
+    fn gaps(&self) -> Vec<String> {
+        let lines = self.ledger.table.unreadable_lines().ok().filter(|&lines| lines > 0);
+        let lines = lines
+            .map(|lines| format!("{} of the transcripts could not be read", count(lines, "line")));
+        self.ledger.problem.clone().into_iter().chain(lines).collect()
+    }
+
+    fn health(&self, result: &rusqlite::Result<()>, gaps: &[String]) -> Health {
+        let notes: Vec<_> = gaps.iter().chain(&self.write_error).cloned().collect();
+        match result {
+            Err(error) => Health::failing(format!("cannot write the ledger: {error}")),
+            Ok(()) if self.ledger.problem.is_some() || self.write_error.is_some() => {
+                Health::failing(notes.join("; "))
+            }
+            Ok(()) if notes.is_empty() => Health::ok("every transcript is counted"),
+            Ok(()) => Health::ok(notes.join("; ")),
+        }
+    }
+}

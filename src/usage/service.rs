@@ -1,0 +1,186 @@
+//! Takes the messages about usage, and carries out the meter's effects.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rusqlite::Connection;
+use tokio::sync::watch;
+
+use super::{Demand, Effect, Meter};
+use crate::model::{
+    Agent, CallerEnv, Code, Env, HeadlessAgent, Mailbox, ProbeResult, Refusal, ReplyTo, Reporter,
+    RunEnvironment, Usage, UsageNeed,
+};
+use crate::sys::{clock, disk};
+
+/// For a reply to have the new reading.
+const REFRESH_WAIT: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Operation {
+    Read,
+    Refresh,
+    Authorize,
+    Revoke,
+    Remind,
+}
+
+pub enum Message {
+    Command(Operation, CallerEnv, ReplyTo<Usage>),
+    /// The same, with the real path of the caller's login folder.
+    Resolved(Operation, PathBuf, (RunEnvironment, Env), ReplyTo<Usage>),
+    Probed(PathBuf, ProbeResult),
+    /// The pids of the sessions that are at work.
+    Busy(Vec<u32>),
+    /// The logins that the sessions with these pids are on.
+    BusyLogins(Vec<u32>, BTreeSet<PathBuf>),
+}
+
+#[derive(Clone)]
+pub struct Wiring {
+    /// Its own.
+    pub mailbox: Mailbox<Message>,
+    pub agent: Arc<dyn HeadlessAgent>,
+    /// The heartbeat's part.
+    pub headline: watch::Sender<Usage>,
+    pub reporter: Reporter,
+}
+
+pub struct Service {
+    pub meter: Meter,
+    /// The database has failed, and has taken no change since.
+    pub in_doubt: bool,
+    /// The logins whose reminders are due, until their events are stored.
+    pub reminders: Vec<PathBuf>,
+    wiring: Wiring,
+    /// The real path of the daemon's own login folder.
+    usual_login: PathBuf,
+    busy_pids: Vec<u32>,
+    busy_logins: BTreeSet<PathBuf>,
+    /// Each waits for its login's probe, until its deadline.
+    waiting: Vec<(Result<PathBuf, Refusal>, Instant, ReplyTo<Usage>)>,
+}
+
+impl Service {
+    pub fn new(meter: Meter, usual_login: PathBuf, wiring: Wiring) -> Self {
+        let (in_doubt, reminders, busy_pids, busy_logins, waiting) = Default::default();
+        Self { meter, in_doubt, reminders, wiring, usual_login, busy_pids, busy_logins, waiting }
+    }
+
+    pub fn on_message(&mut self, db: &Connection, message: Message) {
+        match message {
+            Message::Command(operation, caller, reply) => {
+                let Wiring { mailbox, agent, .. } = self.wiring.clone();
+                let asker = agent.inheritance().inherit(&caller);
+                let named = agent.login_folder(&asker.0);
+                tokio::spawn(async move {
+                    match disk::on_own_thread(move || disk::real_path(&named)).await.flatten() {
+                        Ok(login) => {
+                            mailbox.tell(Message::Resolved(operation, login, asker, reply))
+                        }
+                        Err(error) => {
+                            _ = reply.send(Err(Refusal::new(Code::Invalid, error.to_string())))
+                        }
+                    }
+                });
+            }
+            Message::Resolved(operation, login, asker, reply) => {
+                let (result, wait) = match operation {
+                    Operation::Read => (Ok(()), Duration::ZERO),
+                    Operation::Revoke => (self.meter.revoke(db, &login), Duration::ZERO),
+                    Operation::Remind => (self.meter.remind(db, &login), Duration::ZERO),
+                    Operation::Refresh | Operation::Authorize => {
+                        let authorize = operation == Operation::Authorize;
+                        let result = self.meter.refresh(db, &login, asker, authorize, clock::now());
+                        self.find_busy_logins();
+                        (result, REFRESH_WAIT)
+                    }
+                };
+                self.in_doubt |= result.as_ref().is_err_and(|refusal| refusal.code == Code::Failed);
+                self.waiting.push((result.map(|()| login), Instant::now() + wait, reply));
+            }
+            Message::Probed(login, result) => self.meter.on_outcome(&login, result, clock::now()),
+            Message::Busy(pids) => {
+                self.busy_pids = pids;
+                self.find_busy_logins();
+            }
+            Message::BusyLogins(pids, logins) if pids == self.busy_pids => {
+                self.busy_logins = logins
+            }
+            Message::BusyLogins(..) => {}
+        }
+    }
+
+    fn find_busy_logins(&mut self) {
+        if self.busy_pids.is_empty() {
+            return self.busy_logins.clear();
+        }
+        let Wiring { mailbox, agent, .. } = self.wiring.clone();
+        let (pids, logins) = (self.busy_pids.clone(), self.meter.authorized_logins());
+        tokio::spawn(disk::on_own_thread(move || {
+            let busy =
+                logins.into_iter().filter(|login| agent.is_in_use(login, pids.clone())).collect();
+            mailbox.tell(Message::BusyLogins(pids, busy));
+        }));
+    }
+
+    /// Does what is due, and returns the epoch second at which something next will be. `waited` has
+    /// the logins on which tasks were under way before they last moved on.
+    pub fn review(
+        &mut self,
+        db: &Connection,
+        needs: &BTreeMap<&Path, UsageNeed>,
+        waited: &BTreeSet<PathBuf>,
+        now: i64,
+    ) -> Result<Option<i64>, Refusal> {
+        for (login, need) in needs {
+            need.secrets
+                .into_iter()
+                .for_each(|(from, secrets)| self.meter.lend(login, from, secrets));
+        }
+        let demand = |login: &Path| Demand {
+            tasks: needs.get(login).is_some_and(|need| need.active),
+            resume_at: needs.get(login).and_then(|need| need.resume_at),
+            sessions: self.busy_logins.contains(login),
+        };
+        let due = self.meter.review(db, demand, now);
+        let (Wiring { mailbox, agent, reporter, .. }, name) =
+            (&self.wiring, Agent::default().names().short);
+        for effect in self.meter.take_effects() {
+            match effect {
+                Effect::Probe(options) => {
+                    let (login, mailbox) = (options.login.clone(), mailbox.clone());
+                    let probe = agent.probe(*options);
+                    tokio::spawn(async move { mailbox.tell(Message::Probed(login, probe.await)) });
+                }
+                Effect::Ceiling(body) => {
+                    reporter.notify(&format!("{name} usage is at its ceiling"), &body)
+                }
+                Effect::Available { login, reminded, message } => {
+                    if reminded || waited.contains(&login) {
+                        reporter.notify(&format!("{name} has capacity again"), &message);
+                    }
+                    self.reminders.extend(reminded.then_some(login));
+                }
+            }
+        }
+        due
+    }
+
+    /// After a review: updates the heartbeat, and sends the replies that are due. Returns when the
+    /// next one will be.
+    pub fn publish(&mut self, now: i64) -> Option<Instant> {
+        self.wiring.headline.send_replace(self.meter.headline(&self.usual_login, now));
+        for (login, deadline, reply) in std::mem::take(&mut self.waiting) {
+            match login.clone().map(|login| self.meter.view(&login, now)) {
+                Ok(usage) if usage.refreshing && deadline > Instant::now() => {
+                    self.waiting.push((login, deadline, reply))
+                }
+                result => _ = reply.send(result),
+            }
+        }
+        self.waiting.iter().map(|&(_, deadline, _)| deadline).min()
+    }
+}
