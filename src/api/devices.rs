@@ -92,7 +92,7 @@ impl Named for Device {
     }
 
     fn describe(&self) -> String {
-        text::line(&self.title())
+        text::line(self.title()).into()
     }
 }
 

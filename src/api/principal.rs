@@ -69,9 +69,11 @@ impl Principal {
         match (self, session) {
             (Self::Device(_), _) => Role::Device,
             (Self::Process { in_task: true, .. }, _) => inside("a task"),
-            (_, Some(session)) => {
-                inside(&format!("the {} session {}", session.agent.names().product, session.name))
-            }
+            (_, Some(session)) => inside(&format!(
+                "the {} session {}",
+                session.agent.names().product,
+                session.name.raw()
+            )),
             (Self::Process { acts_for, .. }, _) if acts_for.is_empty() => Role::Agent(
                 "cannot tell which process this comes from; stay connected until the ack".into(),
             ),

@@ -8,7 +8,7 @@ use super::{Actors, Handle, Principal};
 use crate::approvals::service::Message;
 use crate::model::{Request, RequestKind, Session};
 use crate::protocol::Snapshot;
-use crate::text;
+use crate::text::{self, Revealed};
 
 impl Handle {
     /// Brings the snapshot up to date, and returns it.
@@ -85,14 +85,14 @@ fn build(actors: &Actors, away: bool) -> Snapshot {
         total: views.len(),
         running,
         waiting,
-        msg: match (permissions().count(), prompts.first()) {
+        msg: Revealed::already(match (permissions().count(), prompts.first()) {
             (1, Some(only)) => format!("approve: {}", text::opening(&only.tool, 60)),
             (n @ 2.., _) => format!("approve: {n} pending"),
             _ if waiting > 0 => format!("waiting ({waiting})"),
             _ if running > 0 => format!("running ({running})"),
             _ if views.is_empty() => "no sessions".into(),
             _ => format!("idle ({})", views.len()),
-        },
+        }),
         entries: live.entries.clone(),
         prompt: prompts.first().cloned(),
         prompts,

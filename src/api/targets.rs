@@ -30,21 +30,21 @@ impl Named for Candidate<'_> {
         let fits = match *self {
             Self::Request(request, _) => [Fit::of(typed, [request.id().to_string()]), None],
             Self::Session(live, known) => {
-                [Fit::of(typed, [&live.name, &live.id]), known.and_then(former)]
+                [Fit::of(typed, [live.name.raw(), &live.id]), known.and_then(former)]
             }
             Self::Task(id) => {
                 [Fit::of(typed, [id.to_string()]), (typed.parse() == Ok(id)).then_some(Fit::Whole)]
             }
-            Self::Gone(known) => [Fit::of(typed, [&known.name, &known.id]), former(known)],
+            Self::Gone(known) => [Fit::of(typed, [&*known.name, &known.id]), former(known)],
         };
         fits.into_iter().flatten().min()
     }
 
     fn describe(&self) -> String {
-        let session = |parts: [&String; 3]| parts.map(|part| text::excerpt(part, 200)).join("  ");
+        let session = |parts: [&str; 3]| parts.map(|part| text::excerpt(part, 200)).join("  ");
         match *self {
             Self::Request(request, snapshot) => describe_request(request, snapshot),
-            Self::Session(live, _) => session([&live.id, &live.name, &live.cwd]),
+            Self::Session(live, _) => session([&live.id, live.name.raw(), live.cwd.raw()]),
             Self::Task(id) => id.to_string(),
             Self::Gone(known) if is_task(&known.name) => known.name.clone(),
             Self::Gone(known) => session([&known.id, &known.name, &known.cwd]) + "  (ended)",
@@ -139,7 +139,7 @@ impl<'a> Finder<'a> {
         if let Some(request) = request_with_id(snapshot, typed)? {
             return Ok(Some((Candidate::Request(request, snapshot), Fit::Whole)));
         }
-        let asking = snapshot.requests.iter().filter_map(|r| r.task_id.as_ref()?.parse().ok());
+        let asking = snapshot.requests.iter().filter_map(|r| r.task_id);
         let tasks: BTreeSet<TaskId> =
             asking.chain(snapshot.active_tasks.iter().map(|task| task.task_id)).collect();
         let live: HashSet<_> = snapshot.sessions.iter().map(|session| &session.id).collect();
@@ -196,12 +196,11 @@ impl<'a> Finder<'a> {
             (Candidate::Request(..), _) => return Err(not_pending(typed)),
             (Candidate::Gone(session), _) => return Err(has_ended(session)),
             (Candidate::Session(session, _), _) => {
-                (session.name.clone(), at_most_one(snapshot, |r| r.belongs_to(session))?)
+                (session.name.raw().into(), at_most_one(snapshot, |r| r.belongs_to(session))?)
             }
             (Candidate::Task(id), _) => {
-                let id = id.to_string();
-                let request = at_most_one(snapshot, |r| r.task_id.as_ref() == Some(&id))?;
-                (id, request)
+                let request = at_most_one(snapshot, |r| r.task_id == Some(id))?;
+                (id.to_string(), request)
             }
         };
         Ok((request.ok_or_else(|| nothing(format!("{name} has no pending request")))?, false))
@@ -217,7 +216,8 @@ impl<'a> Finder<'a> {
             }
             (Target::Only, [only], _) => return Ok(Subject::Session(only)),
             (Target::Only, several @ [_, ..], []) => {
-                let names = several.iter().map(|session| text::line(&session.name)).collect();
+                let names =
+                    several.iter().map(|session| text::line(&session.name).into()).collect();
                 return Err(Refusal::ambiguous("nothing is waiting; name a session", names));
             }
             _ => return Ok(Subject::Request(self.request(target)?.0)),
@@ -227,9 +227,8 @@ impl<'a> Finder<'a> {
             Candidate::Session(session, _) => Ok(Subject::Session(session)),
             Candidate::Gone(session) => Err(has_ended(session)),
             Candidate::Task(id) => {
-                let id = id.to_string();
-                let request = at_most_one(snapshot, |r| r.task_id.as_ref() == Some(&id))?;
-                request.map(Subject::Request).ok_or_else(|| not_found(&id))
+                let request = at_most_one(snapshot, |r| r.task_id == Some(id))?;
+                request.map(Subject::Request).ok_or_else(|| not_found(&id.to_string()))
             }
         }
     }
@@ -260,16 +259,16 @@ impl<'a> Finder<'a> {
             SessionFilter { name: Some(name.into()), ids }
         };
         // Two terminals may have one name or one id, and then the history of both is meant.
-        if snapshot.sessions.iter().any(|session| session.name == typed) {
+        if snapshot.sessions.iter().any(|session| session.name.raw() == typed) {
             return Ok(by_name(typed));
-        } else if snapshot.sessions.iter().any(|session| session.id == typed) {
+        } else if snapshot.sessions.iter().any(|session| *session.id == *typed) {
             return Ok(by_id(typed));
         }
         let (id, name) = match self.find(typed)?.map(|(candidate, _)| candidate) {
             Some(Candidate::Request(request, _)) => return Ok(by_id(&request.prompt.session_id)),
             Some(Candidate::Task(id)) => return Ok(by_name(&id.to_string())),
-            Some(Candidate::Session(session, _)) => (&session.id, &session.name),
-            Some(Candidate::Gone(session)) => (&session.id, &session.name),
+            Some(Candidate::Session(session, _)) => (&session.id, session.name.raw()),
+            Some(Candidate::Gone(session)) => (&session.id, &*session.name),
             // The table may have sessions that are too old to be remembered here.
             None if self.recent.sessions.len() >= REMEMBERED || is_task(typed) => {
                 return Ok(SessionFilter { name: Some(typed.into()), ids: vec![typed.into()] });

@@ -20,7 +20,7 @@ use crate::model::{
     SessionKey, TerminalState, TranscriptItem, TranscriptUpdate, Verdict, WaiterId, WaiterReply,
 };
 use crate::sys::clock::Now;
-use crate::text;
+use crate::text::{self, Revealed};
 
 pub const MAX_PENDING: usize = 2000;
 /// Of the payloads of all pending requests together.
@@ -190,7 +190,7 @@ impl Broker {
                 format!("request {id} has only just appeared; look at it first"),
             );
         }
-        let name = &pending.row.session_name;
+        let name = pending.row.session_name.raw();
         let end = match (answer, pending.view.kind, &pending.incoming) {
             (Answer::Pass, ..) if pending.view.task_id.is_some() => {
                 return refuse(
@@ -248,18 +248,19 @@ impl Broker {
             id,
             outcome: Some(end.outcome()),
             delivery: decides.then_some(Delivery::Sent),
-            session_name: name.clone(),
+            session_name: name.into(),
             tool: pending.row.tool.clone(),
             subject: pending.row.subject.clone(),
             rule: pending.view.always.clone().filter(|_| always),
             said: match &end {
                 End::Answered(ruling @ (Ruling::Answers(_) | Ruling::ApprovePlan(_)), _) => {
-                    Some(text::excerpt(&outcome::words(ruling), MAX_STORED))
+                    Some(text::excerpt(outcome::words(ruling), MAX_STORED))
                 }
                 End::Answered(Ruling::Deny(feedback), _)
                     if pending.view.kind == RequestKind::Plan =>
                 {
-                    Some(format!("sent back: {}", text::excerpt(feedback, MAX_STORED)))
+                    let feedback = text::excerpt(feedback, MAX_STORED);
+                    Some(Revealed::already(format!("sent back: {feedback}")))
                 }
                 _ => None,
             },
@@ -282,7 +283,9 @@ impl Broker {
         {
             return self.effects.push(Effect::Reply(incoming.waiter, WaiterReply::End(None)));
         }
-        let id = incoming.resume.filter(|id| !self.pending.contains_key(id));
+        let id = incoming
+            .resume
+            .filter(|id| id.local_number().is_some() && !self.pending.contains_key(id));
         let id = id.unwrap_or_else(|| self.last_id.next(now.wall));
         self.last_id = self.last_id.max(id);
 

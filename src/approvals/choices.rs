@@ -40,9 +40,9 @@ pub fn ruling(
     for (number, (question, choice)) in (1..).zip(questions.iter().zip(choices)) {
         let picked = question.picked(choice).map_err(|why| format!("question {number}: {why}"))?;
         // As the terminal writes them, so that the model can tell where a label ends.
-        let label = |option: &&QuestionOption| match &option.label {
+        let label = |option: &&QuestionOption| match option.label.raw() {
             label if question.multi_select && label.contains(',') => json!(label).to_string(),
-            label => label.clone(),
+            label => label.into(),
         };
         answers.push(match choice {
             Choice::Text(text) => text.clone(),

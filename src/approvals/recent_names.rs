@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
-use crate::model::{KnownSession, RequestId};
+use crate::model::{KnownSession, RequestId, SessionId};
 
 /// How many sessions, and how many requests, are remembered by name after they have gone.
 pub const REMEMBERED: usize = 5000;
@@ -14,20 +14,20 @@ const MAX_NAME: usize = 1024;
 #[derive(Default)]
 pub struct RecentNames {
     /// By id.
-    pub sessions: HashMap<String, KnownSession>,
+    pub sessions: HashMap<SessionId, KnownSession>,
     pub requests: BTreeSet<RequestId>,
 }
 
 impl RecentNames {
     /// Returns what is now known of the session, if that is new.
-    pub fn note_session(&mut self, id: &str, name: &str, cwd: &str) -> Option<KnownSession> {
+    pub fn note_session(&mut self, id: &SessionId, name: &str, cwd: &str) -> Option<KnownSession> {
         let known = self.sessions.get(id);
         let is_known = known.is_some_and(|known| known.name == name);
-        if is_known || [id, name, cwd].iter().any(|text| text.len() > MAX_NAME) {
+        if is_known || [&**id, name, cwd].iter().any(|text| text.len() > MAX_NAME) {
             return None;
         }
         let (id, name, cwd, seen_at) =
-            (id.into(), name.into(), cwd.into(), crate::sys::clock::now());
+            (id.clone(), name.into(), cwd.into(), crate::sys::clock::now());
         let mut session = KnownSession { id, name, cwd, seen_at, former_names: Vec::new() };
         if let Some(known) = known {
             let earlier = std::iter::once(&known.name).chain(&known.former_names);

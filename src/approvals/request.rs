@@ -7,6 +7,7 @@ use crate::model::{
     RequestId, RequestKind, Requester, SessionKey, WaiterId,
 };
 use crate::sys::clock::Now;
+use crate::text::Revealed;
 
 /// Of a row's subject or note, in columns.
 pub const MAX_STORED: usize = 1000;
@@ -32,13 +33,13 @@ pub struct Pending {
     pub incoming: Option<IncomingRequest>,
 }
 
-fn bounded(name: &str) -> String {
+fn bounded<T: for<'a> From<&'a str>>(name: &str) -> T {
     name[..name.floor_char_boundary(MAX_NAME)].into()
 }
 
-fn preview(incoming: &IncomingRequest) -> String {
+fn preview(incoming: &IncomingRequest) -> Revealed {
     let warning = incoming.call.warning().map(|it| format!(" ({it})")).unwrap_or_default();
-    incoming.call.subject(PREVIEW - warning.len()) + &warning
+    Revealed::already(format!("{}{warning}", incoming.call.subject(PREVIEW - warning.len())))
 }
 
 impl Pending {
@@ -53,7 +54,7 @@ impl Pending {
             tool: bounded(&incoming.tool),
             hint: incoming.call.hint(),
             session_id: bounded(&requester.id),
-            cwd: bounded(if incoming.cwd.is_empty() { &requester.cwd } else { &incoming.cwd }),
+            cwd: bounded(if incoming.cwd.is_empty() { requester.cwd.raw() } else { &incoming.cwd }),
             agent_type: incoming.agent_id.as_ref().and(incoming.agent_type.as_deref()).map(bounded),
         };
         let subject = incoming.call.subject(MAX_STORED);
@@ -71,7 +72,7 @@ impl Pending {
             tool: "Terminal".into(),
             hint: about.into(),
             session_id: bounded(&requester.id),
-            cwd: bounded(&requester.cwd),
+            cwd: bounded(requester.cwd.raw()),
             agent_type: None,
         };
         Self::new(prompt, RequestKind::Terminal, about.into(), requester, None, now)
@@ -80,7 +81,7 @@ impl Pending {
     fn new(
         prompt: Prompt,
         kind: RequestKind,
-        subject: String,
+        subject: Revealed,
         requester: &Requester,
         incoming: Option<IncomingRequest>,
         now: Now,
@@ -90,7 +91,7 @@ impl Pending {
             id: prompt.id,
             asked_at: now.wall_time_of(asked_at) / 1000,
             session_id: prompt.session_id.clone(),
-            session_name: bounded(&requester.name),
+            session_name: bounded(requester.name.raw()),
             cwd: prompt.cwd.clone(),
             agent_type: prompt.agent_type.clone(),
             kind,
@@ -112,13 +113,13 @@ impl Pending {
             kind,
             preview: preview.unwrap_or_else(|| row.subject.clone()),
             since: row.asked_at,
-            always: rule.and_then(Result::ok).cloned(),
+            always: rule.and_then(Result::ok).cloned().map(Into::into),
             tool_use_id: None,
             pid: requester.pid,
             background: incoming
                 .as_ref()
                 .is_some_and(|incoming| incoming.background && !incoming.unattended),
-            task_id: incoming.as_ref().and_then(|incoming| incoming.task).map(Into::into),
+            task_id: incoming.as_ref().and_then(|incoming| incoming.task),
             asked_again: rule.is_some_and(|rule| rule.is_err_and(|no| no.asked_again)),
         });
         let (session, shown_at) = (requester.key, now.steady);
@@ -155,7 +156,7 @@ impl Pending {
     pub fn detail(&self) -> RequestDetail {
         let request = Request::clone(&self.view);
         let Some(incoming) = &self.incoming else {
-            let action = Action { subject: self.row.subject.clone(), ..Action::default() };
+            let action = Action { subject: (*self.row.subject).into(), ..Action::default() };
             return RequestDetail {
                 request,
                 action,

@@ -16,7 +16,7 @@ use super::recent_names::RecentNames;
 use crate::config::{Config, Paths};
 use crate::model::{
     Answer, Answered, Delivery, HistoryRow, LiveSessions, Mailbox, PendingRequests, ReplyTo,
-    Reporter, RequestDetail, RequestId, SessionChange, WaiterId, WaiterReply,
+    Reporter, RequestDetail, RequestId, SessionChange, SessionId, WaiterId, WaiterReply,
 };
 use crate::sys::clock::Now;
 use crate::sys::supervisor::Supervisor;
@@ -102,7 +102,7 @@ pub fn start(
                 Some(message) = messages.recv() => service.on_message(message),
                 Ok(()) = live.changed() => {
                     for (_, session) in &live.borrow().sessions {
-                        service.remember(&session.id, &session.name, &session.cwd);
+                        service.remember(&session.id, session.name.raw(), session.cwd.raw());
                     }
                 }
                 1.. = queue.recv_many(&mut batch, BATCH) => batch.drain(..).for_each(|change| service.on_change(change)),
@@ -183,12 +183,12 @@ impl Service {
         self.names.send_modify(|names| names.note_request(row.id));
         // A task is no live session, and a session may end before it is listed.
         if !self.names.borrow().sessions.contains_key(&row.session_id) {
-            self.remember(&row.session_id, &row.session_name, &row.cwd);
+            self.remember(&row.session_id, row.session_name.raw(), row.cwd.raw());
         }
         self.history.tell(history::Message::Record(row));
     }
 
-    fn remember(&self, id: &str, name: &str, cwd: &str) {
+    fn remember(&self, id: &SessionId, name: &str, cwd: &str) {
         self.names.send_modify(|names| {
             if let Some(session) = names.note_session(id, name, cwd) {
                 self.history.tell(history::Message::Remember(session));

@@ -28,7 +28,7 @@ struct World {
 fn requester(session: u64) -> Requester {
     Requester {
         key: SessionKey(session),
-        id: session.to_string(),
+        id: session.to_string().into(),
         name: "n".into(),
         cwd: "/p".into(),
         pid: None,
@@ -48,7 +48,7 @@ impl World {
         let config = Approvals { timeout_ms: TIMEOUT, fallback, unattended: false };
         let (asks, held, finished, rows) = Default::default();
         let now = Now { set_by: 0, wall: 1_800_000_000_000, steady: 0 };
-        Self { broker: Broker::new(config, RequestId(0)), now, asks, held, finished, rows }
+        Self { broker: Broker::new(config, RequestId::local(0)), now, asks, held, finished, rows }
     }
 
     fn step(&mut self, input: impl Into<Input>) {
@@ -163,7 +163,8 @@ impl World {
 
     fn read(&mut self, session: u64, item: TranscriptItem, ago: i64) {
         let line = TranscriptLine { at: Some(self.now.wall - ago), items: vec![item] };
-        let read = TranscriptUpdate { session_id: String::new(), agent_id: None, line, old: false };
+        let read =
+            TranscriptUpdate { session_id: String::new().into(), agent_id: None, line, old: false };
         self.step(SessionChange::Transcript(requester(session), read));
     }
 
@@ -172,7 +173,7 @@ impl World {
             session,
             TranscriptItem::ToolUse {
                 id: id.into(),
-                label: String::new(),
+                label: "".into(),
                 fingerprint: fingerprint("Bash", command),
             },
             0,
@@ -307,7 +308,7 @@ fn a_background_request_is_released_once_every_surface_has_declined_it() {
 #[test]
 fn a_hold_outlasts_the_timeout_of_a_request_that_comes_back_but_not_its_surface() {
     for surface_goes in [false, true] {
-        let (mut world, id) = (World::new(Fallback::Passthrough), RequestId(7));
+        let (mut world, id) = (World::new(Fallback::Passthrough), RequestId::local(7));
         world.step(Input::Offers(0, Some([(id, 10 * TIMEOUT)].into())));
         let waiter = world.incoming(|incoming| {
             background(incoming);

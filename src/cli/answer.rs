@@ -14,7 +14,7 @@ use crate::model::{
     RequestKind, Session,
 };
 use crate::protocol::{SessionDetail, TargetFields, command};
-use crate::text;
+use crate::text::{self, Untrusted};
 use crate::view::{self, Row, Tone};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -62,7 +62,7 @@ fn waiting(client: &mut Client, target: &TargetFields) -> anyhow::Result<Request
             Refusal::ambiguous(message, shown.requests.iter().map(describe).collect()).into()
         );
     }
-    let nothing = format!("{} has no pending request", shown.session.name);
+    let nothing = format!("{} has no pending request", shown.session.name.raw());
     Ok(shown.requests.pop().ok_or_else(|| Refusal::new(Code::NothingPending, nothing))?)
 }
 
@@ -103,7 +103,10 @@ pub fn deny(paths: &Paths, args: TargetArgs, why: &[String]) -> anyhow::Result<(
     };
     if let Some(first) = target.as_deref().filter(|_| is_unquoted)
         && snapshot.sessions.iter().any(|session| starts_by_chance(first, session))
-        && snapshot.sessions.iter().all(|session| session.name != first && session.id != first)
+        && snapshot
+            .sessions
+            .iter()
+            .all(|session| session.name.raw() != first && *session.id != *first)
     {
         return Err(how_to_quote(&format!("'{first}' is too little of a session's name or id")));
     }
@@ -126,7 +129,7 @@ fn names_nothing(refusal: &Refusal) -> bool {
 fn starts_by_chance(word: &str, session: &Session) -> bool {
     let within_a_word = |rest: &str| rest.starts_with(char::is_alphabetic);
     let of_name = word.chars().all(char::is_alphabetic)
-        && session.name.strip_prefix(word).is_some_and(within_a_word);
+        && session.name.raw().strip_prefix(word).is_some_and(within_a_word);
     of_name || word.len() < 3 && session.id.starts_with(word)
 }
 
@@ -147,7 +150,7 @@ pub fn choose(
     let is_choice = |first: &mut String| {
         matches!(Choice::typed(first), Choice::One(..=9) | Choice::Several(_))
             && !first.starts_with('0')
-            && sessions.iter().all(|s| s.name != *first && s.id != *first)
+            && sessions.iter().all(|s| s.name.raw() != first && *s.id != **first)
     };
     choices.splice(..0, args.target.take_if(is_choice));
     let mut target = TargetFields::named_or_only(args.target);
@@ -164,7 +167,7 @@ pub fn choose(
         if detail.request.kind == RequestKind::Plan {
             output::print(output::rows(view::quoted(
                 Tone::Plain,
-                detail.action.body.as_deref().unwrap_or_default(),
+                detail.action.body.as_ref().map(Untrusted::raw).unwrap_or_default(),
             )))?;
         }
         answers = detail
@@ -179,7 +182,7 @@ pub fn choose(
 }
 
 fn ask(question: &Question, read: impl Fn(&str) -> Choice) -> anyhow::Result<Choice> {
-    let rows = [Row::blank()].into_iter().chain(view::quoted(Tone::Bold, &question.question));
+    let rows = [Row::blank()].into_iter().chain(view::quoted(Tone::Bold, question.question.raw()));
     output::print(output::rows(rows.chain(view::options(question))))?;
     loop {
         let choice =
@@ -200,7 +203,7 @@ pub fn report(answered: Option<Answered>, format: Format) -> anyhow::Result<()> 
         Some(Delivery::Confirmed) => "The project now allows",
         _ => "If the answer is in time, the project will allow",
     };
-    let rule = answered.rule.as_deref().map(|rule| {
+    let rule = answered.rule.as_ref().map(Untrusted::raw).map(|rule| {
         format!("{allows} {}. Take it back with: ccbridge undo-last-allow", text::line(rule))
     });
     let (tone, verb, what) = view::answered(answered);

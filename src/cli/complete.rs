@@ -57,7 +57,7 @@ pub fn tasks() -> ArgValueCandidates {
         });
         let candidate = |task: &Task| {
             CompletionCandidate::new(task.task_id.to_string())
-                .help(Some(text::opening(&task.goal, 50).into()))
+                .help(Some(text::opening(&task.goal, 50).to_string().into()))
         };
         list.iter().flat_map(|list| &list.tasks).map(candidate).collect()
     })
@@ -74,11 +74,11 @@ pub fn config_keys() -> ArgValueCandidates {
 
 fn live(snapshot: &Snapshot) -> Vec<CompletionCandidate> {
     // A shell may put a candidate on the command line unquoted.
-    let is_plain = |word: &&String| {
+    let is_plain = |word: &&str| {
         !word.starts_with('-') && word.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
     };
     let sessions = snapshot.sessions.iter().filter_map(|session| {
-        let word = [&session.name, &session.id].into_iter().find(is_plain)?;
+        let word = [session.name.raw(), &session.id].into_iter().find(is_plain)?;
         Some(CompletionCandidate::new(word).help(Some(view::state(session.state).1.into())))
     });
     let requests = snapshot.requests.iter().map(|request| {

@@ -60,7 +60,7 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
 
 fn assignment(key: &str, value: &Value) -> String {
     match toml::Value::try_from(value) {
-        Ok(value) => text::line(&text::mask(&format!("{key} = {value}"))),
+        Ok(value) => text::line(text::mask(&format!("{key} = {value}"))).into(),
         Err(_) => paint(DIM, format!("# {key} is not set")),
     }
 }
@@ -83,13 +83,13 @@ fn show(paths: &Paths, format: Format) -> anyhow::Result<()> {
         let waits = settings.waiting.get(&key).map(|value| {
             format!(
                 "  # waits for `ccbridge config apply`: {}",
-                text::line(&text::mask(&value.to_string()))
+                text::line(text::mask(&value.to_string()))
             )
         });
         line + &paint(WARN, waits.unwrap_or_default())
     };
     let heading =
-        paint(DIM, format!("# {}", text::line(&text::tilde(paths.config_file(), &paths.home))));
+        paint(DIM, format!("# {}", text::line(text::tilde(paths.config_file(), &paths.home))));
     output::print(
         [heading].into_iter().chain(config::flatten(&settings.config).into_iter().map(line)),
     )
@@ -103,7 +103,7 @@ fn validate(paths: &Paths, named: Option<PathBuf>, format: Format) -> anyhow::Re
     let loaded = bytes.and_then(|bytes| config::from_bytes(&file, &bytes.unwrap_or_default()));
     let loaded = loaded.map_err(|error| format!("{error:#}"));
     let warnings = loaded.as_ref().map(Config::warnings).unwrap_or_default();
-    let name = text::line(&text::tilde(&file, &paths.home));
+    let name = text::line(text::tilde(&file, &paths.home));
     match &loaded {
         _ if format.json => output::json(
             &json!({"file": file.to_string_lossy(), "valid": loaded.is_ok(), "error": loaded.as_ref().err(), "warnings": warnings}),
@@ -182,7 +182,7 @@ fn apply(paths: &Paths, yes: bool) -> anyhow::Result<()> {
     if !yes {
         let whole = config::flatten(&json!(before));
         if waiting.iter().any(|(key, shown)| whole.get(key) != Some(shown)) {
-            let file = text::line(&text::tilde(paths.config_file(), &paths.home));
+            let file = text::line(text::tilde(paths.config_file(), &paths.home));
             let advice =
                 format!("Secrets are not shown. If the edit is not yours, read {file} first.");
             output::print([paint(WARN, advice)])?;

@@ -1,14 +1,13 @@
-//! `ccbridged`'s command line. `ccbridge` carries out all but running, so that the resident program
-//! holds no argument parser and no installer.
+//! `ccbridged`'s command line.
 
 use std::env;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use clap::Parser;
 
 use super::{fail, install};
 use crate::config::Paths;
+use crate::setup::worker;
 
 const NAME: &str = "ccbridged";
 
@@ -32,25 +31,14 @@ pub fn main(serve: fn(Option<&str>) -> anyhow::Result<()>) -> ExitCode {
                 let _ = rustix::process::setsid();
                 serve(None)
             }
-            ["--version" | "-V"] => {
-                super::output::print([format!("{NAME} {}", env!("CARGO_PKG_VERSION"))])
-            }
-            _ => {
-                let cli = env::current_exe().unwrap_or_default().with_file_name("ccbridge");
-                let error = Command::new(&cli).arg0(NAME).args(words).exec();
-                return fail(
-                    NAME,
-                    &anyhow::Error::from(error).context(format!("cannot run {}", cli.display())),
-                );
-            }
+            _ if worker::is_needed() => return worker::run(run_command),
+            _ => return run_command(),
         };
     served.map_or_else(|error| (fail(NAME, &error), ExitCode::FAILURE).1, |()| ExitCode::SUCCESS)
 }
 
-/// In `ccbridge`, if [`main`] has started it.
-pub fn stand_in() -> Option<ExitCode> {
-    env::args_os().next().filter(|name| name == NAME)?;
+fn run_command() -> ExitCode {
     let command = Cli::parse().command;
     let result = Paths::from_env().and_then(|paths| install::run(&paths, command));
-    Some(result.unwrap_or_else(|error| fail(NAME, &error)))
+    result.unwrap_or_else(|error| fail(NAME, &error))
 }

@@ -38,7 +38,7 @@ pub enum Command {
 pub fn run(paths: &Paths, command: Command) -> anyhow::Result<()> {
     let report = |device: &Device, format: Format, outcome: &str| match format.json {
         true => output::json(device),
-        false => output::print([text::line(&format!("{} {outcome}", device.title()))]),
+        false => output::print([text::line(format!("{} {outcome}", device.title())).into()]),
     };
     match command {
         Command::List(format) => list(paths, format),
@@ -81,13 +81,13 @@ fn columns(device: &Device) -> Vec<String> {
     let own_name = report.own_name.as_ref().filter(|&name| *name != device.name);
     let note = device.problem.clone().or(own_name.map(|name| format!("calls itself {name}")));
     vec![
-        text::opening(&device.name, 30),
-        text::line(&device.address),
+        text::opening(&device.name, 30).into(),
+        text::line(&device.address).into(),
         paint(style, wire_name(device.link)),
         report
             .encrypted
             .map_or("-".into(), |yes| if yes { "yes".into() } else { paint(BAD, "no") }),
         report.battery_pct.map_or("-".into(), |percent| format!("{percent}%{usb}")),
-        text::line(&note.unwrap_or_default()),
+        text::line(note.unwrap_or_default()).into(),
     ]
 }

@@ -7,7 +7,7 @@ use crate::client::ask_slow;
 use crate::config::Paths;
 use crate::model::{ClaimedEvent, EventList, TaskEvent, wire_name};
 use crate::protocol::command;
-use crate::text;
+use crate::text::{self, Untrusted};
 
 #[derive(Args)]
 pub struct Options {
@@ -57,14 +57,14 @@ fn table(list: &EventList) -> Vec<String> {
             event.task_id.map_or("-".into(), String::from),
             if event.claimed_at.is_some() { "yes" } else { "no" },
         );
-        let goal = text::opening(event.goal.as_deref().unwrap_or_default(), 40);
+        let goal = text::opening(event.goal.as_ref().map(Untrusted::raw).unwrap_or_default(), 40);
         vec![
             event.event_id.to_string(),
             text::age(event.at),
             wire_name(event.kind),
             task,
             claimed.into(),
-            goal,
+            goal.into(),
         ]
     };
     let more = (list.pending as usize)

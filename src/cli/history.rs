@@ -84,7 +84,7 @@ pub fn print_table(paths: &Paths, session: Option<String>, limit: u32) -> anyhow
         let measured =
             output::widths_before_last(&HEADER, &Vec::from_iter(rows.iter().map(columns)));
         widths.iter_mut().zip(measured).for_each(|(width, own)| *width = own.max(*width));
-        pages.push(Page { limit: rows.len() as u32, before: Some(RequestId(rows[0].id.0 + 1)) });
+        pages.push(Page { limit: rows.len() as u32, before: Some(rows[0].id.next(0)) });
         oldest = Some(rows);
         Ok(true)
     })?;
@@ -143,7 +143,7 @@ fn columns(row: &HistoryRow) -> Vec<String> {
     };
     vec![
         text::clock(row.asked_at, "%m-%d %H:%M"),
-        text::opening(&row.session_name, 30),
+        text::opening(&row.session_name, 30).into(),
         paint(style, format!("{outcome}{sent}")),
         by,
         row.waited_ms.map_or("-".into(), text::duration),

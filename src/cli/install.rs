@@ -158,7 +158,7 @@ fn print(reports: Vec<Report>, if_all_well: Option<&str>) -> anyhow::Result<Exit
             Report::Unchanged(message) => (paint(DIM, "·"), message),
             Report::Advice(message) => (paint(WARN, "!"), message),
             Report::Failed(error) => {
-                output::complain("ccbridge", text::block(&format!("{error:#}")));
+                output::complain("ccbridge", text::block(format!("{error:#}")));
                 failed = true;
                 continue;
             }

@@ -49,9 +49,9 @@ fn show_ended(paths: &Paths, session: &KnownSession, format: Format) -> anyhow::
     }
     let heading = format!("{}  {}", paint(BOLD, text::line(&session.name)), paint(DIM, "ended"));
     let facts = [
-        Row::fact("folder", text::line(&text::tilde(&session.cwd, &paths.home))),
-        Row::fact("id", text::line(&session.id)),
+        Row::fact("folder", text::line(text::tilde(&session.cwd, &paths.home))),
+        Row::fact("id", text::line(&*session.id)),
     ];
     output::print([heading].into_iter().chain(output::rows(facts)).chain([String::new()]))?;
-    history::print_table(paths, Some(session.id.clone()), LAST_REQUESTS)
+    history::print_table(paths, Some(session.id.to_string()), LAST_REQUESTS)
 }

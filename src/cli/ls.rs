@@ -7,7 +7,8 @@ use super::output::{self, BOLD, DIM, WARN, paint};
 use crate::client::Client;
 use crate::config::Paths;
 use crate::protocol::Snapshot;
-use crate::{text, view};
+use crate::text::{self, Revealed, Untrusted};
+use crate::view;
 
 pub fn run(paths: &Paths, format: Format) -> anyhow::Result<()> {
     let snapshot = Client::connect(paths)?.snapshot()?;
@@ -36,10 +37,10 @@ fn requests(snapshot: &Snapshot) -> Vec<String> {
         let (name, tool) = (snapshot.name_of(request), request.label());
         vec![
             paint(WARN.bold(), request.id()),
-            text::opening(name, 30),
+            text::opening(name, 30).into(),
             text::age(request.since),
-            text::opening(tool, 30),
-            request.preview.clone(),
+            text::opening(tool, 30).into(),
+            request.preview.clone().into(),
         ]
     });
     output::table(&header, rows)
@@ -52,21 +53,21 @@ fn sessions(snapshot: &Snapshot, home: &Path) -> Vec<String> {
         rows.push(vec![
             paint(BOLD, text::opening(&session.name, 30)),
             output::state(session.state),
-            text::line(&text::tilde(&session.cwd, home)),
-            text::opening(session.branch.as_deref().unwrap_or("-"), 30),
+            text::line(text::tilde(session.cwd.raw(), home)).into(),
+            text::opening(session.branch.as_ref().map(Untrusted::raw).unwrap_or("-"), 30).into(),
             text::quantity(session.tokens),
         ]);
-        let own = |activity: &&String| {
+        let own = |activity: &&Revealed| {
             session.agents.iter().all(|agent| agent.activity.as_ref() != Some(activity))
         };
         doing.push(view::within(
-            &session.cwd,
-            session.activity.as_ref().filter(own).map(String::as_str),
+            session.cwd.raw(),
+            session.activity.as_ref().filter(own).map(|activity| &**activity),
         ));
         for agent in &session.agents {
             let name = paint(DIM, format!("└ {}", text::opening(&agent.kind, 28)));
             rows.push([vec![name], vec![String::new(); 4]].concat());
-            doing.push(view::within(&session.cwd, agent.activity.as_deref()));
+            doing.push(view::within(session.cwd.raw(), agent.activity.as_deref()));
         }
     }
     let room = output::room_after(&header, &rows);

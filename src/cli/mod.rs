@@ -8,6 +8,7 @@ mod dates;
 mod device;
 mod doctor;
 mod events;
+mod help;
 mod history;
 mod install;
 mod lookup;
@@ -180,11 +181,12 @@ struct TargetArgs {
 }
 
 pub fn main() -> ExitCode {
-    if let Some(code) = daemon::stand_in() {
-        return code;
-    }
     complete::serve();
-    let command = Cli::parse().command;
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        // The groups take time to lay out, so only a run that prints help or an error has them.
+        Err(plain) => help::grouped_command().try_get_matches().err().unwrap_or(plain).exit(),
+    };
     let result = Paths::from_env().and_then(|paths| {
         match command {
             Command::Ls(format) => ls::run(&paths, format),
@@ -227,11 +229,14 @@ pub fn main() -> ExitCode {
 /// Prints the error, and gives its exit code.
 fn fail(program: &str, error: &anyhow::Error) -> ExitCode {
     let Some(refusal) = error.downcast_ref::<Refusal>() else {
-        output::complain(program, text::block(&format!("{error:#}")));
+        output::complain(program, text::block(format!("{error:#}")));
         return ExitCode::from(2);
     };
     let candidates = refusal.candidates.iter().map(|candidate| format!("  {candidate}"));
-    output::complain(program, std::iter::once(text::line(&refusal.message)).chain(candidates));
+    output::complain(
+        program,
+        std::iter::once(text::line(&refusal.message).into()).chain(candidates),
+    );
     let absent = matches!(
         refusal.code,
         Code::UnknownId

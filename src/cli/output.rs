@@ -42,8 +42,8 @@ pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
     print([text::inert_json(serde_json::to_string(value)?)])
 }
 
-pub fn complain(program: &str, lines: impl IntoIterator<Item = String>) {
-    let lines: Vec<_> = lines.into_iter().collect();
+pub fn complain(program: &str, lines: impl IntoIterator<Item = impl Into<String>>) {
+    let lines: Vec<String> = lines.into_iter().map(Into::into).collect();
     let _ = writeln!(
         anstream::stderr(),
         "{} {}",
@@ -156,18 +156,13 @@ pub fn prose(line: &str) -> String {
 
 /// A model's answer. In a pipe it is whole, but for the controls that a terminal would act on.
 pub fn answer(text: &str) -> anyhow::Result<()> {
-    let whole = |line: &str| {
-        line.chars()
-            .map(
-                |c| if c.is_control() && c != '\t' { text::line(&c.to_string()) } else { c.into() },
-            )
-            .collect()
+    let harmless = |c: char| match c.is_control() && c != '\t' {
+        true => text::line(c.to_string()).into(),
+        false => c.to_string(),
     };
-    print(text.lines().map(if std::io::IsTerminal::is_terminal(&std::io::stdout()) {
-        prose
-    } else {
-        whole
-    }))
+    let whole = |line: &str| line.chars().map(harmless).collect::<String>();
+    let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stdout());
+    print(text.lines().map(|line| if is_terminal { prose(line) } else { whole(line) }))
 }
 
 /// Ends the process once nobody reads its output, even if it has nothing to write.

@@ -13,7 +13,7 @@ use super::config::{change, past_guard, warned};
 use super::output::{self, BOLD, DIM, paint};
 use super::{Format, TargetArgs};
 use crate::client::{self, Client};
-use crate::config::{self, Config, Paths, Server};
+use crate::config::{self, Config, Paths, Redact, Server};
 use crate::model::{Health, HealthState};
 use crate::protocol::{Away, Opened, TargetFields, command};
 use crate::{setup, text};
@@ -71,21 +71,23 @@ pub fn run(paths: &Paths, Options { command, json, .. }: Options) -> anyhow::Res
         Some(Command::Off) => {
             let loaded = config::load(&paths.config_file());
             let command = loaded.context("the phone is still on")?.emit.phone.command.0;
-            let secrets =
-                config::SECRET_KEYS.iter().chain(&["user"]).map(|key| (format!("ntfy.{key}"), ""));
+            let credentials = config::Phone::keys().into_iter().filter(|key| key.is_credential);
             let rest = [("claude.enabled".into(), "false"), ("command".into(), "[]")];
-            let off: Vec<_> = secrets
-                .chain(rest)
-                .map(|(key, value)| (format!("emit.phone.{key}"), value))
-                .collect();
+            let off = credentials.map(|key| (key.name, "")).chain(rest);
+            let off: Vec<_> =
+                off.map(|(key, value)| (format!("emit.phone.{key}"), value)).collect();
             change(paths, &off)?;
             setup::relay::end_all(paths);
             if json {
                 output::json(&json!({"command": command}))?;
             } else {
                 let was = (!command.is_empty())
-                    .then(|| text::line(&format!("emit.phone.command was: {}", json!(command))));
-                output::print(["Nothing goes to a phone any more.".into()].into_iter().chain(was))?;
+                    .then(|| text::line(format!("emit.phone.command was: {}", json!(command))));
+                output::print(
+                    ["Nothing goes to a phone any more.".into()]
+                        .into_iter()
+                        .chain(was.map(Into::into)),
+                )?;
             }
         }
         None => {
@@ -289,7 +291,7 @@ pub fn open(paths: &Paths, args: TargetArgs) -> anyhow::Result<()> {
     }
     let look = format!(
         "To look at it here: tmux -S {} attach -r",
-        text::line(&opened.tmux_socket.to_string_lossy())
+        text::line(opened.tmux_socket.to_string_lossy())
     );
     output::print([
         format!("It is open in the Claude app as \"{}\".", opened.title),

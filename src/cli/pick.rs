@@ -10,7 +10,8 @@ use crate::client::{self, Client};
 use crate::config::{Argv, Config, Paths};
 use crate::model::{Choice, Decision, Question, Request, RequestDetail, RequestId, RequestKind};
 use crate::protocol::{SessionDetail, Snapshot, TargetFields, command};
-use crate::{text, view};
+use crate::text::{self, Untrusted};
+use crate::view;
 
 /// The usual menus, and whether each needs Wayland. None of them is to read markup or reorder.
 const MENUS: [(&[&str], bool); 5] = [
@@ -100,12 +101,13 @@ fn entries(snapshot: &Snapshot) -> Vec<(String, MenuAction)> {
     let mut entries: Vec<_> = snapshot
         .requests
         .iter()
-        .flat_map(|request| deeds(request, snapshot.name_of(request)))
+        .flat_map(|request| actions(request, snapshot.name_of(request)))
         .collect();
     for session in &snapshot.sessions {
         let (name, state) = (text::opening(&session.name, 24), view::state(session.state).1);
-        let tag =
-            session.pid.map_or_else(|| text::opening(&session.id, 40), |pid| format!("pid {pid}"));
+        let tag = session
+            .pid
+            .map_or_else(|| text::opening(&*session.id, 40).into(), |pid| format!("pid {pid}"));
         let line = format!(
             "Go to    {name}  {state}  {}",
             session.activity.as_deref().unwrap_or_default()
@@ -121,13 +123,17 @@ fn entries(snapshot: &Snapshot) -> Vec<(String, MenuAction)> {
     entries
 }
 
-fn deeds(request: &Request, session: &str) -> Vec<(String, MenuAction)> {
+fn actions(request: &Request, session: Untrusted) -> Vec<(String, MenuAction)> {
     let (id, name) = (request.id(), text::opening(session, 24));
     let line = |verb: &str, what: &str| format!("{verb:<8} {name}  {what}  [{id}]");
     let what = format!("{}: {}", text::opening(request.label(), 40), request.preview);
     match request.kind {
         RequestKind::Permission => {
-            let rule = request.always.as_deref().filter(|rule| text::fits(rule, RULE_COLUMNS));
+            let rule = request
+                .always
+                .as_ref()
+                .map(Untrusted::raw)
+                .filter(|rule| text::fits(rule, RULE_COLUMNS));
             let always = rule.map(|rule| {
                 (line("Always", &text::line(rule)), MenuAction::Decide(id, Decision::Always))
             });
@@ -153,10 +159,10 @@ fn ask(menu: &Argv, detail: &RequestDetail, question: &Question) -> anyhow::Resu
             "Send it back with feedback…",
         ),
         (_, true) => (
-            text::excerpt(&question.question, 110),
+            text::excerpt(&question.question, 110).into(),
             "Type several numbers, as in 1,2, or an answer…",
         ),
-        _ => (text::excerpt(&question.question, 110), "Type an answer…"),
+        _ => (text::excerpt(&question.question, 110).into(), "Type an answer…"),
     };
     let options = view::options(question).into_iter().take(question.options.len());
     let options: Vec<_> =

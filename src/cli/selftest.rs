@@ -128,7 +128,7 @@ fn watch(paths: Paths, session: String, tell: mpsc::Sender<Observed>) {
     std::thread::spawn(move || {
         let id = client::follow(&paths, |snapshot| {
             let mut requests = snapshot.iter().flat_map(|snapshot| &snapshot.requests);
-            let ours = requests.find(|request| request.prompt.session_id == session);
+            let ours = requests.find(|request| *request.prompt.session_id == *session);
             ours.map_or(ControlFlow::Continue(()), |request| ControlFlow::Break(request.id()))
         });
         tell.send(Observed::Raised(id))
@@ -193,7 +193,7 @@ fn outcome(
             paint(GOOD, "✓")
         )])?;
     } else {
-        output::complain("ccbridge", ["nobody answered the test request".into()]);
+        output::complain("ccbridge", ["nobody answered the test request"]);
     }
     Ok(ExitCode::from(u8::from(!ok)))
 }

@@ -83,7 +83,7 @@ impl Follower<'_> {
         };
         let before = &self.last.session;
         // By its process, which lasts through `/clear`.
-        let same = |id: &str, pid| before.pid.map_or(id == before.id, |own| pid == Some(own));
+        let same = |id: &str, pid| before.pid.map_or(*id == *before.id, |own| pid == Some(own));
         let Some(session) = snapshot.sessions.iter().find(|session| same(&session.id, session.pid))
         else {
             // Between two sessions of one process, or the daemon has yet to hear of it again.

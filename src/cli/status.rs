@@ -46,7 +46,7 @@ pub fn parts(health: &BTreeMap<String, Health>) -> Vec<String> {
             HealthState::Off => paint(DIM, "off"),
             HealthState::Failing => paint(BAD, "failing"),
         };
-        vec![name.clone(), state, text::line(&health.detail)]
+        vec![name.clone(), state, text::line(&health.detail).into()]
     });
     output::table(&[], parts)
 }

@@ -56,8 +56,8 @@ pub fn send(
         let mut both = json!(sent);
         (both["outcome"], both["text"]) = (json!(handled.outcome), json!(handled.text));
         output::json(&both)?;
-    } else if !handled.text.is_empty() {
-        output::answer(&handled.text)?;
+    } else if !handled.text.raw().is_empty() {
+        output::answer(handled.text.raw())?;
     }
     let problem = match handled.outcome {
         TurnEnd::Done => return Ok(ExitCode::SUCCESS),
@@ -68,7 +68,7 @@ pub fn send(
             "no hook told of its turn, so the reply is not known; see `ccbridge show` and `ccbridge doctor`"
         }
     };
-    output::complain("ccbridge", [problem.into()]);
+    output::complain("ccbridge", [problem]);
     Ok(ExitCode::FAILURE)
 }
 

@@ -124,7 +124,7 @@ fn csv(report: &TokenReport) -> anyhow::Result<String> {
     // A spreadsheet would run a cell that starts like a formula.
     let cell = |name: &String| match text::line(name) {
         name if name.trim_start().starts_with(['=', '+', '-', '@']) => format!("'{name}"),
-        name => name,
+        name => name.into(),
     };
     let mut writer = csv::Writer::from_writer(Vec::new());
     let columns = [
@@ -167,10 +167,10 @@ fn table(report: &TokenReport, at_most: usize, home: &Path) -> Vec<String> {
                 "{} {} {}",
                 text::line(&start),
                 text::clock(row.last_at, "%m-%d"),
-                text::opening(&project.to_string_lossy(), 24)
+                text::opening(project.to_string_lossy(), 24)
             )
         }
-        _ => text::line(&text::tilde(&row.key, home)),
+        _ => text::line(text::tilde(&row.key, home)).into(),
     };
     let line = |name: String, counts: TokenCounts| {
         [name].into_iter().chain(counts.all().map(text::thousands)).collect::<Vec<_>>()

@@ -55,7 +55,7 @@ pub fn run(paths: &Paths, Options { command, json }: Options) -> anyhow::Result<
         && !json
         && std::io::stdin().is_terminal()
     {
-        output::print(usage.message.as_deref().map(text::line))?;
+        output::print(usage.message.as_ref().map(|why| text::line(why).into()))?;
         if output::confirm(
             "Allow that call? It uses a little of your quota, at most every five minutes.",
             false,
@@ -115,7 +115,7 @@ fn show(usage: &Usage) -> Vec<String> {
             .or(is_tightest.then(|| paint(DIM, "tightest")));
         let bar = paint(style, &bar) + &paint(DIM, "·".repeat(BAR - bar.chars().count()));
         vec![
-            text::opening(limit, 20),
+            text::opening(limit, 20).into(),
             text::percent(window.used_pct),
             bar,
             resets.unwrap_or_default(),

@@ -105,15 +105,19 @@ fn tooltip(snapshot: &Snapshot) -> String {
         format!(
             "{}  {}  {tool}: <tt>{what}</tt>",
             text::clock(request.since, "%H:%M"),
-            name(snapshot.name_of(request))
+            name(snapshot.name_of(request).raw())
         )
     });
     let sessions = snapshot.sessions.iter().map(|session| {
         let doing = session.activity.as_deref().filter(|_| !session.waiting).map(markup);
         let tokens =
             (session.tokens > 0).then(|| format!("{} tokens", text::quantity(session.tokens)));
-        let parts =
-            [Some(name(&session.name)), Some(view::state(session.state).1.into()), tokens, doing];
+        let parts = [
+            Some(name(session.name.raw())),
+            Some(view::state(session.state).1.into()),
+            tokens,
+            doing,
+        ];
         parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
     });
     let tasks = snapshot.active_tasks.iter().map(|task| {

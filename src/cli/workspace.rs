@@ -36,7 +36,7 @@ pub enum Command {
 }
 
 pub fn run(paths: &Paths, command: Command) -> anyhow::Result<()> {
-    let shown = |dir: PathBuf| text::line(&text::tilde(dir, &paths.home));
+    let shown = |dir: PathBuf| text::line(text::tilde(dir, &paths.home));
     let (list, done, format) = match command {
         Command::Trust { dir, format, .. } => {
             let path = absolute(dir)?;
@@ -58,6 +58,8 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<()> {
     match done.or(list.workspaces.is_empty().then(|| "No folder is trusted.".into())) {
         _ if format.json => output::json(&list),
         Some(done) => output::print([done]),
-        None => output::print(list.workspaces.iter().map(|dir| text::line(&dir.to_string_lossy()))),
+        None => output::print(
+            list.workspaces.iter().map(|dir| text::line(dir.to_string_lossy()).into()),
+        ),
     }
 }

@@ -22,13 +22,6 @@ pub fn flatten(config: &Value) -> BTreeMap<String, Value> {
     table.iter().flat_map(under).collect()
 }
 
-/// A session can edit the file, so these keys do not follow it by themselves.
-fn is_held(key: &str) -> bool {
-    ["approvals.", "emit.phone.", "emit.ble."].iter().any(|table| key.starts_with(table))
-        || key.ends_with("command")
-        || ["tokens.state_path", "tasks.executable"].contains(&key)
-}
-
 /// The config to run on: `file`, with `running`'s values for the held keys that are not `released`.
 /// Also gives the edits that go on waiting, without their secrets.
 pub fn keep_held(
@@ -37,10 +30,11 @@ pub fn keep_held(
     released: impl Fn(&str) -> bool,
 ) -> (Config, BTreeMap<String, Value>) {
     let (mut merged, mut waiting) = (json!(file), BTreeMap::new());
-    let mut shown = flatten(&file.redacted());
-    for (key, value) in
-        flatten(&json!(running)).into_iter().filter(|(key, _)| is_held(key) && !released(key))
-    {
+    let (mut shown, keys) = (flatten(&file.redacted()), Config::keys());
+    let is_held = |name: &str| keys.iter().any(|key| key.is_held && key.name == name);
+    let held =
+        flatten(&json!(running)).into_iter().filter(|(key, _)| is_held(key) && !released(key));
+    for (key, value) in held {
         let slot = merged.pointer_mut(&format!("/{}", key.replace('.', "/")));
         if let Some(slot) = slot.filter(|slot| **slot != value) {
             *slot = value;
@@ -122,6 +116,19 @@ pub fn set(text: &str, key: &str, typed: &str) -> anyhow::Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_keys_that_grant_power_are_held() {
+        let keys = Config::keys();
+        assert_eq!(keys.len(), flatten(&json!(Config::default())).len());
+        for key in keys {
+            let (name, tables) = (key.name.as_str(), ["approvals.", "emit.phone.", "emit.ble."]);
+            let grants = tables.iter().any(|table| name.starts_with(table))
+                || name.ends_with("command")
+                || ["tokens.state_path", "tasks.executable"].contains(&name);
+            assert_eq!(key.is_held, grants, "{name}");
+        }
+    }
     use crate::config::{EXAMPLE, Fallback};
 
     #[test]

@@ -1,7 +1,7 @@
 //! The config file and the XDG paths. `docs/example-config.toml` explains each key.
 
 #[macro_use]
-mod secret;
+mod keys;
 
 mod bar;
 mod ble;
@@ -17,22 +17,34 @@ use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use keys::SecretWords;
+use serde::{Deserialize, Serialize};
+
 pub use bar::{BarField, BarFormat};
 pub use edit::{flatten, keep_held, proper_key, set};
+pub use keys::{Key, Redact};
 pub use load::{from_bytes, last_good, load, read, usable};
 pub use paths::Paths;
-pub use secret::Redact;
-use secret::SecretWords;
-use serde::{Deserialize, Serialize};
 pub use values::{Argv, Percent, Rooted};
 
 /// The reference, which is also the file that `setup` writes.
 pub const EXAMPLE: &str = include_str!("../../docs/example-config.toml");
 
+macro_rules! is_held {
+    () => {
+        false
+    };
+    (held) => {
+        true
+    };
+}
+
 /// Declares a table of the file, each key beside its default. `Serialize` gives every value as it
 /// is, for storing. Whatever is printed or sent comes from [`Redact`].
+///
+/// A session can edit the file, so an edit to a key or table that is `#[held]` waits for a person.
 macro_rules! table {
-    ($name:ident { $($key:ident: $kind:ty = $default:expr),* $(,)? }) => {
+    ($name:ident { $($(#[$mark:ident])? $key:ident: $kind:ty = $default:expr),* $(,)? }) => {
         #[derive(Clone, PartialEq, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields, expecting = "a table")]
         pub struct $name {
@@ -46,6 +58,10 @@ macro_rules! table {
         }
 
         impl $crate::config::Redact for $name {
+            fn keys() -> Vec<$crate::config::Key> {
+                [$($crate::config::Key::under::<$kind>(stringify!($key), is_held!($($mark)?))),*].concat()
+            }
+
             fn redacted(&self) -> serde_json::Value {
                 serde_json::json!({ $(stringify!($key): $crate::config::Redact::redacted(&self.$key),)* })
             }
@@ -55,9 +71,10 @@ macro_rules! table {
 }
 
 mod phone;
-pub use phone::{Ntfy, Phone, SECRET_KEYS, Server};
+pub use phone::{Ntfy, Phone, Server};
 
 table!(Config {
+    #[held]
     approvals: Approvals = Approvals::default(),
     history: History = History::default(),
     claude: Claude = Claude::default(),
@@ -88,7 +105,9 @@ table!(Emit {
     notify: Notify = Notify::default(),
     ctrl: Ctrl = Ctrl::default(),
     http: Http = Http::default(),
+    #[held]
     ble: Ble = Ble::default(),
+    #[held]
     phone: Phone = Phone::default(),
 });
 
@@ -112,7 +131,7 @@ table!(Ble {
 });
 
 table!(Tokens {
-    state_path: Option<Rooted> = None,
+    #[held] state_path: Option<Rooted> = None,
 });
 
 table!(Usage {
@@ -134,7 +153,7 @@ table!(Tasks {
     max_parallel: NonZeroU32 = NonZeroU32::MIN,
     approval_timeout_ms: u64 = 600_000,
     silence_timeout_ms: NonZeroU32 = const { NonZeroU32::new(900_000).unwrap() },
-    executable: Option<Rooted> = None,
+    #[held] executable: Option<Rooted> = None,
     presets: Option<Rooted> = None,
     wake_command: SecretWords = SecretWords::default(),
 });

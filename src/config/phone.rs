@@ -5,12 +5,9 @@ use std::num::NonZeroU32;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::secret::{Credential, HIDDEN, SecretCommand, hidden};
+use super::keys::{Credential, HIDDEN, SecretCommand, hidden};
 use super::{Redact, Rooted};
 use crate::model::Payer;
-
-/// Whoever knows these can answer, so turning the phone off forgets them.
-pub const SECRET_KEYS: [&str; 5] = ["topic", "reply_topic", "token", "reply_token", "password"];
 
 table!(Phone {
     after_ms: u64 = 15_000,
@@ -103,11 +100,7 @@ impl TryFrom<String> for Server {
 pub struct Topic(pub String);
 debug_redacted!(Topic);
 
-impl Redact for Topic {
-    fn redacted(&self) -> Value {
-        hidden(&self.0)
-    }
-}
+redact!(Topic, |topic| hidden(&topic.0), is_credential);
 
 impl TryFrom<String> for Topic {
     type Error = &'static str;

@@ -30,6 +30,7 @@ const LOCK_WAIT: Duration = Duration::from_secs(1);
 /// How many messages may share one review.
 const BATCH: usize = 256;
 
+#[expect(clippy::large_enum_variant, reason = "each is handled at once")]
 pub enum Message {
     Tasks(tasks::Message),
     Usage(usage::Message),

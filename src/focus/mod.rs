@@ -27,7 +27,7 @@ pub async fn go_to(session: &Session, command: &Argv, asker: &[u32]) -> Result<F
         travel(session, command, asker, &mut reached).await.err().map(|error| format!("{error:#}"));
     match note {
         Some(why) if reached.is_empty() => {
-            Err(Refusal::new(Code::NoWindow, format!("cannot go to {name}: {why}")))
+            Err(Refusal::new(Code::NoWindow, format!("cannot go to {}: {why}", name.raw())))
         }
         note => Ok(Focused { session_name: name.clone(), reached: reached.join(" and "), note }),
     }
@@ -59,9 +59,9 @@ async fn travel(
     let seat = Seat::of(terminal_pid).await?;
     if let Some((program, arguments)) = command.0.split_first() {
         let variables = [
-            ("CCBRIDGE_SESSION_ID", session.id.clone()),
-            ("CCBRIDGE_SESSION_NAME", session.name.clone()),
-            ("CCBRIDGE_CWD", session.cwd.clone()),
+            ("CCBRIDGE_SESSION_ID", session.id.to_string()),
+            ("CCBRIDGE_SESSION_NAME", session.name.raw().into()),
+            ("CCBRIDGE_CWD", session.cwd.raw().into()),
             ("CCBRIDGE_PID", pid.to_string()),
             ("CCBRIDGE_TERMINAL_PID", terminal_pid.to_string()),
         ];

@@ -20,10 +20,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::{Duration, Instant};
 
-use crate::client;
 use crate::config::Paths;
-use crate::model::{CallerEnv, Code, Refusal, TaskDetail, wire_name};
+use crate::model::{CallerEnv, Code, Refusal, Task, TaskDetail, wire_name};
 use crate::protocol::{Typed, command};
+use crate::{client, text};
 
 /// Codex gives a tool 60 s.
 const MAX_WAIT_SECONDS: u64 = 50;
@@ -67,7 +67,7 @@ pub fn main() -> ExitCode {
     match serve(Cli::parse().tools) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("ccbridge-mcp: {}", crate::text::line(&format!("{error:#}")));
+            eprintln!("ccbridge-mcp: {}", crate::text::line(format!("{error:#}")));
             ExitCode::from(2)
         }
     }
@@ -77,7 +77,7 @@ fn serve(set: Set) -> anyhow::Result<()> {
     let paths = Paths::from_env()?;
     let presets = match (set == Set::Jobs).then(|| presets::load(&paths)).transpose() {
         Err(error) if presets::is_unavailable(&error) => {
-            eprintln!("ccbridge-mcp: {}", crate::text::line(&format!("{error:#}")));
+            eprintln!("ccbridge-mcp: {}", crate::text::line(format!("{error:#}")));
             None
         }
         loaded => loaded?,
@@ -158,12 +158,9 @@ impl Server {
             && !context.ct.is_cancelled()
         {
             if let Some(token) = context.meta.get_progress_token() {
-                let doing = detail
-                    .task
-                    .message
-                    .clone()
-                    .or(detail.task.activity.clone())
-                    .unwrap_or_else(|| wire_name(detail.task.status));
+                let Task { message, activity, status, .. } = &detail.task;
+                let doing = message.as_ref().map(text::line).or(activity.clone());
+                let doing = doing.map_or_else(|| wire_name(status), String::from);
                 let progress =
                     ProgressNotificationParam::new(token, started.elapsed().as_secs_f64())
                         .with_total(seconds as f64);

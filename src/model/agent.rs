@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    IncomingRequest, Payer, ReplyTo, RequestId, SendStatus, TranscriptUpdate, Undone, WaiterId,
+    IncomingRequest, Payer, ReplyTo, RequestId, SendStatus, SessionId, TranscriptUpdate, Undone,
+    WaiterId,
 };
+use crate::text::Revealed;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -53,13 +55,13 @@ pub enum AgentEvent {
     Status(Box<SessionStatus>),
     /// Where a session's transcript seems to be.
     Located {
-        session_id: String,
+        session_id: SessionId,
         transcript: PathBuf,
     },
     Transcript(TranscriptUpdate),
     /// Its transcript shows a sub-agent at work, of which no event may have told.
     SubAgentFound {
-        session_id: String,
+        session_id: SessionId,
         id: String,
         kind: Option<String>,
     },
@@ -78,7 +80,7 @@ pub struct SessionEvent {
     /// In event time.
     pub at: i64,
     pub agent: Agent,
-    pub session_id: String,
+    pub session_id: SessionId,
     pub pid: Option<u32>,
     /// The folder that the session began in.
     pub cwd: String,
@@ -111,10 +113,9 @@ pub enum SessionEventKind {
         background: Option<BackgroundWork>,
     },
     SubAgentStopped,
-    /// `label` is revealed and cut.
     CallEnded {
         id: Option<String>,
-        label: String,
+        label: Revealed,
     },
     Notified(String),
     #[default]
@@ -134,7 +135,7 @@ pub struct BackgroundWork {
 #[derive(Clone)]
 pub struct SessionStatus {
     pub agent: Agent,
-    pub session_id: String,
+    pub session_id: SessionId,
     pub pid: u32,
     pub cwd: String,
     pub login: PathBuf,
@@ -195,20 +196,20 @@ pub enum WatchRequest {
     LoginGone(PathBuf),
     /// Answered with [`AgentEvent::Located`].
     Locate {
-        session_id: String,
+        session_id: SessionId,
         login: PathBuf,
         cwd: String,
     },
     Follow {
-        session_id: String,
+        session_id: SessionId,
         transcript: PathBuf,
         started_at: i64,
     },
     Unfollow {
-        session_id: String,
+        session_id: SessionId,
     },
     Branch {
-        session_id: String,
+        session_id: SessionId,
         cwd: String,
     },
 }

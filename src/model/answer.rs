@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Choice, RequestId};
+use crate::text::{Revealed, Untrusted};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -43,15 +44,14 @@ pub struct Answered {
     pub outcome: Option<super::Outcome>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<super::Delivery>,
-    pub session_name: String,
-    pub tool: String,
-    /// Already revealed and cut.
-    pub subject: String,
+    pub session_name: Untrusted,
+    pub tool: Untrusted,
+    pub subject: Revealed,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rule: Option<String>,
-    /// The answers to a question or plan, already revealed and cut.
+    pub rule: Option<Untrusted>,
+    /// The answers to a question or plan.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub said: Option<String>,
+    pub said: Option<Revealed>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Session;
+use super::{Session, SessionId};
+use crate::text::Untrusted;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -20,8 +21,8 @@ pub enum Event {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Turn {
-    pub session_id: String,
-    pub text: String,
+    pub session_id: SessionId,
+    pub text: Untrusted,
     pub truncated: bool,
     /// The agent's name for what ended the turn, such as `rate_limit`.
     pub error: Option<String>,

@@ -3,21 +3,22 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{RequestId, RequestKind};
+use super::{RequestId, RequestKind, SessionId};
+use crate::text::{Revealed, Untrusted};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryRow {
     pub id: RequestId,
     /// Epoch seconds.
     pub asked_at: i64,
-    pub session_id: String,
-    pub session_name: String,
-    pub cwd: String,
-    pub agent_type: Option<String>,
+    pub session_id: SessionId,
+    pub session_name: Untrusted,
+    pub cwd: Untrusted,
+    pub agent_type: Option<Untrusted>,
     pub kind: RequestKind,
-    pub tool: String,
-    /// The command, file or URL, already revealed and cut.
-    pub subject: String,
+    pub tool: Untrusted,
+    /// The command, file or URL.
+    pub subject: Revealed,
     pub tool_use_id: Option<String>,
     pub outcome: Outcome,
     pub delivery: Option<Delivery>,
@@ -25,8 +26,8 @@ pub struct HistoryRow {
     pub via: Option<Via>,
     /// The notification server or the process that answered.
     pub client: Option<String>,
-    /// A denial's reason, the rule of an Always, or why ccbridge let go. Already revealed and cut.
-    pub note: Option<String>,
+    /// A denial's reason, the rule of an Always, or why ccbridge let go.
+    pub note: Option<Revealed>,
     pub waited_ms: Option<i64>,
 }
 

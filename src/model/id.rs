@@ -1,3 +1,5 @@
+//! The ids of requests and sessions. Each is known by its machine and its id there.
+
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -14,12 +16,60 @@ const MIN_LENGTH: usize = 8;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
-pub struct RequestId(pub i64);
+pub struct RequestId {
+    machine: Machine,
+    number: i64,
+}
+
+/// The label of another machine, padded with zeros. That of this machine is empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Machine([u8; 24]);
+
+/// The agent's own id for a session.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct SessionId(String);
+
+impl<T: Into<String>> From<T> for SessionId {
+    fn from(id: T) -> Self {
+        Self(id.into())
+    }
+}
+
+impl std::ops::Deref for SessionId {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Machine {
+    type Err = &'static str;
+
+    fn from_str(label: &str) -> Result<Self, Self::Err> {
+        let mut machine = Self::default();
+        let is_plain = label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_.".contains(&c));
+        let start = machine.0.get_mut(..label.len()).filter(|_| is_plain);
+        start.ok_or("not a machine's label")?.copy_from_slice(label.as_bytes());
+        Ok(machine)
+    }
+}
 
 impl RequestId {
+    pub fn local(number: i64) -> Self {
+        Self { machine: Machine::default(), number }
+    }
+
+    /// Its key in this machine's databases, which another machine's id does not have.
+    pub fn local_number(self) -> Option<i64> {
+        (self.machine == Machine::default()).then_some(self.number)
+    }
+
     /// The id after this one. Following the clock keeps ids fresh even if the database is lost.
     pub fn next(self, wall_ms: i64) -> Self {
-        Self((self.0 + 1).max(wall_ms - EPOCH_MS))
+        Self::local((self.number + 1).max(wall_ms - EPOCH_MS))
     }
 
     /// The ids whose text starts this way: a range for each length.
@@ -35,9 +85,12 @@ impl RequestId {
 
 impl fmt::Display for RequestId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let digits = (0..12).rev().map(|place| DIGITS[(self.0 >> (5 * place)) as usize & 31]);
+        let digits = (0..12).rev().map(|place| DIGITS[(self.number >> (5 * place)) as usize & 31]);
         let text: String = digits.skip_while(|&digit| digit == b'0').map(char::from).collect();
-        write!(f, "{text:0>MIN_LENGTH$}")
+        match String::from_utf8_lossy(&self.machine.0).trim_end_matches('\0') {
+            "" => write!(f, "{text:0>MIN_LENGTH$}"),
+            machine => write!(f, "{text:0>MIN_LENGTH$}@{machine}"),
+        }
     }
 }
 
@@ -45,12 +98,17 @@ impl FromStr for RequestId {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let value = text.bytes().try_fold(0_i64, |value, byte| {
+        let (digits, machine) = text.split_once('@').unwrap_or((text, ""));
+        let machine = machine.parse()?;
+        let value = digits.bytes().try_fold(0_i64, |value, byte| {
             let digit = DIGITS.iter().position(|&digit| digit == byte)?;
             value.checked_mul(32)?.checked_add(digit as i64)
         });
         // One spelling for each id, so that `5` never names `00000005`.
-        value.map(Self).filter(|id| id.to_string() == text).ok_or("not a request id")
+        value
+            .map(|number| Self { machine, number })
+            .filter(|id| id.to_string() == text)
+            .ok_or("not a request id")
     }
 }
 
@@ -73,10 +131,24 @@ mod tests {
     use super::*;
 
     #[test]
+    fn another_machines_id_is_never_taken_for_a_local_one() {
+        let [local, remote] =
+            ["0000000a", "0000000a@box-1"].map(|text| text.parse::<RequestId>().unwrap());
+        assert_ne!(local, remote);
+        assert_eq!([local, remote].map(RequestId::local_number), [Some(10), None]);
+        assert_eq!(remote.to_string(), "0000000a@box-1");
+        for wrong in
+            ["0000000a@", "0000000a@a@b", "0000000a@a b", "0000000a@a-label-of-over-24-letters"]
+        {
+            assert!(wrong.parse::<RequestId>().is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
     fn ids_rise_whatever_the_clock_does() {
         let first = RequestId::default().next(1_798_218_469_000);
         let second = first.next(0);
-        assert_eq!((first.to_string().len(), second.0), (8, first.0 + 1));
+        assert_eq!((first.to_string().len(), second.number), (8, first.number + 1));
         assert_eq!(second.to_string().parse(), Ok(second));
     }
 
@@ -103,7 +175,9 @@ mod tests {
     fn fuzz_an_id_has_one_spelling() {
         crate::fuzz::text(&["0ww3kjs6", "zzzzzzzzzzzz"], |text| {
             assert!(
-                text.parse().into_iter().all(|id: RequestId| id.0 >= 0 && id.to_string() == text)
+                text.parse()
+                    .into_iter()
+                    .all(|id: RequestId| id.number >= 0 && id.to_string() == text)
             );
         });
     }

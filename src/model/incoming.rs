@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{
     Action, Fingerprint, HistoryRow, Mailbox, Question, RequestId, RequestKind, TaskId, ToolInput,
 };
+use crate::text::Revealed;
 
 #[derive(Clone)]
 pub struct IncomingRequest {
@@ -53,10 +54,10 @@ pub struct NoAlways {
 /// A call that waits for its answer. Only its agent can read its arguments, which may be large.
 pub trait PendingCall: Send + Sync {
     fn input(&self) -> Arc<ToolInput>;
-    /// The start of its most telling argument, revealed.
-    fn hint(&self) -> String;
-    /// The call on one line of `width` columns, revealed, with none of a file's content.
-    fn subject(&self, width: usize) -> String;
+    /// The start of its most telling argument.
+    fn hint(&self) -> Revealed;
+    /// The call on one line of `width` columns, with none of a file's content.
+    fn subject(&self, width: usize) -> Revealed;
     /// For a surface that has room only for the subject, if that alone would look harmless.
     fn warning(&self) -> Option<&'static str>;
     fn action(&self) -> Action;

@@ -4,10 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
+use crate::text::Untrusted;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SentMessage {
     pub message_id: u64,
-    pub session_name: String,
+    pub session_name: Untrusted,
     pub status: SendStatus,
     /// For `queued`, what the session is doing, already revealed. For `held` and `refused`, why.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -29,8 +31,8 @@ pub enum SendStatus {
 pub struct MessageReply {
     pub message_id: u64,
     pub outcome: TurnEnd,
-    /// The turn's final message. Not yet revealed.
-    pub text: String,
+    /// The turn's final message.
+    pub text: Untrusted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Refusal;
+use super::{Refusal, SessionId};
 
 const MAX_CANDIDATES: usize = 50;
 const MAX_FORMER_NAMES: usize = 4;
@@ -73,7 +73,7 @@ pub fn find<T: Named>(
 /// What is remembered of a session, so that it can be found after it has ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct KnownSession {
-    pub id: String,
+    pub id: SessionId,
     pub name: String,
     pub cwd: String,
     /// A time at which it was live, in epoch seconds.

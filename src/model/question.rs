@@ -3,12 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Not yet revealed. A plan is one question, whose options are the modes to go on in.
+use crate::text::Untrusted;
+
+/// A plan is one question, whose options are the modes to go on in.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Question {
-    pub question: String,
-    pub header: String,
+    pub question: Untrusted,
+    pub header: Untrusted,
     pub options: Vec<QuestionOption>,
     #[serde(alias = "multiSelect")]
     pub multi_select: bool,
@@ -17,8 +19,8 @@ pub struct Question {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct QuestionOption {
-    pub label: String,
-    pub description: String,
+    pub label: Untrusted,
+    pub description: Untrusted,
 }
 
 /// The answer to one question. Options count from 1.

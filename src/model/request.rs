@@ -5,18 +5,18 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Question, RequestId, Session, is_false};
+use super::{Question, RequestId, Session, SessionId, TaskId, is_false};
+use crate::text::{Revealed, Untrusted};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Prompt {
     pub id: RequestId,
-    pub tool: String,
-    /// Already revealed and cut.
-    pub hint: String,
-    pub session_id: String,
-    pub cwd: String,
+    pub tool: Untrusted,
+    pub hint: Revealed,
+    pub session_id: SessionId,
+    pub cwd: Untrusted,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub agent_type: Option<String>,
+    pub agent_type: Option<Untrusted>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -36,12 +36,12 @@ pub struct Request {
     pub prompt: Prompt,
     pub kind: RequestKind,
     /// Revealed like the hint, but a cut is announced and keeps both ends.
-    pub preview: String,
+    pub preview: Revealed,
     /// Epoch seconds.
     pub since: i64,
     /// The rule that Always would add, when Always is offered.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub always: Option<String>,
+    pub always: Option<Untrusted>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_use_id: Option<String>,
     /// Of the session, which tells apart two terminals that resumed the same one.
@@ -55,7 +55,7 @@ pub struct Request {
     pub asked_again: bool,
     /// If a task asks, which is no session and has no terminal.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub task_id: Option<String>,
+    pub task_id: Option<TaskId>,
 }
 
 impl Request {
@@ -70,18 +70,21 @@ impl Request {
     }
 
     /// The tool, or what it is if that says more.
-    pub fn label(&self) -> &str {
+    pub fn label(&self) -> Untrusted {
         match self.kind {
-            RequestKind::Permission | RequestKind::Terminal => &self.prompt.tool,
-            RequestKind::Question => "Question",
-            RequestKind::Plan => "Plan",
+            RequestKind::Permission | RequestKind::Terminal => self.prompt.tool.clone(),
+            RequestKind::Question => "Question".into(),
+            RequestKind::Plan => "Plan".into(),
         }
     }
 
     /// If a task asks, that task in the shape of a session.
     pub fn task_as_session(&self) -> Option<Session> {
-        let (id, cwd, name) =
-            (self.prompt.session_id.clone(), self.prompt.cwd.clone(), self.task_id.clone()?);
+        let (id, cwd, name) = (
+            self.prompt.session_id.clone(),
+            self.prompt.cwd.clone(),
+            self.task_id?.to_string().into(),
+        );
         Some(Session { id, cwd, name, unattended: true, ..Session::default() }.with_request(true))
     }
 
@@ -90,17 +93,17 @@ impl Request {
     }
 }
 
-/// What a call will do, in terms that need no knowledge of its tool. Not yet revealed.
+/// What a call will do, in terms that need no knowledge of its tool.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Action {
     /// The command, file, URL or tool.
-    pub subject: String,
+    pub subject: Untrusted,
     /// ccbridge's own words on it, such as the size of a change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
     /// The change, the arguments or the plan.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub body: Option<String>,
+    pub body: Option<Untrusted>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub change: Option<Change>,
     /// The removed lines come from the file on disk, and not from the call.
@@ -111,8 +114,8 @@ pub struct Action {
 /// The text that an edit replaces, and what with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
-    pub before: String,
-    pub after: String,
+    pub before: Untrusted,
+    pub after: Untrusted,
 }
 
 /// A request in full.

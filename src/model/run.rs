@@ -12,6 +12,7 @@ use super::{
     Agent, Blocked, Env, IncomingRequest, Inheritance, Mailbox, Payer, Reason, RunEnvironment,
     Task, TokenCounts, ToolInput, UsageReading, UsageSource, WaiterReply,
 };
+use crate::text::Revealed;
 
 /// Everything here that returns an `io::Result` may block. `TimedOut` means that a path hangs.
 pub trait HeadlessAgent: UsageSource {
@@ -106,6 +107,7 @@ pub enum RunInput {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "each is handled at once")]
 pub enum RunEvent {
     TurnBegan {
         session_id: String,
@@ -117,10 +119,9 @@ pub enum RunEvent {
     },
     /// The main thread's.
     Text(String),
-    /// `label` is revealed and cut.
     CallBegan {
         id: String,
-        label: String,
+        label: Revealed,
         in_sub_agent: bool,
     },
     CallEnded {

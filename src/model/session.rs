@@ -3,7 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Agent, is_false};
+use super::{Agent, SessionId, is_false};
+use crate::text::{Revealed, Untrusted};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -17,19 +18,18 @@ pub enum SessionState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Session {
-    pub id: String,
-    pub cwd: String,
+    pub id: SessionId,
+    pub cwd: Untrusted,
     pub running: bool,
     pub waiting: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub agent_type: Option<String>,
-    pub name: String,
+    pub agent_type: Option<Untrusted>,
+    pub name: Untrusted,
     pub state: SessionState,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub branch: Option<String>,
-    /// Already revealed and cut.
+    pub branch: Option<Untrusted>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub activity: Option<String>,
+    pub activity: Option<Revealed>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub agents: Vec<SubAgent>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,9 +75,9 @@ impl Session {
 pub struct SubAgent {
     pub id: String,
     #[serde(rename = "type")]
-    pub kind: String,
+    pub kind: Untrusted,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub activity: Option<String>,
+    pub activity: Option<Revealed>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -86,8 +86,7 @@ pub struct Step {
     pub seq: u64,
     pub at_ms: i64,
     pub kind: StepKind,
-    /// Already revealed and cut.
-    pub text: String,
+    pub text: Revealed,
     /// For a call that has ended without success.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Dialog, IncomingRequest, Request, Session, TranscriptUpdate, WaiterId};
+use super::{Dialog, IncomingRequest, Request, Session, SessionId, TranscriptUpdate, WaiterId};
+use crate::text::{Revealed, Untrusted};
 
 /// The times are in event time.
 pub enum SessionChange {
@@ -27,9 +28,9 @@ pub struct SessionKey(pub u64);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Requester {
     pub key: SessionKey,
-    pub id: String,
-    pub name: String,
-    pub cwd: String,
+    pub id: SessionId,
+    pub name: Untrusted,
+    pub cwd: Untrusted,
     pub pid: Option<u32>,
 }
 
@@ -48,7 +49,7 @@ pub struct TerminalState {
 pub struct LiveSessions {
     pub sessions: Vec<(SessionKey, Session)>,
     /// The heartbeat's entries, newest first.
-    pub entries: Vec<String>,
+    pub entries: Vec<Revealed>,
 }
 
 /// The requests that surfaces are to show, oldest first.

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{CallerEnv, RequestId, TokenCounts};
+use crate::text::{Revealed, Untrusted};
 
 /// Later tasks have greater ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -144,7 +145,7 @@ pub enum Payer {
     OtherProvider,
 }
 
-/// None of its text is revealed but `activity` and `blocked.action`. Times are in epoch seconds.
+/// Times are in epoch seconds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Task {
@@ -152,8 +153,8 @@ pub struct Task {
     pub status: TaskStatus,
     pub reason: Option<Reason>,
     /// The reason in words, with what to do.
-    pub message: Option<String>,
-    pub goal: String,
+    pub message: Option<Untrusted>,
+    pub goal: Untrusted,
     pub workdir: PathBuf,
     pub mode: TaskMode,
     pub synthetic: bool,
@@ -175,7 +176,7 @@ pub struct Task {
     pub updated_at: i64,
     pub resume_at: Option<i64>,
     pub deadline: Option<i64>,
-    pub activity: Option<String>,
+    pub activity: Option<Revealed>,
     pub blocked: Option<Blocked>,
     pub cleanup_required: bool,
     /// Of the newest attempt that has ended.
@@ -197,7 +198,7 @@ impl Task {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Blocked {
     pub tool: String,
-    pub action: String,
+    pub action: Revealed,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -212,8 +213,8 @@ pub struct TaskDetail {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TaskResult {
-    pub prompt: String,
-    pub result: Option<String>,
+    pub prompt: Untrusted,
+    pub result: Option<Untrusted>,
     /// Of the newest attempt.
     pub report_validated: bool,
     pub logs: Vec<Attempt>,
@@ -266,12 +267,12 @@ pub struct TaskEvent {
     /// `None` for the `USAGE_AVAILABLE` of a reminder.
     pub task_id: Option<TaskId>,
     pub at: i64,
-    pub goal: Option<String>,
+    pub goal: Option<Untrusted>,
     pub workdir: Option<PathBuf>,
     pub payer: Option<Payer>,
     pub reason: Option<Reason>,
     /// The task's message, or the start of its result.
-    pub message: Option<String>,
+    pub message: Option<Untrusted>,
     pub claimed_at: Option<i64>,
     pub done_at: Option<i64>,
 }
@@ -289,9 +290,9 @@ impl TaskEvent {
             }
             _ => return None,
         };
-        let words = |text: &Option<String>, most| {
+        let words = |text: &Option<Untrusted>, most| {
             text.iter()
-                .flat_map(|text| text.split_whitespace())
+                .flat_map(|text| text.raw().split_whitespace())
                 .take(most)
                 .collect::<Vec<_>>()
                 .join(" ")

@@ -6,6 +6,8 @@ use std::ops::AddAssign;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::SessionId;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenCounts {
     pub input: u64,
@@ -107,11 +109,11 @@ pub struct Scan {
 pub struct TokenTotals {
     pub all: u64,
     pub today: u64,
-    pub sessions: HashMap<String, TokenCounts>,
+    pub sessions: HashMap<SessionId, TokenCounts>,
 }
 
 impl TokenTotals {
-    pub fn of(&self, session: &str) -> TokenCounts {
+    pub fn of(&self, session: &SessionId) -> TokenCounts {
         self.sessions.get(session).copied().unwrap_or_default()
     }
 }

@@ -1,10 +1,11 @@
 //! What a session's transcript says, whichever agent wrote it.
 
-use super::Failure;
+use super::{Failure, SessionId};
+use crate::text::Revealed;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TranscriptUpdate {
-    pub session_id: String,
+    pub session_id: SessionId,
     /// Of the sub-agent whose transcript it is.
     pub agent_id: Option<String>,
     pub line: TranscriptLine,
@@ -21,10 +22,9 @@ pub struct TranscriptLine {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum TranscriptItem {
-    /// `label` is revealed and cut.
     ToolUse {
         id: String,
-        label: String,
+        label: Revealed,
         fingerprint: Fingerprint,
     },
     /// The call has its permission and is running.
@@ -36,14 +36,14 @@ pub enum TranscriptItem {
         verdict: Verdict,
         failure: Option<Failure>,
     },
-    /// The assistant's text, and its first line. Both are revealed and cut.
+    /// The assistant's text, and its first line.
     Said {
-        opening: String,
-        text: String,
+        opening: Revealed,
+        text: Revealed,
         last: bool,
     },
-    /// What the user typed, revealed and cut.
-    Prompt(String),
+    /// What the user typed.
+    Prompt(Revealed),
     Interrupted,
     /// A message has joined the session's queue.
     Enqueued(String),

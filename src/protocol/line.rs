@@ -58,7 +58,8 @@ pub struct TextBlock<'a> {
 
 impl<'a> From<&'a Turn> for EventLine<'a> {
     fn from(Turn { session_id, text, truncated, error }: &'a Turn) -> Self {
-        let (content, truncated, error) = ([TextBlock { text }], *truncated, error.as_deref());
+        let (content, truncated, error) =
+            ([TextBlock { text: text.raw() }], *truncated, error.as_deref());
         Self::Turn { role: "assistant", content, session_id, truncated, error }
     }
 }

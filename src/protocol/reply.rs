@@ -8,13 +8,13 @@ use serde_json::Value;
 
 use super::command;
 use crate::model::{Health, HistoryRow, RequestDetail, RequestId, Session, Step};
+use crate::text::{Revealed, Untrusted};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct SessionDetail {
     pub session: Session,
     pub requests: Vec<RequestDetail>,
-    /// Already revealed and cut.
-    pub last_prompt: Option<String>,
+    pub last_prompt: Option<Revealed>,
     /// Oldest first.
     pub recent: Vec<Step>,
     #[serde(default)]
@@ -23,7 +23,7 @@ pub struct SessionDetail {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Focused {
-    pub session_name: String,
+    pub session_name: Untrusted,
     /// Such as `its tmux pane and its sway window`.
     pub reached: String,
     /// What could not be done, if part of it could.

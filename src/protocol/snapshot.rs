@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Prompt, Request, Session, Task, TaskStatus, Usage, is_false};
+use crate::text::{Revealed, Untrusted};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -14,8 +15,8 @@ pub struct Snapshot {
     pub total: usize,
     pub running: usize,
     pub waiting: usize,
-    pub msg: String,
-    pub entries: Vec<String>,
+    pub msg: Revealed,
+    pub entries: Vec<Revealed>,
     pub tokens: u64,
     pub tokens_today: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,13 +41,9 @@ impl Snapshot {
         self.sessions.iter().find(|session| request.belongs_to(session))
     }
 
-    /// Not yet revealed.
-    pub fn name_of<'a>(&'a self, request: &'a Request) -> &'a str {
-        request
-            .task_id
-            .as_ref()
-            .or_else(|| Some(&self.session_of(request)?.name))
-            .map_or("", |name| name)
+    pub fn name_of(&self, request: &Request) -> Untrusted {
+        let session = self.session_of(request).map(|session| session.name.clone());
+        request.task_id.map(|id| id.to_string().into()).or(session).unwrap_or_default()
     }
 
     pub fn count_tasks(&self, status: TaskStatus) -> usize {

@@ -39,7 +39,7 @@ impl TargetFields {
     /// By its id, unless two terminals have resumed the same one.
     pub fn session(session: &Session, among: &Snapshot) -> Self {
         let shared = among.sessions.iter().filter(|other| other.id == session.id).count() > 1;
-        Self::named_or_only(Some(if shared { &session.name } else { &session.id }.clone()))
+        Self::named_or_only(Some(if shared { session.name.raw() } else { &session.id }.into()))
     }
 
     pub fn has_id(&self) -> bool {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Effect;
 use crate::model::{Inbox, MessageReply, SendStatus, SentMessage, SessionKey, TurnEnd};
 use crate::sys::clock::Now;
+use crate::text::Untrusted;
 
 /// A message that has left no trace by then was dropped.
 const SILENCE_MS: u64 = 3000;
@@ -19,7 +20,7 @@ const MAX_UNREAD: usize = 256;
 struct Message {
     id: u64,
     session: SessionKey,
-    session_name: String,
+    session_name: Untrusted,
     inbox: Arc<dyn Inbox>,
     text: String,
     /// What the session was doing when it was sent, if anything.
@@ -64,7 +65,7 @@ impl Messages {
     pub fn add(
         &mut self,
         session: SessionKey,
-        session_name: String,
+        session_name: Untrusted,
         inbox: Arc<dyn Inbox>,
         text: String,
         behind: Option<String>,
@@ -218,7 +219,11 @@ impl Messages {
     ) {
         for message in self.all.extract_if(.., |message| which(message)) {
             let (outcome, text) = message.stopped.unwrap_or((otherwise, String::new()));
-            effects.push(Effect::Replied(MessageReply { message_id: message.id, outcome, text }));
+            effects.push(Effect::Replied(MessageReply {
+                message_id: message.id,
+                outcome,
+                text: text.into(),
+            }));
         }
     }
 }

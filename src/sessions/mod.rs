@@ -18,11 +18,11 @@ use session::Session;
 
 use crate::model::{
     self, AgentEvent, Code, Event, FinishedTurn, Inbox, LiveSessions, MessageReply, Refusal,
-    ReplyTo, Requester, SentMessage, SessionChange, SessionEvent, SessionEventKind, SessionKey,
-    SessionStatus, Step, WaiterReply, WatchRequest,
+    ReplyTo, Requester, SentMessage, SessionChange, SessionEvent, SessionEventKind, SessionId,
+    SessionKey, SessionStatus, Step, WaiterReply, WatchRequest,
 };
 use crate::sys::clock::Now;
-use crate::text;
+use crate::text::{self, Revealed};
 
 const MAX_ENTRIES: usize = 8;
 /// A session with no known process is dropped after this much silence.
@@ -45,7 +45,7 @@ enum Effect {
 struct Output {
     effects: Vec<Effect>,
     /// The heartbeat's entries, newest first.
-    entries: VecDeque<String>,
+    entries: VecDeque<Revealed>,
     messages: Messages,
 }
 
@@ -58,8 +58,8 @@ impl Output {
         self.effects.push(Effect::Change(change));
     }
 
-    fn entry(&mut self, revealed: String) {
-        self.entries.push_front(revealed);
+    fn entry(&mut self, entry: Revealed) {
+        self.entries.push_front(entry);
         self.entries.truncate(MAX_ENTRIES);
     }
 }
@@ -69,7 +69,7 @@ impl Output {
 struct Process {
     status: Option<SessionStatus>,
     /// Its status goes on naming this session for a moment after its end.
-    ended: Option<String>,
+    ended: Option<SessionId>,
 }
 
 #[derive(Default)]
@@ -89,7 +89,7 @@ impl Sessions {
         text: String,
         now: Now,
     ) -> Result<(u64, Arc<dyn Inbox>), Refusal> {
-        let refuse = |why: &str| Refusal::new(Code::NoInbox, format!("{} {why}", to.name));
+        let refuse = |why: &str| Refusal::new(Code::NoInbox, format!("{} {why}", to.name.raw()));
         let session = self.find(&to.id, to.pid).and_then(|key| self.live.get(&key));
         let session = session.ok_or_else(|| refuse("has ended"))?;
         let inbox = session.inbox.clone().ok_or_else(|| refuse(&session.no_inbox))?;
@@ -99,7 +99,7 @@ impl Sessions {
             }
             None if to.waiting => Some("a dialog that waits for your answer".into()),
             _ if !session.in_turn() => None,
-            activity => Some(activity.clone().unwrap_or_else(|| "the model's reply".into())),
+            activity => Some(activity.as_deref().unwrap_or("the model's reply").into()),
         };
         Ok((
             self.out.messages.add(session.key, to.name.clone(), inbox.clone(), text, behind, now),
@@ -108,7 +108,7 @@ impl Sessions {
     }
 
     /// The session's last prompt and steps.
-    fn recent(&self, of: &model::Session, now: Now) -> (Option<String>, Vec<Step>) {
+    fn recent(&self, of: &model::Session, now: Now) -> (Option<Revealed>, Vec<Step>) {
         let session = self.find(&of.id, of.pid).and_then(|key| self.live.get(&key));
         session.map(|session| session.recent.view(now)).unwrap_or_default()
     }
@@ -228,10 +228,10 @@ impl Sessions {
         }
     }
 
-    fn find(&self, id: &str, pid: Option<u32>) -> Option<SessionKey> {
+    fn find(&self, id: &SessionId, pid: Option<u32>) -> Option<SessionKey> {
         let same_process =
             |session: &Session| pid.is_none() || session.pid.is_none_or(|p| Some(p) == pid);
-        self.live.values().find(|s| s.id == id && same_process(s)).map(|session| session.key)
+        self.live.values().find(|s| s.id == *id && same_process(s)).map(|session| session.key)
     }
 
     fn process(&mut self, pid: u32) -> &mut Process {
@@ -241,15 +241,15 @@ impl Sessions {
         })
     }
 
-    fn begin(&mut self, id: &str, pid: Option<u32>, cwd: String, now: Now) -> SessionKey {
+    fn begin(&mut self, id: &SessionId, pid: Option<u32>, cwd: String, now: Now) -> SessionKey {
         self.keys_used += 1;
         let key = SessionKey(self.keys_used);
-        self.out.entry(format!("session: {}", text::excerpt(&cwd, 200)));
-        self.out.watch(WatchRequest::Branch { session_id: id.into(), cwd: cwd.clone() });
-        let mut session = Session::new(key, id.into(), pid, cwd, now);
+        self.out.entry(Revealed::already(format!("session: {}", text::excerpt(&cwd, 200))));
+        self.out.watch(WatchRequest::Branch { session_id: id.clone(), cwd: cwd.clone() });
+        let mut session = Session::new(key, id.clone(), pid, cwd, now);
         if let Some(process) = pid.map(|pid| self.process(pid)) {
             process.ended.take_if(|ended| ended == id);
-            if let Some(status) = process.status.clone().filter(|status| status.session_id == id) {
+            if let Some(status) = process.status.clone().filter(|status| status.session_id == *id) {
                 session.on_status(&status, now, &mut self.out);
             }
         }
@@ -264,7 +264,7 @@ impl Sessions {
 
     fn end(&mut self, key: SessionKey) {
         let Some(session) = self.live.remove(&key) else { return };
-        self.out.entry("session ended".into());
+        self.out.entry(Revealed::already("session ended"));
         self.out.change(SessionChange::Ended(key));
         self.out.messages.on_session_ended(key, &mut self.out.effects);
         if self.find(&session.id, None).is_none() {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use crate::model::{Failure, Step, StepKind};
 use crate::sys::clock::Now;
+use crate::text::Revealed;
 
 const MAX_STEPS: usize = 20;
 
@@ -13,12 +14,12 @@ pub struct Recent {
     steps: VecDeque<(Step, Option<String>)>,
     last_seq: u64,
     /// It outlasts the steps of a long turn.
-    prompt: Option<String>,
+    prompt: Option<Revealed>,
 }
 
 impl Recent {
-    /// `text` is already revealed and cut, and `at` in event time.
-    pub fn add(&mut self, kind: StepKind, text: String, call: Option<String>, at: i64) {
+    /// `at` is in event time.
+    pub fn add(&mut self, kind: StepKind, text: Revealed, call: Option<String>, at: i64) {
         if kind == StepKind::Prompt {
             self.prompt = Some(text.clone());
         }
@@ -41,7 +42,7 @@ impl Recent {
         }
     }
 
-    pub fn view(&self, now: Now) -> (Option<String>, Vec<Step>) {
+    pub fn view(&self, now: Now) -> (Option<Revealed>, Vec<Step>) {
         let shown =
             |(step, _): &(Step, _)| Step { at_ms: now.wall_time_of(step.at_ms), ..step.clone() };
         (self.prompt.clone(), self.steps.iter().map(shown).collect())

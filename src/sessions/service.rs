@@ -17,6 +17,7 @@ use crate::model::{
 use crate::sys::clock::Now;
 use crate::sys::process;
 use crate::sys::supervisor::Supervisor;
+use crate::text::Revealed;
 
 /// How many events may share one update of the list.
 const BATCH: usize = 64;
@@ -24,7 +25,7 @@ const DELIVERY_LIMIT: Duration = Duration::from_secs(2);
 
 pub enum Message {
     /// Asks for the session's last prompt and steps.
-    Recent(Session, ReplyTo<(Option<String>, Vec<Step>)>),
+    Recent(Session, ReplyTo<(Option<Revealed>, Vec<Step>)>),
     Send(Session, String, ReplyTo<MessageReceipt>),
     Undelivered(u64, io::Error),
     ProcessExited(u32),

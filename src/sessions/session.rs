@@ -8,11 +8,11 @@ use super::recent::Recent;
 use super::{Effect, Output};
 use crate::model::{
     self, Abilities, Activity, Agent, BackgroundWork, Dialog, Event, Inbox, Requester, SELFTEST,
-    SessionChange, SessionEvent, SessionEventKind, SessionKey, SessionStatus, StepKind,
+    SessionChange, SessionEvent, SessionEventKind, SessionId, SessionKey, SessionStatus, StepKind,
     TerminalState, TranscriptItem, TranscriptUpdate, Turn, TurnEnd, WatchRequest,
 };
 use crate::sys::clock::Now;
-use crate::text;
+use crate::text::{self, Revealed};
 
 /// Turn events wait in a queue for slow readers, so each is bounded.
 const MAX_TURN_BYTES: usize = 64 << 10;
@@ -24,13 +24,13 @@ const ECHO_MS: i64 = 1000;
 struct OpenCall {
     id: String,
     agent: Option<String>,
-    label: String,
+    label: Revealed,
 }
 
 #[derive(Default)]
 pub struct Session {
     pub key: SessionKey,
-    pub id: String,
+    pub id: SessionId,
     pub pid: Option<u32>,
     pub cwd: String,
     pub branch: Option<String>,
@@ -66,7 +66,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(key: SessionKey, id: String, pid: Option<u32>, cwd: String, now: Now) -> Self {
+    pub fn new(key: SessionKey, id: SessionId, pid: Option<u32>, cwd: String, now: Now) -> Self {
         Self { key, id, pid, cwd, heard_at: now.steady, ..Self::default() }
     }
 
@@ -86,7 +86,13 @@ impl Session {
 
     pub fn requester(&self) -> Requester {
         let Self { key, pid, .. } = *self;
-        Requester { key, id: self.id.clone(), name: self.name(), cwd: self.cwd.clone(), pid }
+        Requester {
+            key,
+            id: self.id.clone(),
+            name: self.name().into(),
+            cwd: self.cwd.clone().into(),
+            pid,
+        }
     }
 
     pub(super) fn on_event(
@@ -113,7 +119,7 @@ impl Session {
                 self.stop(text, error.as_deref(), (at, now), grace_ms, out);
             }
             Kind::Notified(message) => {
-                let entry = format!("notif: {}", text::opening(message, 80));
+                let entry = Revealed::already(format!("notif: {}", text::opening(message, 80)));
                 if out.entries.front() != Some(&entry) {
                     out.entry(entry);
                 }
@@ -178,12 +184,12 @@ impl Session {
         let main = read.agent_id.is_none();
         for item in &read.line.items {
             let step = match item {
-                TranscriptItem::ToolUse { label, .. } => Some((StepKind::Call, label.as_str())),
-                TranscriptItem::Said { text, .. } => Some((StepKind::Answer, text.as_str())),
+                TranscriptItem::ToolUse { label, .. } => Some((StepKind::Call, label.clone())),
+                TranscriptItem::Said { text, .. } => Some((StepKind::Answer, text.clone())),
                 TranscriptItem::Prompt(text) if !self.prompts_heard => {
-                    Some((StepKind::Prompt, text.as_str()))
+                    Some((StepKind::Prompt, text.clone()))
                 }
-                TranscriptItem::Interrupted => Some((StepKind::Interrupted, "")),
+                TranscriptItem::Interrupted => Some((StepKind::Interrupted, Revealed::default())),
                 _ => None,
             };
             if let Some((kind, text)) = step.filter(|_| main) {
@@ -192,7 +198,7 @@ impl Session {
                 } else {
                     None
                 };
-                self.recent.add(kind, text.into(), call, read.line.at.unwrap_or(now.event_time()));
+                self.recent.add(kind, text, call, read.line.at.unwrap_or(now.event_time()));
             }
             match item {
                 TranscriptItem::ToolUse { id, label, .. } => {
@@ -274,11 +280,11 @@ impl Session {
             .collect();
         model::Session {
             id: self.id.clone(),
-            cwd: self.cwd.clone(),
+            cwd: self.cwd.clone().into(),
             running: self.is_running(),
             waiting: self.dialog().is_some(),
-            name: self.name(),
-            branch: self.branch.clone(),
+            name: self.name().into(),
+            branch: self.branch.clone().map(Into::into),
             activity: activity(None).or_else(|| agents.iter().find_map(|a| a.activity.clone())),
             agents,
             pid: self.pid,
@@ -370,14 +376,14 @@ impl Session {
     fn start_agent(&mut self, id: &str, kind: Option<&str>, out: &mut Output) {
         if self.agents.iter().all(|agent| agent.id != id) {
             let kind = kind.filter(|kind| !kind.is_empty()).unwrap_or("agent");
-            out.entry(format!("agent start: {}", text::opening(kind, 60)));
+            out.entry(Revealed::already(format!("agent start: {}", text::opening(kind, 60))));
             self.agents.push(model::SubAgent { id: id.into(), kind: kind.into(), activity: None });
         }
     }
 
     fn stop_agents(&mut self, which: impl Fn(&str) -> bool, out: &mut Output) {
         for agent in self.agents.extract_if(.., |agent| which(&agent.id)).collect::<Vec<_>>() {
-            out.entry(format!("agent done: {}", text::opening(&agent.kind, 60)));
+            out.entry(Revealed::already(format!("agent done: {}", text::opening(&agent.kind, 60))));
             self.calls.retain(|call| call.agent.as_ref() != Some(&agent.id));
             self.first_report(&agent.id);
             out.change(SessionChange::SubAgentStopped(self.key, agent.id));

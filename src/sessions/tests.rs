@@ -51,7 +51,7 @@ impl World {
 
     fn listed(&self) -> Vec<(String, SessionState)> {
         let views = self.sessions.view().sessions.into_iter().map(|it| it.1.with_request(false));
-        views.map(|view| (view.id, view.state)).collect()
+        views.map(|view| (view.id.to_string(), view.state)).collect()
     }
 }
 

@@ -85,7 +85,7 @@ impl Folder {
         let facts = [
             ("Task", Some(format!("{}, attempt {}", task.task_id, task.attempt))),
             ("Status", Some(wire_name(task.status))),
-            ("Why", task.message.clone()),
+            ("Why", task.message.as_ref().map(|why| why.raw().into())),
             ("Folder", Some(task.workdir.display().to_string())),
             ("Mode", Some(wire_name(task.mode))),
             ("Model", task.served_model.clone()),

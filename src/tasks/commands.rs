@@ -226,8 +226,8 @@ impl Tasks {
         let full = texts.map(|Texts { prompt, result, .. }| {
             let hash = record.attempts.last().and_then(|attempt| attempt.report_sha256.as_ref());
             TaskResult {
-                prompt,
-                result: result.filter(|_| record.running.is_none()),
+                prompt: prompt.into(),
+                result: result.filter(|_| record.running.is_none()).map(Into::into),
                 report_validated: hash.is_some_and(|hash| folder.is_valid(&task, hash)),
                 logs: record.attempts,
             }

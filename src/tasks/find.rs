@@ -26,7 +26,7 @@ impl Tasks {
             return self.record(id).map(|_| id);
         }
         let ranges = match "task-".starts_with(typed) {
-            true => vec![RequestId(0)..=RequestId(i64::MAX)],
+            true => vec![RequestId::local(0)..=RequestId::local(i64::MAX)],
             false => {
                 RequestId::starting_with(typed.strip_prefix("task-").unwrap_or(typed)).collect()
             }
@@ -37,8 +37,12 @@ impl Tasks {
             .prepare("SELECT id FROM tasks WHERE id BETWEEN ? AND ? ORDER BY id DESC")?;
         let mut candidates = Vec::new();
         for ids in ranges {
-            for id in statement.query_map([ids.start().0, ids.end().0], |row| row.get(0))? {
-                candidates.push(Candidate(TaskId(RequestId(id?)), self));
+            for id in statement
+                .query_map([ids.start().local_number(), ids.end().local_number()], |row| {
+                    row.get(0)
+                })?
+            {
+                candidates.push(Candidate(TaskId(RequestId::local(id?)), self));
             }
         }
         let found = name::find(typed, candidates)?;

@@ -38,6 +38,7 @@ use crate::model::{
     Account, Blocked, CallSummary, Code, Env, EventType, HeadlessAgent, Reason, Refusal,
     RunEnvironment, Task, TaskEvent, TaskId, TaskStatus, UsageReading,
 };
+use crate::text::Revealed;
 
 const MAX_IN_HEARTBEAT: usize = 50;
 
@@ -94,7 +95,7 @@ struct Run {
     session_id: Option<String>,
     to_runner: mpsc::UnboundedSender<ToRunner>,
     outcome: Option<RunOutcome>,
-    activity: Option<String>,
+    activity: Option<Revealed>,
     model: Option<String>,
     prompts: Vec<Pending>,
     stuck: Option<String>,
@@ -251,7 +252,8 @@ impl Tasks {
     /// For a reminder, which has no task.
     pub fn announce_usage(&mut self, login: &Path, now: i64) -> rusqlite::Result<()> {
         let message = Some(format!("there is room again for {}", login.display()));
-        let mut event = TaskEvent { message, ..event(EventType::UsageAvailable, now) };
+        let mut event =
+            TaskEvent { message: message.map(Into::into), ..event(EventType::UsageAvailable, now) };
         self.table.add_event(&mut event, self.wake_command().is_empty())?;
         self.effects.push(Effect::Event(event));
         Ok(())
@@ -286,7 +288,7 @@ impl Tasks {
             task.message = run
                 .stuck
                 .as_ref()
-                .map(|why| format!("it has ended, and its result waits to be saved: {why}"))
+                .map(|why| format!("it has ended, and its result waits to be saved: {why}").into())
                 .or(task.message);
         }
         task

@@ -39,7 +39,7 @@ pub async fn raise(
         (SessionKey(u64::MAX - waiter.0), task.session_id.clone().unwrap_or_default());
     let requester = Requester {
         key,
-        id: session_id.clone(),
+        id: session_id.clone().into(),
         name: task.task_id.to_string().into(),
         cwd: cwd.into(),
         pid: None,
@@ -48,7 +48,7 @@ pub async fn raise(
     let tell_of_call = |item| {
         let (session_id, agent_id) = (session_id.clone(), agent_id.clone());
         let line = TranscriptLine { at: None, items: vec![item] };
-        let update = TranscriptUpdate { session_id, agent_id, line, old: false };
+        let update = TranscriptUpdate { session_id: session_id.into(), agent_id, line, old: false };
         approvals.tell(SessionChange::Transcript(requester.clone(), update));
     };
     tell_of_call(TranscriptItem::ToolUse {

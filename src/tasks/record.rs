@@ -78,7 +78,7 @@ impl Record {
 
     pub fn set(&mut self, status: Status, reason: Option<Reason>, message: Option<String>) {
         (self.task.status, self.task.reason, self.task.message, self.task.resume_at) =
-            (status, reason, message, None);
+            (status, reason, message.map(Into::into), None);
     }
 
     pub fn on_account(&mut self, account: Account) {

@@ -9,6 +9,7 @@ use crate::model::{
     Account, Blocked, Env, Launch, Reason, RequestId, TokenCounts, ToolCall, UsageReading,
 };
 use crate::sys::process::tree::Member;
+use crate::text::Revealed;
 
 /// The runner's first line.
 #[derive(Serialize, Deserialize)]
@@ -59,7 +60,7 @@ pub enum FromRunner {
     NoSlot,
     Secrets(Env),
     Doing {
-        activity: Option<String>,
+        activity: Option<Revealed>,
         model: Option<String>,
     },
     Prompt(Box<Prompt>),

@@ -24,6 +24,7 @@ use crate::sys::{clock, disk, process};
 const OUTCOME_WAIT: Duration = Duration::from_secs(20);
 const MAX_WAIT_MS: u32 = 60_000;
 
+#[expect(clippy::large_enum_variant, reason = "each is handled at once")]
 pub enum Message {
     /// `by_agent` if it comes from inside a session or a task.
     Command {
@@ -66,6 +67,7 @@ pub struct Wiring {
     pub reporter: Reporter,
 }
 
+#[expect(clippy::large_enum_variant, reason = "each is handled at once")]
 enum Step {
     Reply(Reply),
     /// The reply is the task, once the condition holds.

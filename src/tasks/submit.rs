@@ -65,7 +65,15 @@ impl Draft {
             given.goal.as_deref().filter(|goal| !goal.trim().is_empty()).unwrap_or(&given.prompt);
         let task = Task {
             status: if given.hold { Status::Created } else { Status::Queued },
-            goal: goal.trim().lines().next().unwrap_or_default().chars().take(GOAL).collect(),
+            goal: goal
+                .trim()
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .chars()
+                .take(GOAL)
+                .collect::<String>()
+                .into(),
             workdir,
             mode: given.mode,
             synthetic: given.synthetic,

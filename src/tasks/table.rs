@@ -38,7 +38,7 @@ impl Table {
                 [],
                 |row| row.get(0),
             )
-            .map(RequestId)
+            .map(RequestId::local)
     }
 
     pub fn open_records(&self) -> Result<Vec<Record>> {
@@ -52,7 +52,9 @@ impl Table {
     }
 
     pub fn record(&self, id: TaskId) -> Result<Option<Record>> {
-        self.0.query_row("SELECT record FROM tasks WHERE id = ?", [id.0.0], parsed).optional()
+        self.0
+            .query_row("SELECT record FROM tasks WHERE id = ?", [id.0.local_number()], parsed)
+            .optional()
     }
 
     pub fn record_with_key(&self, key: &str) -> Result<Option<Record>> {
@@ -60,7 +62,7 @@ impl Table {
     }
 
     pub fn texts(&self, id: TaskId) -> Result<Texts> {
-        self.0.query_row("SELECT texts FROM tasks WHERE id = ?", [id.0.0], parsed)
+        self.0.query_row("SELECT texts FROM tasks WHERE id = ?", [id.0.local_number()], parsed)
     }
 
     pub fn newest(&self, limit: u32, status: Option<TaskStatus>) -> Result<Vec<Record>> {
@@ -89,7 +91,7 @@ impl Table {
         self.0.execute(
             sql,
             params![
-                task.task_id.0.0,
+                task.task_id.0.local_number(),
                 wire_name(task.status),
                 record.is_open(),
                 key,
@@ -111,7 +113,11 @@ impl Table {
     }
 
     pub fn add_event(&self, event: &mut TaskEvent, woken: bool) -> Result<()> {
-        let values = params![event.task_id.map(|id| id.0.0), woken, json!(event).to_string()];
+        let values = params![
+            event.task_id.and_then(|id| id.0.local_number()),
+            woken,
+            json!(event).to_string()
+        ];
         self.0.execute("INSERT INTO events (task, woken, event) VALUES (?, ?, ?)", values)?;
         event.event_id = self.0.last_insert_rowid();
         Ok(())
@@ -165,7 +171,7 @@ impl Table {
             "DELETE FROM tasks WHERE NOT open AND record ->> '$.task.updated_at' < ? RETURNING id",
         )?;
         let ids = statement
-            .query_map([before], |row| row.get(0).map(|id| TaskId(RequestId(id))))?
+            .query_map([before], |row| row.get(0).map(|id| TaskId(RequestId::local(id))))?
             .collect::<Result<_>>()?;
         self.0.execute("DELETE FROM events WHERE iif(task IS NULL, done_at < ?, task NOT IN (SELECT id FROM tasks))", [before])?;
         transaction.commit().map(|()| ids)

@@ -5,6 +5,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::human::size;
 use super::reveal::{Piece, join, line, pieces};
+use super::{Revealed, Unrevealed};
 
 const GAP: &str = "⟨…⟩";
 const PROSE_COLUMNS: usize = 600;
@@ -38,12 +39,14 @@ fn tail(text: &str, width: usize) -> (String, usize) {
 }
 
 /// Whether all of `text`, revealed, takes at most `width` columns.
-pub fn fits(text: &str, width: usize) -> bool {
+pub fn fits(text: impl Unrevealed, width: usize) -> bool {
+    let text = text.raw();
     head(text, width, Piece::width).1 == text.len()
 }
 
 /// `text` on one line of about `width` columns. A cut is announced first and keeps both ends.
-pub fn excerpt(text: &str, width: usize) -> String {
+pub fn excerpt(text: impl Unrevealed, width: usize) -> Revealed {
+    let text = text.raw();
     if fits(text, width) {
         return line(text);
     }
@@ -55,7 +58,7 @@ pub fn excerpt(text: &str, width: usize) -> String {
     if cut_length == 0 {
         return line(text);
     }
-    format!("{}{start}{GAP}{end}", announce(cut_length))
+    Revealed(format!("{}{start}{GAP}{end}", announce(cut_length)))
 }
 
 /// The two ends that an [`excerpt`] kept, if it was cut.
@@ -64,17 +67,18 @@ pub fn ends_of(excerpt: &str) -> Option<(&str, &str)> {
 }
 
 /// The start of prose, where the end does not change what happens.
-pub fn opening(text: &str, width: usize) -> String {
+pub fn opening(text: impl Unrevealed, width: usize) -> Revealed {
+    let text = text.raw();
     if fits(text, width) {
         return line(text);
     }
-    head(text, width.saturating_sub(1), Piece::width).0 + "…"
+    Revealed(head(text, width.saturating_sub(1), Piece::width).0 + "…")
 }
 
 /// A prompt or an answer on one line, as `show` has it.
-pub fn prose(text: &str) -> String {
+pub fn prose(text: &str) -> Revealed {
     let words: Vec<_> = text.split_whitespace().take(PROSE_COLUMNS).collect();
-    opening(&words.join(" "), PROSE_COLUMNS)
+    opening(words.join(" "), PROSE_COLUMNS)
 }
 
 /// The start of text that is already revealed, for a column of a table.
@@ -99,9 +103,9 @@ pub fn squeeze(revealed: &str, width: usize) -> String {
 }
 
 /// The heartbeat's hint, whose released shape is 60 bytes and an ellipsis.
-pub fn hint(text: &str) -> String {
+pub fn hint(text: &str) -> Revealed {
     let (start, end) = head(text, HINT_BYTES, |piece| piece.to_string().len());
-    if end == text.len() { start } else { start + "…" }
+    Revealed(if end == text.len() { start } else { start + "…" })
 }
 
 #[cfg(test)]
@@ -125,8 +129,8 @@ mod tests {
 
     #[test]
     fn a_hint_is_sixty_bytes_on_a_character_boundary() {
-        assert_eq!(hint(&"x".repeat(60)), "x".repeat(60));
-        assert_eq!(hint(&format!("{}—", "x".repeat(58))), format!("{}…", "x".repeat(58)));
+        assert_eq!(*hint(&"x".repeat(60)), "x".repeat(60));
+        assert_eq!(*hint(&format!("{}—", "x".repeat(58))), format!("{}…", "x".repeat(58)));
     }
 
     proptest! {
@@ -151,9 +155,9 @@ mod tests {
                 width = (width + 1) % 90;
                 let whole = line(text);
                 let all = [
-                    excerpt(text, width),
-                    opening(text, width),
-                    hint(text),
+                    excerpt(text, width).to_string(),
+                    opening(text, width).into(),
+                    hint(text).into(),
                     squeeze(&whole, width),
                     shorten(&whole, Some(width)),
                     super::super::block(text).concat(),
@@ -162,7 +166,7 @@ mod tests {
                     !all.concat()
                         .contains(|c: char| c.is_control() || matches!(c, '\u{202e}' | '\u{feff}'))
                 );
-                assert!(all[0] == whole || ends_of(&all[0]).is_some());
+                assert!(all[0] == *whole || ends_of(&all[0]).is_some());
                 assert!(all[2].len() <= HINT_BYTES + '…'.len_utf8());
             },
         );

@@ -5,6 +5,7 @@ pub mod diff;
 mod human;
 mod mask;
 mod reveal;
+mod safety;
 
 pub use cut::{ends_of, excerpt, fits, hint, opening, prose, shorten, squeeze};
 pub use human::{
@@ -12,6 +13,7 @@ pub use human::{
 };
 pub use mask::mask;
 pub use reveal::{block, inert_json, line};
+pub use safety::{Revealed, Unrevealed, Untrusted};
 
 /// Escapes text for the markup that notification servers and bars read.
 pub fn markup(text: &str) -> String {

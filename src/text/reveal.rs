@@ -5,6 +5,8 @@ use std::fmt::{self, Write};
 use unicode_properties::{GeneralCategory, UnicodeGeneralCategory};
 use unicode_width::UnicodeWidthChar;
 
+use super::{Revealed, Unrevealed};
+
 /// More spaces in a row than this could push the rest of a line out of sight.
 const MAX_SPACES: usize = 4;
 /// The same where lines are kept, and indentation is expected.
@@ -126,15 +128,15 @@ pub(super) fn join(pieces: impl IntoIterator<Item = Piece>) -> String {
 }
 
 /// All of `text` on one line.
-pub fn line(text: &str) -> String {
-    join(pieces(text).map(|(_, piece)| piece))
+pub fn line(text: impl Unrevealed) -> Revealed {
+    Revealed(join(pieces(text.raw()).map(|(_, piece)| piece)))
 }
 
 /// All of `text`, with its line breaks and indentation kept.
-pub fn block(text: &str) -> Vec<String> {
+pub fn block(text: impl Unrevealed) -> Vec<Revealed> {
     let mut lines = Vec::new();
     let mut current = String::new();
-    for (_, piece) in pieces_allowing(text, MAX_INDENT) {
+    for (_, piece) in pieces_allowing(text.raw(), MAX_INDENT) {
         match piece {
             Piece::Newlines(n) => lines.extend((0..n).map(|_| std::mem::take(&mut current))),
             Piece::NewlineRun(_) => lines.extend([std::mem::take(&mut current), piece.to_string()]),
@@ -144,7 +146,7 @@ pub fn block(text: &str) -> Vec<String> {
     if !current.is_empty() {
         lines.push(current);
     }
-    lines
+    lines.into_iter().map(Revealed).collect()
 }
 
 /// The same JSON with hidden characters as escapes. serde leaves C1 and bidirectional controls

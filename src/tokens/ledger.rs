@@ -11,7 +11,7 @@ use rusqlite::Result;
 use super::scan::{self, Progress, Read};
 use super::table::{Origin, Table};
 use super::walk::{Format, RecentFolders, TranscriptFile, Walk};
-use crate::model::{TokenCounts, TokenTotals};
+use crate::model::{SessionId, TokenCounts, TokenTotals};
 use crate::sys::{disk, process};
 
 /// Bytes of transcripts in one transaction. Small at first, so that the cores start to overlap;
@@ -91,7 +91,7 @@ impl Ledger {
     }
 
     /// Keeps the totals of these sessions, and of no others.
-    pub fn track(&mut self, sessions: BTreeSet<String>) -> Result<()> {
+    pub fn track(&mut self, sessions: BTreeSet<SessionId>) -> Result<()> {
         if self.totals.sessions.extract_if(|id, _| !sessions.contains(id)).count() > 0 {
             process::return_free_memory();
         }

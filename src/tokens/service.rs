@@ -18,8 +18,8 @@ use super::totals_file::{self, Found};
 use super::walk::Format;
 use crate::config::{Config, Paths};
 use crate::model::{
-    Code, Health, LiveSessions, Mailbox, Refusal, ReplyTo, Reporter, TokenQuery, TokenReport,
-    TokenTotals,
+    Code, Health, LiveSessions, Mailbox, Refusal, ReplyTo, Reporter, SessionId, TokenQuery,
+    TokenReport, TokenTotals,
 };
 use crate::store;
 use crate::sys::backoff::Backoff;
@@ -45,7 +45,7 @@ pub enum Message {
     RemoveRoot(PathBuf),
     FilesChanged(Changes),
     /// The ids of the live sessions.
-    Track(BTreeSet<String>),
+    Track(BTreeSet<SessionId>),
     Today(Range<i64>),
     TotalsFile(PathBuf),
     Report(TokenQuery, ReplyTo<TokenReport>),

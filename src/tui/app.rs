@@ -44,7 +44,7 @@ pub enum Item {
 
 impl Item {
     pub fn of(session: &Session) -> Self {
-        Self::Session(session.id.clone(), session.pid)
+        Self::Session(session.id.to_string(), session.pid)
     }
 }
 

@@ -158,7 +158,7 @@ fn list(app: &App, painter: Painter, now: i64) -> (Vec<Line<'static>>, usize) {
         &mut state
             .sessions
             .iter()
-            .map(|session| text::opening(&session.name, 30))
+            .map(|session| text::opening(&session.name, 30).into())
             .chain(state.active_tasks.iter().map(|task| task.task_id.to_string())),
         (painter.width / 4).min(24),
     );
@@ -168,7 +168,7 @@ fn list(app: &App, painter: Painter, now: i64) -> (Vec<Line<'static>>, usize) {
     let requests = state.requests.iter().map(|request| {
         (
             Item::Request(request.id()),
-            request_cells(request, state.name_of(request), names, painter, now),
+            request_cells(request, state.name_of(request).raw(), names, painter, now),
         )
     });
     let sessions =
@@ -188,7 +188,7 @@ fn list(app: &App, painter: Painter, now: i64) -> (Vec<Line<'static>>, usize) {
             let agents = (!session.agents.is_empty())
                 .then(|| format!("[{}] ", text::count(session.agents.len(), "agent")));
             let doing = agents.unwrap_or_default()
-                + &view::within(&session.cwd, session.activity.as_deref());
+                + &view::within(session.cwd.raw(), session.activity.as_deref());
             cells.push(
                 painter.span(Tone::Plain, text::shorten(&doing, Some(room_after(&cells, painter)))),
             );
@@ -245,7 +245,7 @@ fn request_cells(
         painter.cell(Tone::Warn, &text::duration((now - request.since) * 1000), 7),
     ];
     if painter.width >= NARROW {
-        cells.push(painter.span(Tone::Dim, text::opening(request.label(), 24) + ": "));
+        cells.push(painter.span(Tone::Dim, format!("{}: ", text::opening(request.label(), 24))));
     }
     cells.push(
         painter.span(Tone::Plain, text::squeeze(&request.preview, room_after(&cells, painter))),
@@ -258,8 +258,9 @@ fn room_after(cells: &[Span], painter: Painter) -> usize {
 }
 
 fn place(session: &Session, app: &App) -> String {
-    let branch = session.branch.as_ref().map(|branch| format!(" · {branch}")).unwrap_or_default();
-    text::opening(&(text::tilde(&session.cwd, &app.home) + &branch), 100)
+    let branch =
+        session.branch.as_ref().map(|branch| format!(" · {}", branch.raw())).unwrap_or_default();
+    text::opening(&(text::tilde(session.cwd.raw(), &app.home) + &branch), 100).into()
 }
 
 fn detail(frame: &mut Frame, app: &mut App, painter: Painter, area: Rect) {
@@ -269,7 +270,7 @@ fn detail(frame: &mut Frame, app: &mut App, painter: Painter, area: Rect) {
             text::opening(request.label(), 60),
             text::opening(app.snapshot.name_of(request), 30)
         ),
-        (None, Some(session)) => text::opening(&session.name, 60),
+        (None, Some(session)) => text::opening(&session.name, 60).into(),
         (None, None) if matches!(app.mode, Mode::Form(_)) => {
             return frame.render_widget(painter.rule("It has gone", ""), area);
         }
@@ -316,7 +317,8 @@ fn footer(app: &App, painter: Painter) -> Vec<Line<'static>> {
         let end = &form.typed
             [form.typed.floor_char_boundary(form.typed.len().saturating_sub(4 * painter.width))..];
         // A space that was just typed is no padding.
-        let typed = text::line(end.trim_end_matches(' ')) + &end[end.trim_end_matches(' ').len()..];
+        let typed = text::line(end.trim_end_matches(' ')).to_string()
+            + &end[end.trim_end_matches(' ').len()..];
         lines.push(
             format!("> {}", typed.unicode_truncate_start(painter.width.saturating_sub(3)).0).into(),
         );
@@ -334,7 +336,7 @@ fn form_text(form: &Form) -> (String, Vec<Row>) {
         Purpose::Answer(questions, answers) => {
             let question = questions.get(answers.len()).into_iter();
             let rows = question.flat_map(|question| {
-                view::quoted(Tone::Bold, &question.question).chain(view::options(question))
+                view::quoted(Tone::Bold, question.question.raw()).chain(view::options(question))
             });
             (format!("{}/{}: a number or text", answers.len() + 1, questions.len()), rows.collect())
         }

@@ -97,7 +97,7 @@ impl App {
             }
             KeyCode::Char('s') => match self.session() {
                 Some(session) if session.can.message => {
-                    let purpose = Purpose::Send(text::opening(&session.name, 30));
+                    let purpose = Purpose::Send(text::opening(&session.name, 30).into());
                     self.open(TargetFields::session(session, &self.snapshot), purpose);
                 }
                 Some(_) => self.refuse("This session takes no messages"),
@@ -132,7 +132,7 @@ impl App {
             }
             ('y', _) => self.run(UserCommand::Answer(target, Answer::Once)),
             ('A', _) => match (&request.always, &detail.no_always) {
-                (Some(rule), _) => self.open(target, Purpose::Always(text::line(rule))),
+                (Some(rule), _) => self.open(target, Purpose::Always(text::line(rule).into())),
                 (None, why) => self.refuse(&format!(
                     "Always is not offered: {}",
                     why.as_deref().unwrap_or_default()

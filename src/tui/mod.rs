@@ -125,6 +125,6 @@ fn work(paths: &Paths, job: Job) -> Input {
             }),
     };
     let (tone, notice) =
-        outcome.unwrap_or_else(|error| (Tone::Bad, text::line(&format!("{error:#}"))));
+        outcome.unwrap_or_else(|error| (Tone::Bad, text::line(format!("{error:#}")).into()));
     Input::Notice(tone, notice)
 }

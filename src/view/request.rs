@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::{BAR, Row, Tone};
 use crate::model::{Change, Question, RequestDetail, RequestKind};
-use crate::text;
 use crate::text::diff::{Diff, Mark};
+use crate::text::{self, Untrusted};
 
 /// Unchanged lines that are shown on each side of a change.
 const CONTEXT: usize = 3;
@@ -16,31 +16,35 @@ pub fn request(detail: &RequestDetail, home: &Path) -> Vec<Row> {
     match request.kind {
         RequestKind::Question if !questions.is_empty() => {
             for question in questions {
-                rows.extend(quoted(Tone::Bold, &question.question));
+                rows.extend(quoted(Tone::Bold, question.question.raw()));
                 rows.extend(options(question));
             }
         }
         RequestKind::Plan => {
-            rows.extend(quoted(Tone::Plain, action.body.as_ref().unwrap_or(&action.subject)));
+            rows.extend(quoted(Tone::Plain, action.body.as_ref().unwrap_or(&action.subject).raw()));
             rows.extend(questions.iter().flat_map(options));
         }
         _ => {
-            rows.extend(quoted(Tone::Bold, &action.subject));
+            rows.extend(quoted(Tone::Bold, action.subject.raw()));
             rows.extend(
                 action.note.iter().map(|note| Row::new("  ", Tone::Plain, text::line(note))),
             );
             match (&action.change, &action.body) {
                 (Some(change), _) => rows.extend(diff(change)),
-                (None, Some(body)) => rows.extend(quoted(Tone::Plain, body)),
+                (None, Some(body)) => rows.extend(quoted(Tone::Plain, body.raw())),
                 (None, None) => {}
             }
         }
     }
-    rows.push(Row::fact("in", text::line(&text::tilde(&request.prompt.cwd, home))));
+    rows.push(Row::fact("in", text::line(text::tilde(request.prompt.cwd.raw(), home))));
     rows.extend(
         request.prompt.agent_type.iter().map(|agent| Row::fact("sub-agent", text::line(agent))),
     );
-    let always = request.always.as_deref().map(|rule| format!("adds {}", text::line(rule)));
+    let always = request
+        .always
+        .as_ref()
+        .map(Untrusted::raw)
+        .map(|rule| format!("adds {}", text::line(rule)));
     let always = always.or(detail.no_always.as_ref().map(|why| format!("not offered: {why}")));
     rows.extend(always.map(|always| Row::fact("always", always)));
     rows
@@ -48,9 +52,13 @@ pub fn request(detail: &RequestDetail, home: &Path) -> Vec<Row> {
 
 pub fn options(question: &Question) -> Vec<Row> {
     let option = |(number, option): (usize, &crate::model::QuestionOption)| {
-        let about = Some(&option.description).filter(|about| !about.is_empty());
+        let about = Some(&option.description).filter(|about| !about.raw().is_empty());
         let about = about.map(|about| format!(" — {}", text::line(about))).unwrap_or_default();
-        Row::new(format!("    {number}. "), Tone::Plain, text::line(&option.label) + &about)
+        Row::new(
+            format!("    {number}. "),
+            Tone::Plain,
+            format!("{}{about}", text::line(&option.label)),
+        )
     };
     let several = question
         .multi_select
@@ -63,10 +71,10 @@ pub fn quoted(tone: Tone, raw: &str) -> impl Iterator<Item = Row> {
 }
 
 fn diff(Change { before, after }: &Change) -> Vec<Row> {
-    let Some(diff) = Diff::of(before, after) else {
+    let Some(diff) = Diff::of(before.raw(), after.raw()) else {
         let heading = |words| [Row::new("  ", Tone::Dim, words)].into_iter();
-        let old = heading("before:").chain(quoted(Tone::Plain, before));
-        return old.chain(heading("after:")).chain(quoted(Tone::Plain, after)).collect();
+        let old = heading("before:").chain(quoted(Tone::Plain, before.raw()));
+        return old.chain(heading("after:")).chain(quoted(Tone::Plain, after.raw())).collect();
     };
     let row = |&(mark, line): &(Mark, &str)| {
         let (sign, tone) = match mark {

@@ -5,15 +5,15 @@ use std::path::Path;
 use super::{Row, Tone};
 use crate::model::{Step, StepKind, TaskStatus, wire_name};
 use crate::protocol::{SessionDetail, Snapshot};
-use crate::text;
+use crate::text::{self, Revealed};
 
 pub fn facts(shown: &SessionDetail, home: &Path) -> Vec<Row> {
     let session = &shown.session;
     let known = [
-        ("folder", Some(text::line(&text::tilde(&session.cwd, home)))),
-        ("branch", session.branch.as_deref().map(text::line)),
-        ("id", Some(text::line(&session.id))),
-        ("pid", session.pid.map(|pid| pid.to_string())),
+        ("folder", Some(text::line(text::tilde(session.cwd.raw(), home)))),
+        ("branch", session.branch.as_ref().map(text::line)),
+        ("id", Some(text::line(&*session.id))),
+        ("pid", session.pid.map(|pid| text::line(pid.to_string()))),
         ("tokens", (shown.tokens != Default::default()).then(|| tokens(shown.tokens))),
         ("prompt", shown.last_prompt.clone()),
         ("doing", session.activity.clone()),
@@ -26,16 +26,16 @@ pub fn facts(shown: &SessionDetail, home: &Path) -> Vec<Row> {
     known.chain(agents).collect()
 }
 
-pub(super) fn tokens(counts: crate::model::TokenCounts) -> String {
+pub(super) fn tokens(counts: crate::model::TokenCounts) -> Revealed {
     let [input, output, write, read] = counts.all().map(text::quantity);
-    format!("{output} out, {input} in, cache {write} written and {read} read")
+    text::line(format!("{output} out, {input} in, cache {write} written and {read} read"))
 }
 
 pub fn step(step: &Step) -> Row {
     let (mark, tone, text) = match step.kind {
-        StepKind::Prompt => ('❯', Tone::Bold, step.text.as_str()),
-        StepKind::Call => ('·', Tone::Dim, step.text.as_str()),
-        StepKind::Answer => ('●', Tone::Plain, step.text.as_str()),
+        StepKind::Prompt => ('❯', Tone::Bold, &*step.text),
+        StepKind::Call => ('·', Tone::Dim, &*step.text),
+        StepKind::Answer => ('●', Tone::Plain, &*step.text),
         StepKind::Interrupted => ('!', Tone::Warn, "interrupted"),
     };
     let (mark, tone, text) = match step.failure {

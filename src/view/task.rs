@@ -34,8 +34,9 @@ pub fn payer(payer: Payer) -> &'static str {
 
 /// Its goal, and what it is doing or waiting for.
 pub fn gist(task: &Task) -> String {
-    let doing = task.message.as_deref().map(text::line).or(task.activity.clone());
-    text::opening(&task.goal, 50) + &doing.map(|doing| format!(" · {doing}")).unwrap_or_default()
+    let doing = task.message.as_ref().map(text::line).or(task.activity.clone());
+    text::opening(&task.goal, 50).to_string()
+        + &doing.map(|doing| format!(" · {doing}")).unwrap_or_default()
 }
 
 pub fn facts(task: &Task, home: &Path) -> Vec<Row> {
@@ -43,15 +44,15 @@ pub fn facts(task: &Task, home: &Path) -> Vec<Row> {
     let mode = if task.synthetic { "no tools".into() } else { wire_name(task.mode) };
     let known = [
         ("goal", Some(text::line(&task.goal))),
-        ("why", line(&task.message)),
+        ("why", task.message.as_ref().map(text::line)),
         ("doing", task.activity.clone()),
-        ("folder", Some(format!("{} ({mode})", text::line(&text::tilde(&task.workdir, home))))),
+        ("folder", Some(text::line(format!("{} ({mode})", text::tilde(&task.workdir, home))))),
         ("model", line(&task.served_model).or(line(&task.model))),
         ("paid by", task.payer.map(|who| payer(who).into())),
         ("warning", line(&task.warning)),
         ("warning", task.cleanup_required.then(|| "some of its processes could not be ended, and its folder takes no work until they are gone".into())),
-        ("deadline", task.deadline.map(text::moment)),
-        ("attempt", (task.attempt > 1).then(|| task.attempt.to_string())),
+        ("deadline", task.deadline.map(text::moment).map(text::line)),
+        ("attempt", (task.attempt > 1).then(|| text::line(task.attempt.to_string()))),
         ("session", line(&task.session_id)),
         ("tokens", task.tokens.map(super::session::tokens)),
     ];

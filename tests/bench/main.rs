@@ -239,8 +239,7 @@ fn idle() -> Vec<Figure> {
     claude.go([api::bash("touch made")]);
     screen.click(&screen.card("touch made"), "once");
     screen.closes(&screen.card("Claude is done"));
-    // Now, before the kernel can have reclaimed any of its pages.
-    let resident = mebibytes(&daemon, "VmRSS");
+    let private = mebibytes(&daemon, "RssAnon");
     // Claude Code's last word on a turn comes a minute after it.
     std::thread::sleep(Duration::from_secs(45));
     wait_until("its idle notice", || home.cli(&["ls", "--json"]).ok().contains("notif: "));
@@ -251,10 +250,10 @@ fn idle() -> Vec<Figure> {
     let subscribed = switches_in(daemon.pid(), Duration::from_secs(30));
     vec![
         figure(
-            "Idle: MiB resident",
-            resident.max(mebibytes(&daemon, "VmRSS")),
-            10.0,
-            "after a turn of a real session".into(),
+            "Idle: MiB of private memory",
+            private.max(mebibytes(&daemon, "RssAnon")),
+            2.0,
+            format!("{:.1} resident, with its code", mebibytes(&daemon, "VmRSS")),
         ),
         figure("Idle: wake-ups in 60 s", alone, 0.0, "no watchdog, no subscriber".into()),
         figure("Idle: wake-ups in 30 s with a subscriber", subscribed, None, "3 keepalives".into()),

@@ -52,9 +52,10 @@ pub fn tasks() -> Vec<Figure> {
     }
     let id = desk.submit_trusted("write", [bash("seq 5000"), bash("sleep 600")]);
     desk.process("sleep");
-    let peak = status_sum([format!("/proc/{}/status", desk.process("ccbridged")).into()], "VmHWM")
-        / 1024.0;
-    figures.push(figure("A runner: peak MiB resident", peak, 8.0, String::new()));
+    let private =
+        status_sum([format!("/proc/{}/status", desk.process("ccbridged")).into()], "RssAnon")
+            / 1024.0;
+    figures.push(figure("A runner: MiB of private memory", private, 2.0, String::new()));
     desk.home.cli(&["task", "cancel", &id]).ok();
     figures.push(against_true(
         &desk.home,

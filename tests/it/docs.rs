@@ -95,7 +95,9 @@ fn every_command_and_option_that_is_named_exists() {
             command.split([' ', '[', ']']).filter(|word| !word.is_empty()).collect();
         let is_name = |word: &str| word.starts_with(|c: char| c.is_ascii_lowercase());
         let depth = (0..words.len())
-            .take_while(|&at| is_name(words[at]) && help(&words[..at]).contains("Commands:"))
+            .take_while(|&at| {
+                is_name(words[at]) && (at == 0 || help(&words[..at]).contains("Commands:"))
+            })
             .count();
         let text = help(&words[..depth]);
         words

@@ -188,11 +188,14 @@ fn every_socket_command_is_open_or_refused_inside_a_session_as_its_table_says() 
 /// The names of all commands at and under `words`, as `--help` lists them.
 fn commands_under(home: &Home, words: &[&str]) -> Vec<String> {
     let help = home.cli(&[words, &["--help"]].concat()).ok();
-    let listed = help
-        .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .take_while(|line| !line.is_empty());
+    let has_commands = |section: &&str| {
+        let heading = section.lines().next().unwrap_or_default();
+        // Only the first level has groups.
+        heading == "Commands:"
+            || words.is_empty() && heading.ends_with(':') && heading != "Options:"
+    };
+    let sections = help.split("\n\n").filter(has_commands);
+    let listed = sections.flat_map(|section| section.lines().skip(1));
     let names = listed
         .filter(|line| !line.starts_with("   "))
         .filter_map(|line| line.split_whitespace().next());

@@ -35,6 +35,7 @@ mod phone_faults;
 mod phone_ntfy;
 mod phone_relay;
 mod pick;
+mod protocol;
 mod questions;
 mod recovery;
 mod rules;

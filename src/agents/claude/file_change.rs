@@ -30,7 +30,7 @@ impl FileChange {
     pub fn bytes(&self) -> usize {
         let Action { body, change, .. } = &self.action;
         let texts = change.iter().flat_map(|change| [&change.before, &change.after]);
-        texts.chain(body).map(String::len).sum()
+        texts.chain(body).map(|text| text.raw().len()).sum()
     }
 }
 
@@ -82,7 +82,7 @@ impl<'a> FileCall<'a> {
         };
         action.subject = self.path.into();
         action.quotes_file = action.change.is_some() && !matches!(self.kind, Kind::Edit { .. });
-        action.body.take_if(|body| body.is_empty());
+        action.body.take_if(|body| body.raw().is_empty());
         if let (Some(note), Some(target)) = (&mut action.note, &on_disk.link_target) {
             let via = format!("via symlink{}", link_words(target));
             // A small card keeps only the start of a note, which must be its worst part.
@@ -102,7 +102,7 @@ impl<'a> FileCall<'a> {
 
 /// A note is shown as it is, so it names only a target that has nothing to reveal or mask.
 fn link_words(target: &Path) -> String {
-    let is_plain = |name: &&str| text::line(name) == *name && text::mask(name) == *name;
+    let is_plain = |name: &&str| *text::line(name) == **name && text::mask(name) == *name;
     let Some(name) = target.to_str().filter(is_plain) else { return String::new() };
     let end = &name[name.ceil_char_boundary(name.len().saturating_sub(MAX_TARGET))..];
     format!(" to {}{end}", if end.len() < name.len() { "…" } else { "" })
@@ -129,7 +129,13 @@ fn with_diff(before: &str, after: &str, note: impl FnOnce(&str) -> String) -> Ac
         }
     };
     let change = Some(Change { before: before.into(), after: after.into() });
-    Action { subject: String::new(), note: Some(note), body, change, quotes_file: false }
+    Action {
+        subject: String::new().into(),
+        note: Some(note),
+        body: body.map(Into::into),
+        change,
+        quotes_file: false,
+    }
 }
 
 fn extent(diff: &Diff) -> String {
@@ -238,7 +244,7 @@ mod tests {
         (input["file_path"], input["notebook_path"]) = ("/a".into(), "/a".into());
         let on_disk = OnDisk { content: Content::Text(file.into()), link_target: None };
         let action = FileCall::of(tool, &input).unwrap().describe(&on_disk).action;
-        assert_eq!((&*action.note.unwrap(), &*action.body.unwrap_or_default()), (note, body));
+        assert_eq!((&*action.note.unwrap(), action.body.unwrap_or_default().raw()), (note, body));
     }
 
     #[test]
@@ -276,7 +282,7 @@ mod tests {
         input["file_path"] = "/a".into();
         let action = FileCall::of("Edit", &input).unwrap().describe(&on_disk).action;
         // On a busy machine time may run out, which the note must then admit.
-        let is_exact = action.body.as_deref() == Some("- 0\n+ first\n- 77777");
+        let is_exact = action.body == Some("- 0\n+ first\n- 77777".into());
         assert!(is_exact || action.note.unwrap().starts_with("at most "));
         let note = "100000 lines become 100001, too many to compare";
         check("Edit", edit(&format!("{old}more\n")), "", note, "");

@@ -85,7 +85,9 @@ fn a_transcripts_steps_are_revealed() {
                 TranscriptItem::ToolUse { label: shown, .. } | TranscriptItem::Prompt(shown) => {
                     assert_revealed(&shown)
                 }
-                TranscriptItem::Said { opening, text, .. } => assert_revealed(&(opening + &text)),
+                TranscriptItem::Said { opening, text, .. } => {
+                    assert_revealed(&format!("{opening}{text}"))
+                }
                 _ => {}
             }
         }

@@ -115,7 +115,7 @@ impl Payload {
             kind: self.event.into_kind(self.agent_id.is_some()),
             at,
             agent: Agent::Claude,
-            session_id: self.session_id,
+            session_id: self.session_id.into(),
             pid: env.pid,
             cwd: env.project_dir.clone().or(self.cwd).unwrap_or_default(),
             login: env.config_dir.as_ref().and_then(absolute),

@@ -17,7 +17,7 @@ use crate::model::{
     Ruling, ToolCall, ToolInput, WaiterId, WaiterReply,
 };
 use crate::sys::clock::Now;
-use crate::text;
+use crate::text::{self, Revealed};
 
 /// Where a call comes from.
 #[derive(Default)]
@@ -94,11 +94,11 @@ impl PendingCall for ClaudeCall {
         self.input.clone()
     }
 
-    fn hint(&self) -> String {
+    fn hint(&self) -> Revealed {
         text::hint(tool::gist(&self.tool, &self.input))
     }
 
-    fn subject(&self, width: usize) -> String {
+    fn subject(&self, width: usize) -> Revealed {
         tool::subject(&self.tool, &self.input, width)
     }
 
@@ -130,7 +130,7 @@ impl PendingCall for ClaudeCall {
                 }]);
             }
             Ruling::Answers(answers) => {
-                let asked = self.questions().into_iter().map(|question| question.question);
+                let asked = self.questions().into_iter().map(|it| it.question.raw().to_owned());
                 decision["updatedInput"] = Value::clone(&self.input);
                 decision["updatedInput"]["answers"] = asked.zip(answers.clone()).collect();
             }

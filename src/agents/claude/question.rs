@@ -38,5 +38,5 @@ fn plan_option(mode: PermissionMode) -> QuestionOption {
 
 /// The mode of the plan's option with this label.
 pub fn mode_of(label: &str) -> Option<PermissionMode> {
-    PermissionMode::ALL.into_iter().find(|&mode| plan_option(mode).label == label)
+    PermissionMode::ALL.into_iter().find(|&mode| plan_option(mode).label.raw() == label)
 }

@@ -40,7 +40,7 @@ impl Entry {
                 Some(socket) => Ok(Arc::new(InboxSocket(socket))),
                 None => Err(inbox::why_missing(self.version.as_deref())),
             },
-            session_id: self.session_id,
+            session_id: self.session_id.into(),
             pid: self.pid,
             cwd: self.cwd,
             login,

@@ -27,7 +27,7 @@ impl AddedRule {
             project_dir,
             tool_use_id: row.tool_use_id.clone().unwrap_or_else(|| row.id.to_string()),
             session_id: row.session_id.chars().take(6).collect(),
-            agent: row.agent_type.clone(),
+            agent: row.agent_type.as_ref().map(|kind| kind.raw().into()),
         }
     }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::file_change::FileCall;
 use super::on_disk::OnDisk;
 use crate::model::{Action, Blocked, CallSummary, Fingerprint, RequestKind, ToolCall, ToolInput};
-use crate::text::{count, excerpt};
+use crate::text::{Revealed, count, excerpt};
 
 const SMALL_ARGUMENT: usize = 16 << 10;
 const PATH_KEYS: [&str; 3] = ["file_path", "path", "notebook_path"];
@@ -40,21 +40,22 @@ pub fn action(tool: &str, input: &ToolInput) -> Action {
     }
     known_action(tool, input).unwrap_or_else(|| Action {
         subject: match tool.strip_prefix("mcp__").and_then(|rest| rest.split_once("__")) {
-            Some((server, name)) => format!("{name} on MCP server {server}"),
+            Some((server, name)) => format!("{name} on MCP server {server}").into(),
             None => tool.into(),
         },
         note: None,
-        body: Some(input.to_string()),
+        body: Some(input.to_string().into()),
         ..Action::default()
     })
 }
 
 /// The call on one line of `width` columns, revealed, with none of a file's content.
-pub fn subject(tool: &str, input: &ToolInput, width: usize) -> String {
+pub fn subject(tool: &str, input: &ToolInput, width: usize) -> Revealed {
     if let Some(call) = FileCall::of(tool, input) {
         return excerpt(call.path, width);
     }
-    let text = known_action(tool, input).map_or_else(|| input.to_string(), |action| action.subject);
+    let text =
+        known_action(tool, input).map_or_else(|| input.to_string().into(), |action| action.subject);
     excerpt(&text, width)
 }
 
@@ -110,7 +111,7 @@ fn known_action(tool: &str, input: &Value) -> Option<Action> {
     Some(Action {
         subject: subject.into(),
         note,
-        body: body.filter(|body| !body.is_empty()),
+        body: body.filter(|body| !body.is_empty()).map(Into::into),
         ..Action::default()
     })
 }

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::tool;
 use crate::model::{Failure, ToolInput, TranscriptItem, TranscriptLine, Verdict};
 use crate::sys::disk;
-use crate::text;
+use crate::text::{self, Revealed};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -54,11 +54,11 @@ struct Block {
 }
 
 /// `Bash: make test`, as the heartbeat's entries have it.
-pub fn label(tool: &str, input: &Value) -> String {
+pub fn label(tool: &str, input: &Value) -> Revealed {
     let name = text::opening(tool, 60);
     match tool::gist(tool, input) {
         "" => name,
-        gist => format!("{name}: {}", text::hint(gist)),
+        gist => Revealed::already(format!("{name}: {}", text::hint(gist))),
     }
 }
 

@@ -66,7 +66,7 @@ mod tests {
 
     fn request(id: i64) -> Arc<Request> {
         let request = serde_json::json!({
-            "id": RequestId(id), "tool": "Bash", "hint": NO_REQUESTS, "session_id": "s", "cwd": "/",
+            "id": RequestId::local(id), "tool": "Bash", "hint": NO_REQUESTS, "session_id": "s", "cwd": "/",
             "kind": "permission", "preview": "make", "since": 0,
         });
         serde_json::from_value(request).unwrap()

@@ -77,7 +77,10 @@ impl State {
     fn expired(&self, by: i64, wall: i64, days: NonZeroU32) -> Expired {
         let asked_before = by - i64::from(days.get()) * DAY;
         let spared = self.set_back.filter(|back| (asked_before..=wall + DAY).contains(&back.from));
-        Expired { asked_before, up_to: spared.map_or(RequestId(i64::MAX), |back| back.after) }
+        Expired {
+            asked_before,
+            up_to: spared.map_or(RequestId::local(i64::MAX), |back| back.after),
+        }
     }
 }
 
@@ -169,7 +172,7 @@ mod tests {
     const DAYS: NonZeroU32 = NonZeroU32::new(90).unwrap();
 
     fn started() -> State {
-        State { steady: Some(START), last_id: RequestId(7), ..State::default() }
+        State { steady: Some(START), last_id: RequestId::local(7), ..State::default() }
     }
 
     #[test]
@@ -198,7 +201,13 @@ mod tests {
         let mut state = started();
         state.advance(START - 200 * DAY, 0);
         state.advance(START, 0);
-        let up_to = |days: i64| state.expired(START + days * DAY, START + days * DAY, DAYS).up_to.0;
+        let up_to = |days: i64| {
+            state
+                .expired(START + days * DAY, START + days * DAY, DAYS)
+                .up_to
+                .local_number()
+                .unwrap()
+        };
         assert_eq!([0, 89, 91].map(up_to), [7, 7, i64::MAX]);
     }
 }

@@ -19,7 +19,8 @@ use unwritten::Unwritten;
 use super::recent_names::{REMEMBERED, RecentNames};
 use crate::config::Paths;
 use crate::model::{
-    Code, Health, HistoryRow, KnownSession, Mailbox, Outcome, Refusal, ReplyTo, Reporter, RequestId,
+    Code, Health, HistoryRow, KnownSession, Mailbox, Outcome, Refusal, ReplyTo, Reporter,
+    RequestId, SessionId,
 };
 use crate::sys::backoff::Backoff;
 use crate::sys::supervisor::Supervisor;
@@ -35,7 +36,7 @@ const MAX_BATCH: usize = 1000;
 #[derive(Clone, Debug, Default)]
 pub struct SessionFilter {
     pub name: Option<String>,
-    pub ids: Vec<String>,
+    pub ids: Vec<SessionId>,
 }
 
 pub struct Query {

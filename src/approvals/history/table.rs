@@ -15,6 +15,7 @@ use super::Query;
 use super::checkpoint::Expired;
 use crate::model::{HistoryRow, KnownSession, RequestId, wire_name};
 use crate::store;
+use crate::text::{Revealed, Unrevealed, Untrusted};
 
 /// Short, since a listing waits behind it and the back-off brings the next try.
 const LOCK_WAIT: Duration = Duration::from_millis(200);
@@ -49,7 +50,7 @@ impl Table {
 
     pub fn last_id(&self) -> rusqlite::Result<RequestId> {
         let sql = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'history'";
-        self.db.query_row(sql, [], |row| row.get(0)).map(RequestId)
+        self.db.query_row(sql, [], |row| row.get(0)).map(RequestId::local)
     }
 
     pub fn last_asked_at(&self) -> rusqlite::Result<Option<i64>> {
@@ -66,15 +67,17 @@ impl Table {
         let (mut sessions, mut requests) = (HashMap::<String, KnownSession>::new(), Vec::new());
         while let Some(row) = rows.next()?.filter(|_| sessions.len() < most) {
             if requests.len() < most {
-                requests.push(RequestId(row.get(0)?));
+                requests.push(RequestId::local(row.get(0)?));
             }
             let (id, name): (String, String) = (row.get(1)?, row.get(2)?);
             match sessions.get_mut(&id) {
                 Some(session) => session.add_former_name(name),
                 None => {
                     let (cwd, seen_at, former_names) = (row.get(3)?, row.get(4)?, Vec::new());
-                    sessions
-                        .insert(id.clone(), KnownSession { id, name, cwd, seen_at, former_names });
+                    sessions.insert(
+                        id.clone(),
+                        KnownSession { id: id.into(), name, cwd, seen_at, former_names },
+                    );
                 }
             }
         }
@@ -97,7 +100,7 @@ impl Table {
         // The `+` keeps SQLite on the index by age.
         self.db
             .prepare_cached("DELETE FROM history WHERE asked_at < ? AND +id <= ?")?
-            .execute([expired.asked_before, expired.up_to.0])?;
+            .execute((expired.asked_before, expired.up_to.local_number()))?;
         transaction.commit()
     }
 
@@ -107,22 +110,22 @@ impl Table {
                        note, waited_ms)
                    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let values = params![
-            row.id.0,
+            row.id.local_number(),
             row.asked_at,
-            row.session_id,
-            row.session_name,
-            row.cwd,
-            row.agent_type,
+            row.session_id.raw(),
+            row.session_name.raw(),
+            row.cwd.raw(),
+            row.agent_type.as_ref().map(Untrusted::raw),
             wire_name(row.kind),
-            row.tool,
-            row.subject,
+            row.tool.raw(),
+            &*row.subject,
             row.tool_use_id,
             wire_name(row.outcome),
             row.delivery.map(wire_name),
             row.by.map(wire_name),
             row.via.map(wire_name),
             row.client,
-            row.note,
+            row.note.as_deref(),
             row.waited_ms,
         ];
         self.db.prepare_cached(sql)?.execute(values).map(drop)
@@ -136,9 +139,9 @@ impl Table {
                           OR session_name = ?5)
                    ORDER BY id DESC LIMIT ?6";
         let values = params![
-            query.before.map_or(i64::MAX, |id| id.0),
+            query.before.map_or(Some(i64::MAX), RequestId::local_number),
             expired.asked_before,
-            expired.up_to.0,
+            expired.up_to.local_number(),
             query.session.as_ref().map(|filter| json!(filter.ids).to_string()),
             query.session.as_ref().and_then(|filter| filter.name.as_ref()),
             query.limit,
@@ -148,23 +151,25 @@ impl Table {
 }
 
 fn history_row(row: &Row) -> rusqlite::Result<HistoryRow> {
+    let (text, optional) =
+        (|name| row.get::<_, String>(name), |name| row.get::<_, Option<String>>(name));
     Ok(HistoryRow {
-        id: RequestId(row.get("id")?),
+        id: RequestId::local(row.get("id")?),
         asked_at: row.get("asked_at")?,
-        session_id: row.get("session_id")?,
-        session_name: row.get("session_name")?,
-        cwd: row.get("cwd")?,
-        agent_type: row.get("agent_type")?,
+        session_id: text("session_id")?.into(),
+        session_name: text("session_name")?.into(),
+        cwd: text("cwd")?.into(),
+        agent_type: optional("agent_type")?.map(Into::into),
         kind: unword(row, "kind")?,
-        tool: row.get("tool")?,
-        subject: row.get("subject")?,
+        tool: text("tool")?.into(),
+        subject: Revealed::already(text("subject")?),
         tool_use_id: row.get("tool_use_id")?,
         outcome: unword(row, "outcome")?,
         delivery: unword(row, "delivery")?,
         by: unword(row, "answered_by")?,
         via: unword(row, "via")?,
         client: row.get("client")?,
-        note: row.get("note")?,
+        note: optional("note")?.map(Revealed::already),
         waited_ms: row.get("waited_ms")?,
     })
 }

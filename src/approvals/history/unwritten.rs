@@ -85,11 +85,11 @@ impl Unwritten {
     pub fn merge_into(&self, page: &mut Vec<HistoryRow>, query: &Query) {
         let is_wanted = |row: &&HistoryRow| {
             query.session.as_ref().is_none_or(|filter| {
-                filter.name.as_ref() == Some(&row.session_name)
+                filter.name.as_deref() == Some(row.session_name.raw())
                     || filter.ids.contains(&row.session_id)
             })
         };
-        let older = self.rows.range(..query.before.unwrap_or(RequestId(i64::MAX)));
+        let older = self.rows.range(..query.before.unwrap_or(RequestId::local(i64::MAX)));
         let newer_versions = older.rev().map(|(_, row)| row).filter(is_wanted);
         page.splice(..0, newer_versions.take(query.limit as usize).cloned());
         // A stable sort, so that the table's version of a row is the one that goes.
@@ -105,7 +105,7 @@ mod tests {
 
     fn row(id: usize, outcome: &str) -> HistoryRow {
         serde_json::from_value(serde_json::json!({
-            "id": RequestId(id as i64), "asked_at": 0, "session_id": "s", "session_name": "s",
+            "id": RequestId::local(id as i64), "asked_at": 0, "session_id": "s", "session_name": "s",
             "cwd": "/", "kind": "permission", "tool": "Bash", "subject": "make", "outcome": outcome,
         }))
         .unwrap()
@@ -117,7 +117,7 @@ mod tests {
         unwritten.add(row(1, "pending"));
         unwritten.mark_written();
         (1..=MAX_ROWS + 5).for_each(|id| unwritten.add(row(id, "denied")));
-        let ids: Vec<_> = unwritten.rows().map(|row| row.id.0).collect();
+        let ids: Vec<_> = unwritten.rows().map(|row| row.id.local_number().unwrap()).collect();
         assert_eq!((ids.len(), &ids[..2], unwritten.dropped()), (MAX_ROWS, &[1, 7][..], 5));
     }
 }

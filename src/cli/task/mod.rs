@@ -18,7 +18,7 @@ use crate::client::ask_slow;
 use crate::config::Paths;
 use crate::model::{Task, TaskDetail, TaskList, TaskStatus};
 use crate::protocol::command;
-use crate::text;
+use crate::text::{self, Untrusted};
 use crate::view::task as view;
 
 pub use options::caller;
@@ -180,9 +180,14 @@ fn heading(task: &Task) -> String {
 pub fn table<'a>(tasks: impl Iterator<Item = &'a Task>, home: &Path) -> Vec<String> {
     let header = ["TASK", "STATUS", "AGE", "FOLDER", "GOAL"];
     let row = |task: &Task| {
-        let folder = text::line(&text::tilde(&task.workdir, home));
+        let folder = text::line(text::tilde(&task.workdir, home));
         (
-            vec![paint(BOLD, task.task_id), status(task), text::age(task.created_at), folder],
+            vec![
+                paint(BOLD, task.task_id),
+                status(task),
+                text::age(task.created_at),
+                folder.into(),
+            ],
             view::gist(task),
         )
     };
@@ -204,7 +209,7 @@ fn stay(paths: &Paths, task: Task, format: Format) -> anyhow::Result<ExitCode> {
     aside(
         [format!("{}{payer}", task.task_id)]
             .into_iter()
-            .chain(task.warning.as_deref().map(text::line))
+            .chain(task.warning.as_ref().map(|warning| text::line(warning).into()))
             .collect(),
     )?;
     // The model's words wait for its next call, so that the last message shows once: as the result.
@@ -218,7 +223,7 @@ fn stay(paths: &Paths, task: Task, format: Format) -> anyhow::Result<ExitCode> {
     let last = detail
         .full
         .as_ref()
-        .and_then(|full| full.result.as_deref())
+        .and_then(|full| full.result.as_ref().map(Untrusted::raw))
         .map_or(0, |result| result.split('\n').count());
     held.truncate(held.len().saturating_sub(last));
     aside(held)?;
@@ -226,14 +231,21 @@ fn stay(paths: &Paths, task: Task, format: Format) -> anyhow::Result<ExitCode> {
 }
 
 fn result(detail: &TaskDetail, format: Format) -> anyhow::Result<ExitCode> {
-    let (task, text) = (&detail.task, detail.full.as_ref().and_then(|full| full.result.as_deref()));
+    let (task, text) = (
+        &detail.task,
+        detail.full.as_ref().and_then(|full| full.result.as_ref().map(Untrusted::raw)),
+    );
     let complete = task.status == TaskStatus::Completed;
     if format.json {
         output::json(detail)?;
     } else {
         output::answer(text.unwrap_or_default())?;
-        let why =
-            task.message.as_deref().map(|why| format!(": {}", text::line(why))).unwrap_or_default();
+        let why = task
+            .message
+            .as_ref()
+            .map(Untrusted::raw)
+            .map(|why| format!(": {}", text::line(why)))
+            .unwrap_or_default();
         if !complete {
             output::complain("ccbridge", [format!("{}{why}", heading(task))]);
         }

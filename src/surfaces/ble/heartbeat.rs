@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::model::{Request, RequestKind, Session};
 use crate::protocol::Snapshot;
-use crate::text;
+use crate::text::{self, Untrusted};
 
 // All in bytes.
 const MAX_LINE: usize = 1023;
@@ -114,14 +114,14 @@ fn ascii(revealed: &str) -> String {
 
 fn listed_prompt(request: &Request) -> Value {
     let (mut item, of) = (prompt(request), &request.prompt);
-    item["session_id"] = start(&text::line(&of.session_id), MAX_SESSION_ID).into();
-    placed(item, &of.cwd, of.agent_type.as_deref())
+    item["session_id"] = start(&text::line(&*of.session_id), MAX_SESSION_ID).into();
+    placed(item, of.cwd.raw(), of.agent_type.as_ref().map(Untrusted::raw))
 }
 
 fn session(session: &Session) -> Value {
-    let id = start(&text::line(&session.id), MAX_SESSION_ID);
+    let id = start(&text::line(&*session.id), MAX_SESSION_ID);
     let item = json!({"id": id, "running": session.running, "waiting": session.waiting});
-    placed(item, &session.cwd, session.agent_type.as_deref())
+    placed(item, session.cwd.raw(), session.agent_type.as_ref().map(Untrusted::raw))
 }
 
 fn placed(mut item: Value, cwd: &str, agent_type: Option<&str>) -> Value {

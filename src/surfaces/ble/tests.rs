@@ -14,11 +14,11 @@ use super::outbound::Outbound;
 use crate::api::devices::DeviceCommand;
 use crate::model::{Answer, Request, RequestId, RequestKind, Session};
 use crate::protocol::Snapshot;
-use crate::text;
+use crate::text::{self, Revealed};
 
 fn request(id: i64, kind: RequestKind, command: &str) -> Request {
     let request = json!({
-        "id": RequestId(id), "tool": "Bash", "hint": "", "session_id": format!("s{id}"), "cwd": "/p",
+        "id": RequestId::local(id), "tool": "Bash", "hint": "", "session_id": format!("s{id}"), "cwd": "/p",
         "kind": kind, "preview": text::excerpt(command, 80), "since": 0,
     });
     serde_json::from_value(request).unwrap()
@@ -49,15 +49,16 @@ fn any_snapshot() -> impl Strategy<Value = Snapshot> {
     let requests = (0..1_i64 << 60, prop::sample::select(kinds), texts(), any::<bool>()).prop_map(
         |(id, kind, [command, tool, session_id, cwd, agent], of_task)| {
             let mut it = request(id, kind, &command);
-            it.task_id = of_task.then(|| session_id.clone());
-            (it.prompt.tool, it.prompt.session_id, it.prompt.cwd) = (tool, session_id, cwd);
-            it.prompt.agent_type = Some(agent);
+            it.task_id = of_task.then(Default::default);
+            (it.prompt.tool, it.prompt.session_id, it.prompt.cwd) =
+                (tool.into(), session_id.into(), cwd.into());
+            it.prompt.agent_type = Some(agent.into());
             it
         },
     );
     let sessions = (any_text(), any_text(), any::<bool>()).prop_map(|(id, cwd, waiting)| Session {
-        id,
-        cwd,
+        id: id.into(),
+        cwd: cwd.into(),
         waiting,
         ..Session::default()
     });
@@ -72,8 +73,8 @@ fn any_snapshot() -> impl Strategy<Value = Snapshot> {
             total,
             running,
             waiting,
-            msg,
-            entries,
+            msg: Revealed::already(msg),
+            entries: entries.into_iter().map(Revealed::already).collect(),
             tokens,
             tokens_today,
             sessions,
@@ -130,8 +131,10 @@ fn a_buddys_hint_keeps_both_ends() {
 
 #[test]
 fn a_task_that_asks_counts_as_waiting_and_is_offered_to_a_buddy() {
-    let of_task =
-        |id| Request { task_id: Some("t".into()), ..request(id, RequestKind::Permission, "make") };
+    let of_task = |id| Request {
+        task_id: Some(Default::default()),
+        ..request(id, RequestKind::Permission, "make")
+    };
     let beat = build(&pending([of_task(1), of_task(2)]));
     assert_eq!(
         json!([beat["total"], beat["waiting"], beat["prompt"]["id"]]),
@@ -142,7 +145,7 @@ fn a_task_that_asks_counts_as_waiting_and_is_offered_to_a_buddy() {
 #[test]
 fn a_crowd_fills_the_buddys_line_and_those_that_wait_come_first() {
     let session =
-        |n: u32| Session { id: format!("{n:036}"), waiting: n == 299, ..Session::default() };
+        |n: u32| Session { id: format!("{n:036}").into(), waiting: n == 299, ..Session::default() };
     let beat = build(&Snapshot {
         sessions: (0..300).map(session).collect(),
         total: 300,
@@ -184,7 +187,10 @@ fn a_buddy_gets_a_heartbeat_every_ten_seconds_and_the_time_when_it_is_wrong() {
 }
 
 fn entries_sent(outbound: &mut Outbound, entries: &[String], at: Instant) -> Value {
-    let snapshot = Snapshot { entries: entries.into(), ..Snapshot::default() };
+    let snapshot = Snapshot {
+        entries: entries.iter().map(Revealed::already).collect(),
+        ..Snapshot::default()
+    };
     let burst = outbound.burst(&snapshot, at, &jiff::ZonedDateTime::now()).unwrap();
     burst.lines().last().unwrap().parse::<Value>().unwrap()["entries"].take()
 }
@@ -220,7 +226,7 @@ fn a_buddys_lines_are_reassembled_within_a_bound() {
         assert_eq!(
             message,
             [Answer::Once, Answer::Deny(None)]
-                .map(|answer| DeviceMessage::Press(RequestId(1), answer))
+                .map(|answer| DeviceMessage::Press(RequestId::local(1), answer))
         );
     }
 }

@@ -8,10 +8,10 @@ use super::line_budget::LineBudget;
 use super::style::{Actions, Style};
 use crate::config::Urgency;
 use crate::model::{
-    FinishedTurn, Request, RequestDetail, RequestId, RequestKind, Session, TaskStatus,
+    Agent, FinishedTurn, Request, RequestDetail, RequestId, RequestKind, Session, TaskStatus,
 };
 use crate::protocol::Snapshot;
-use crate::text;
+use crate::text::{self, Revealed, Untrusted};
 
 pub const ONCE: &str = "once";
 pub const ALWAYS: &str = "always";
@@ -60,10 +60,11 @@ pub fn request(
 ) -> Card {
     let RequestDetail { request, action, .. } = detail;
     let session = snapshot.session_of(request);
-    let name =
-        Some(snapshot.name_of(request)).filter(|name| !name.is_empty()).unwrap_or("Claude Code");
-    let is_file = action.subject.starts_with('/') && request.prompt.tool != "Bash";
-    let subject = if is_file { text::tilde(&action.subject, home) } else { action.subject.clone() };
+    let name = snapshot.name_of(request);
+    let name = if name.raw().is_empty() { Agent::default().names().product } else { name.raw() };
+    let (subject, tool) = (action.subject.raw(), request.prompt.tool.raw());
+    let is_file = subject.starts_with('/') && tool != "Bash";
+    let subject = if is_file { text::tilde(subject, home) } else { subject.into() };
 
     // Room is given out in the order of what a person most needs to see.
     let options = option_actions(detail, style);
@@ -76,13 +77,13 @@ pub fn request(
     let note = action.note.as_ref().filter(|_| note_below.is_none());
     let footer = match note_below {
         Some(line) => vec![line],
-        None => footer(how, &request.prompt.cwd, session, home, style),
+        None => footer(how, request.prompt.cwd.raw(), session, home, style),
     };
     let mut room = LineBudget { style, lines: style.lines - footer.len() };
     let change = match (note, &action.body) {
-        (Some(note), Some(body)) => Some((format!("{note}:"), body.as_str())),
+        (Some(note), Some(body)) => Some((format!("{note}:"), body.raw())),
         (Some(note), None) => Some((note.clone(), "")),
-        (None, body) => body.as_deref().map(|body| (String::new(), body)),
+        (None, body) => body.as_ref().map(Untrusted::raw).map(|body| (String::new(), body)),
     };
     let kept = change.as_ref().map_or(0, |(note, body)| {
         if text::fits(body, style.columns.saturating_sub(note.width() + 1)) { 1 } else { 2 }
@@ -111,7 +112,12 @@ pub fn request(
     });
 
     let mut body = vec![style.styled("b", &subject)];
-    body.extend([change, again, activity].iter().flatten().map(|line| style.styled("", line)));
+    body.extend(
+        [change, again, activity.map(Into::into)]
+            .iter()
+            .flatten()
+            .map(|line| style.styled("", line)),
+    );
     body.extend(agent.iter().chain(&always).chain(&footer).map(|line| style.styled("i", line)));
 
     let mut actions = options.unwrap_or_default();
@@ -128,10 +134,8 @@ pub fn request(
         ));
     }
     let what = match request.kind {
-        RequestKind::Permission if request.prompt.tool.starts_with("mcp__") => {
-            "approve MCP tool?".into()
-        }
-        RequestKind::Permission => format!("approve {}?", request.prompt.tool),
+        RequestKind::Permission if tool.starts_with("mcp__") => "approve MCP tool?".into(),
+        RequestKind::Permission => format!("approve {tool}?"),
         RequestKind::Question => "has a question".into(),
         RequestKind::Plan => "has a plan".into(),
         RequestKind::Terminal => "is waiting".into(),
@@ -161,7 +165,7 @@ fn option_actions(detail: &RequestDetail, style: &Style) -> Option<Vec<(String, 
         && style.height(&text::excerpt(&question.question, 400))
             <= style.paragraph.min(style.lines.saturating_sub(3).max(1));
     let action =
-        |(number, label): (usize, String)| (format!("{CHOICE}{number}"), style.label(&label));
+        |(number, label): (usize, Revealed)| (format!("{CHOICE}{number}"), style.label(&label));
     (detail.request.kind == RequestKind::Question && !question.multi_select && fits)
         .then(|| (1..).zip(labels).map(action).collect())
 }
@@ -212,19 +216,20 @@ pub fn summary(ids: &[RequestId], snapshot: &Snapshot, style: &Style, urgency: U
         .requests
         .iter()
         .filter(|r| ids.binary_search(&r.id()).is_ok())
-        .filter_map(|r| r.task_id.as_deref());
+        .filter_map(|r| r.task_id.map(String::from));
     let names: Vec<_> = snapshot
         .sessions
         .iter()
         .filter(listed)
-        .map(|s| s.name.as_str())
+        .map(|s| s.name.raw().into())
         .chain(tasks)
         .take(20)
         .collect();
     let lines = [
         style.styled(
             "",
-            &style.fit(2, |width| text::opening(&format!("From {}", names.join(", ")), width)),
+            &style
+                .fit(2, |width| text::opening(format!("From {}", names.join(", ")), width).into()),
         ),
         style.styled("i", "List them: ccbridge ls"),
     ];
@@ -244,19 +249,21 @@ pub fn done(done: &FinishedTurn, home: &Path, style: &Style, expire_ms: u64) -> 
         .filter(|&tokens| tokens > 0)
         .map(|tokens| format!(" · {} tokens", text::quantity(tokens)))
         .unwrap_or_default();
-    let words: Vec<_> = done.turn.text.split_whitespace().take(100).collect();
+    let words: Vec<_> = done.turn.text.raw().split_whitespace().take(100).collect();
     let lines = [
         style.styled(
             "",
-            &style.fit(3.min(style.lines - 1), |width| text::opening(&words.join(" "), width)),
+            &style
+                .fit(3.min(style.lines - 1), |width| text::opening(words.join(" "), width).into()),
         ),
         style.styled(
             "i",
-            &(style.place(&done.session.cwd, Some(&done.session), home, tokens.width()) + &tokens),
+            &(style.place(done.session.cwd.raw(), Some(&done.session), home, tokens.width())
+                + &tokens),
         ),
     ];
     Card {
-        title: style.title(&done.session.name, &done.what()),
+        title: style.title(done.session.name.raw(), &done.what()),
         body: lines.join("\n").trim_start().into(),
         body_click: GO_TO,
         buttons: Vec::new(),

@@ -302,6 +302,7 @@ impl Desktop {
         let Some(detail) = self.handle.request_detail(request).await else {
             return self.cards.skip(request);
         };
+        tracing::debug!(%request, "it gets a notification");
         let card = card::request(&detail, snapshot, &self.home, &server.style, self.config.urgency);
         match self.availability.patiently(server.post(&card, None)).await {
             Ok(id) => {
@@ -341,7 +342,7 @@ impl Desktop {
                 self.notices.put_back(notice);
             }
             let id = posted.map_err(failing)?;
-            self.cards.noticed(session, id);
+            self.cards.noticed(session.map(|id| id.to_string()), id);
         }
         Ok(())
     }

@@ -112,7 +112,7 @@ impl SentCards {
         let outdated = self.notices.iter().position(|(_, session)| {
             session
                 .as_ref()
-                .is_some_and(|id| !snapshot.sessions.iter().any(|s| s.id == *id && !s.running))
+                .is_some_and(|id| !snapshot.sessions.iter().any(|s| *s.id == **id && !s.running))
         });
         let crowded = (self.notices.len() + taken > SLOTS).then_some(0);
         if let Some((id, _)) = outdated.or(crowded).and_then(|index| self.notices.remove(index)) {

@@ -197,9 +197,10 @@ impl Style {
         let folder = text::tilde(cwd, home);
         let short = format!("…/{}", Path::new(cwd).file_name().unwrap_or_default().display());
         let branch = session.and_then(|session| session.branch.as_ref());
-        let with_branch = |folder: &String| branch.map(|branch| format!("{folder} · {branch}"));
+        let with_branch =
+            |folder: &String| branch.map(|branch| format!("{folder} · {}", branch.raw()));
         let choices = [with_branch(&folder), Some(folder), with_branch(&short)];
         let best = choices.into_iter().flatten().find(|choice| text::fits(choice, room));
-        text::opening(&best.unwrap_or(short), room)
+        text::opening(best.unwrap_or(short), room).into()
     }
 }

@@ -25,7 +25,7 @@ const SERVERS: [&str; 9] = [
 
 fn request(id: i64) -> Value {
     json!({
-        "id": RequestId(id), "tool": "Bash", "hint": "", "preview": "", "session_id": "s",
+        "id": RequestId::local(id), "tool": "Bash", "hint": "", "preview": "", "session_id": "s",
         "cwd": "/home/dev/code/api", "kind": "permission", "since": 0,
     })
 }
@@ -78,7 +78,7 @@ fn a_card_fits_its_server_and_offers_always_only_with_the_whole_rule() {
                     assert!(style.height(&card.body) <= style.lines, "{style:?}\n{}", card.body);
                     assert!(card.body.contains('A') && card.body.contains('Z'), "{}", card.body);
                     let offered = card.buttons.iter().any(|action| action.0 == card::ALWAYS);
-                    assert_eq!(offered, card.body.contains(&crate::text::line(&rule)));
+                    assert_eq!(offered, card.body.contains(&*crate::text::line(&rule)));
                 }
             }
         }
@@ -93,7 +93,8 @@ fn settle(cards: &mut SentCards, snapshot: &Snapshot, few_slots: bool) -> String
         steps.push(match step {
             Step::Close(id) => format!("close {id}"),
             Step::Show(request) => {
-                (cards.shown(request, request.0 as u32), format!("show {}", request.0)).1
+                let number = request.local_number().unwrap();
+                (cards.shown(request, number as u32), format!("show {number}")).1
             }
             Step::Summarise(rest, _) => {
                 (format!("{} more", rest.len()), cards.summarised(rest, 99)).0
@@ -114,7 +115,7 @@ fn at_most_three_are_up_and_room_is_made_before_it_is_used() {
     ] {
         assert_eq!(settle(&mut cards, &snapshot(pending), false), steps);
     }
-    assert_eq!(cards.clicked(2), Some(RequestId(2)), "a click can cross the closing");
+    assert_eq!(cards.clicked(2), Some(RequestId::local(2)), "a click can cross the closing");
 }
 
 #[test]
@@ -123,7 +124,7 @@ fn what_the_user_dismissed_stays_away_and_what_the_server_lost_returns() {
     settle(&mut cards, &pending, false);
     cards.closed(1, true, Instant::now());
     cards.closed(2, false, Instant::now());
-    assert_eq!(cards.release(cards.next_release().unwrap()), [RequestId(1)]);
+    assert_eq!(cards.release(cards.next_release().unwrap()), [RequestId::local(1)]);
     assert_eq!(settle(&mut cards, &pending, false), "");
     cards.reset();
     assert_eq!(settle(&mut cards, &pending, false), "show 2, show 3");
@@ -148,7 +149,7 @@ fn a_click_that_fails_brings_its_card_back_in_whatever_order_the_news_comes() {
                 match news {
                     "click" => _ = cards.clicked(1),
                     "close" => cards.closed(1, true, Instant::now()),
-                    _ => cards.click_ended(RequestId(1), worked, true),
+                    _ => cards.click_ended(RequestId::local(1), worked, true),
                 }
             }
             assert_eq!(settle(&mut cards, &pending, false), steps, "{order:?}");

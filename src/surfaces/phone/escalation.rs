@@ -172,6 +172,7 @@ impl Escalation {
     /// With a message of about `bytes`. `None` if it has just been settled.
     pub async fn read(&self, id: RequestId, bytes: usize) -> Option<(RequestDetail, Message)> {
         let detail = self.handle.request_detail(id).await?;
+        tracing::debug!(request = %id, "it goes to a phone");
         let message = match self.config.details {
             true => Message::of(&detail, &self.snapshot, &self.home, bytes),
             false => Message::bare("a session needs you"),
@@ -190,10 +191,10 @@ impl Escalation {
         let filter = &self.filter;
         let (about, (title, body)) = match heard {
             Heard::Event(Event::Done(done))
-                if filter.passes(done.session.cwd.as_ref(), done.session.provider) =>
+                if filter.passes(done.session.cwd.raw().as_ref(), done.session.provider) =>
             {
                 let title = format!("{}: {}", text::opening(&done.session.name, 40), done.what());
-                (done.session.id.clone(), (title, done.turn.text.clone()))
+                (done.session.id.to_string(), (title, done.turn.text.raw().to_owned()))
             }
             Heard::Event(Event::Task(event))
                 if filter.passes(event.workdir.as_ref()?, event.payer) =>
@@ -215,15 +216,15 @@ impl Escalation {
     fn summary(&self, snapshot: &Snapshot) -> (String, (String, String)) {
         let idle = snapshot.sessions.iter().filter(|session| {
             session.state == SessionState::Idle
-                && self.filter.passes(session.cwd.as_ref(), session.provider)
+                && self.filter.passes(session.cwd.raw().as_ref(), session.provider)
         });
-        let names: Vec<_> = idle.clone().map(|session| session.name.as_str()).collect();
+        let names: Vec<_> = idle.clone().map(|session| session.name.raw()).collect();
         let sessions = match names.len() {
             0 => "No session is idle.".into(),
             count => format!("{} idle: {}", text::count(count, "session"), names.join(", ")),
         };
         let body = format!("{sessions}\nFor tasks, see: ccbridge task list");
-        let about = idle.map(|session| session.id.clone()).next().unwrap_or_default();
+        let about = idle.map(|session| session.id.to_string()).next().unwrap_or_default();
         (about, ("ccbridge: too much happened to announce it all".into(), body))
     }
 }
@@ -242,7 +243,7 @@ mod tests {
     async fn a_channel_that_falls_behind_sums_up_the_sessions_that_it_may_name() {
         let session = |name: &str, state| Session {
             name: name.into(),
-            cwd: format!("/nowhere/{name}"),
+            cwd: format!("/nowhere/{name}").into(),
             state,
             ..Session::default()
         };

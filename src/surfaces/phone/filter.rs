@@ -41,13 +41,12 @@ impl Filter {
     }
 
     pub fn takes(&self, request: &Request, snapshot: &Snapshot) -> bool {
-        let (session, folder) = (snapshot.session_of(request), request.prompt.cwd.as_str());
-        let task =
-            snapshot.active_tasks.iter().find(|task| request.task_id == Some(task.task_id.into()));
+        let (session, folder) = (snapshot.session_of(request), request.prompt.cwd.raw());
+        let task = snapshot.active_tasks.iter().find(|task| request.task_id == Some(task.task_id));
         let payer =
             session.and_then(|session| session.provider).or(task.and_then(|task| task.payer));
         request.is_selftest()
-            || self.passes(session.map_or(folder, |session| &session.cwd).as_ref(), payer)
+            || self.passes(session.map_or(folder, |session| session.cwd.raw()).as_ref(), payer)
                 && !is_under(folder.as_ref(), &self.excluded)
     }
 

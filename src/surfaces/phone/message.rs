@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Action, Question, RequestDetail, RequestKind};
 use crate::protocol::Snapshot;
-use crate::text::{self, mask};
+use crate::text::{self, Untrusted, mask};
 
 /// Of a body as JSON. ntfy allows 4,000 bytes with the buttons, and the CLI 2,000 characters in a question.
 pub const BODY_BYTES: usize = 1900;
@@ -39,12 +39,12 @@ pub fn fit(raw: &str, bytes: usize) -> (String, bool) {
             .find(|cut| size(cut) <= bytes)
             .unwrap_or_default()
     };
-    whole.map_or_else(|| (cut(), false), |whole| (whole, true))
+    whole.map_or_else(|| (cut().into(), false), |whole| (whole, true))
 }
 
 /// Without the lines that were read from the user's file, which may hold secrets that no session saw.
 fn shareable_body(action: &Action) -> Option<String> {
-    let body = action.body.as_deref()?;
+    let body = action.body.as_ref().map(Untrusted::raw)?;
     if !action.quotes_file {
         return Some(body.into());
     }
@@ -53,7 +53,7 @@ fn shareable_body(action: &Action) -> Option<String> {
 }
 
 pub fn short(raw: &str, columns: usize) -> String {
-    text::opening(&mask(raw), columns)
+    text::opening(mask(raw), columns).into()
 }
 
 impl Message {
@@ -73,14 +73,19 @@ impl Message {
         let (what, (text, whole)) = match request.kind {
             RequestKind::Permission => {
                 // A command's line breaks stay marks, so that none of it can pass for the footer.
-                let (subject, whole) =
-                    fit(&action.subject, if action.body.is_some() { room / 2 } else { room - 60 });
+                let (subject, whole) = fit(
+                    action.subject.raw(),
+                    if action.body.is_some() { room / 2 } else { room - 60 },
+                );
                 let subject = subject.replace('\n', "⏎");
                 let rest = shareable_body(action)
                     .map(|body| fit(&body, room.saturating_sub(size(&subject) + 80)).0);
                 let parts: Vec<_> =
                     [Some(subject), action.note.clone(), rest].into_iter().flatten().collect();
-                (format!("approve {}?", short(&request.prompt.tool, 40)), (parts.join("\n"), whole))
+                (
+                    format!("approve {}?", short(request.prompt.tool.raw(), 40)),
+                    (parts.join("\n"), whole),
+                )
             }
             RequestKind::Question => {
                 let each = room / detail.questions.len().max(1);
@@ -91,17 +96,24 @@ impl Message {
                     .collect();
                 ("has a question".into(), (all.join("\n\n"), true))
             }
-            RequestKind::Plan => {
-                ("has a plan".into(), fit(action.body.as_ref().unwrap_or(&action.subject), room))
-            }
+            RequestKind::Plan => (
+                "has a plan".into(),
+                fit(action.body.as_ref().unwrap_or(&action.subject).raw(), room),
+            ),
             RequestKind::Terminal => (
                 "is waiting".into(),
-                (format!("{}, which only its terminal can answer.", action.subject), true),
+                (
+                    format!("{}, which only its terminal can answer.", text::line(&action.subject)),
+                    true,
+                ),
             ),
         };
-        let branch = snapshot.session_of(request).and_then(|session| session.branch.clone());
-        let agent = request.prompt.agent_type.as_ref().map(|agent| format!("sub-agent {agent}"));
-        let place: Vec<_> = [Some(text::tilde(&request.prompt.cwd, home)), branch, agent]
+        let branch = snapshot
+            .session_of(request)
+            .and_then(|session| Some(session.branch.as_ref()?.raw().into()));
+        let agent =
+            request.prompt.agent_type.as_ref().map(|agent| format!("sub-agent {}", agent.raw()));
+        let place: Vec<_> = [Some(text::tilde(request.prompt.cwd.raw(), home)), branch, agent]
             .into_iter()
             .flatten()
             .collect();
@@ -111,7 +123,7 @@ impl Message {
             request.id()
         );
         Self {
-            title: format!("{}: {what}", short(snapshot.name_of(request), 40)),
+            title: format!("{}: {what}", short(snapshot.name_of(request).raw(), 40)),
             text,
             footer,
             whole,
@@ -127,13 +139,12 @@ impl Message {
 pub fn question(question: &Question, bytes: usize) -> String {
     let each = bytes / 2 / question.options.len().max(1);
     let option = |(number, option): (usize, &crate::model::QuestionOption)| {
-        let words = if option.description.is_empty() {
-            option.label.clone()
-        } else {
-            format!("{} — {}", option.label, option.description)
+        let words = match (option.label.raw(), option.description.raw()) {
+            (label, "") => label.into(),
+            (label, description) => format!("{label} — {description}"),
         };
         format!("\n{number}. {}", fit(&words.replace('\n', " "), each.saturating_sub(6)).0)
     };
-    fit(&question.question, bytes / 2).0
+    fit(question.question.raw(), bytes / 2).0
         + &(1..).zip(&question.options).map(option).collect::<String>()
 }

@@ -9,7 +9,7 @@ use crate::model::{
 };
 use crate::sys::clock::Now;
 use crate::tasks::runner_messages::{Exit, FromRunner, Prompt, Settled, ToRunner, Work};
-use crate::text;
+use crate::text::{self, Revealed};
 
 /// A stop for the quota's sake lets a running tool finish for this long.
 const TOOL_GRACE_MS: u64 = 10_000;
@@ -33,7 +33,7 @@ pub struct AttemptState {
     result: Option<TurnResult>,
     in_turn: bool,
     /// Calls with no result yet, oldest first.
-    calls: Vec<(String, String)>,
+    calls: Vec<(String, Revealed)>,
     /// Each with when it times out. All of these times are on the steady clock.
     prompts: BTreeMap<String, (Prompt, CallSummary, u64)>,
     background: usize,
@@ -333,8 +333,9 @@ impl AttemptState {
 
 /// The model's words stay as they are, but a line that would be read as a step is revealed like one.
 fn for_log(words: &str) -> String {
-    let line =
-        |line: &str| if Attempt::is_step_line(line) { text::line(line) } else { line.into() };
+    let line = |line: &str| {
+        if Attempt::is_step_line(line) { text::line(line).into() } else { line.to_owned() }
+    };
     words.split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 

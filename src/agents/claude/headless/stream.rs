@@ -6,6 +6,7 @@ use super::limits;
 use crate::agents::claude::tool;
 use crate::model::{Account, Payer, Reason, RunEvent, TokenCounts, ToolCall, TurnResult};
 use crate::sys::clock;
+use crate::text::Revealed;
 
 pub const INITIALIZE: &str = "initialize";
 pub const GET_USAGE: &str = "get_usage";
@@ -95,7 +96,7 @@ fn assistant_block(block: &Value, main: bool) -> Option<RunEvent> {
         "" => tool::subject(name, &block["input"].clone().into(), 200),
         gist => crate::text::excerpt(gist, 200),
     };
-    let label = format!("{}: {subject}", crate::text::opening(name, 60));
+    let label = Revealed::already(format!("{}: {subject}", crate::text::opening(name, 60)));
     Some(RunEvent::CallBegan { id: text(&block["id"]), label, in_sub_agent: !main })
 }
 

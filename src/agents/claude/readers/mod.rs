@@ -17,7 +17,9 @@ use transcript::TranscriptSource;
 use super::hook_socket::HookServer;
 use super::service::TranscriptChange;
 use super::transcript::{agents_folder, locate, root, usual_path};
-use crate::model::{AgentEvent, AgentRequest, Health, Mailbox, ReplyTo, Reporter, WatchRequest};
+use crate::model::{
+    AgentEvent, AgentRequest, Health, Mailbox, ReplyTo, Reporter, SessionId, WatchRequest,
+};
 use crate::sys::disk;
 use crate::sys::file_reader::{FileReader, Report, Source};
 use crate::sys::watcher::{Changes, Watcher, WatcherStatus};
@@ -28,8 +30,8 @@ enum Key {
     /// By its Claude folder.
     Registry(PathBuf),
     /// These two are by their session's id.
-    Transcript(String),
-    Project(String),
+    Transcript(SessionId),
+    Project(SessionId),
 }
 
 /// Holds every registry, and each other source that has something to report.

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::agents::claude::transcript;
-use crate::model::{AgentEvent, TranscriptItem, TranscriptUpdate};
+use crate::model::{AgentEvent, SessionId, TranscriptItem, TranscriptUpdate};
 use crate::sys::clock::{self, Now};
 use crate::sys::disk;
 use crate::sys::file_reader::{Report, Source};
@@ -21,7 +21,7 @@ const LATE_MS: i64 = 5000;
 
 pub struct TranscriptSource {
     home: PathBuf,
-    session_id: String,
+    session_id: SessionId,
     transcript: PathBuf,
     /// When its process started, by the wall clock.
     started_at: i64,
@@ -40,7 +40,7 @@ struct Followed {
 }
 
 impl TranscriptSource {
-    pub fn new(home: PathBuf, session_id: String, transcript: PathBuf, started_at: i64) -> Self {
+    pub fn new(home: PathBuf, session_id: SessionId, transcript: PathBuf, started_at: i64) -> Self {
         let now = Now::read();
         Self {
             home,

@@ -66,7 +66,7 @@ pub fn pages(
                     message.title.clone()
                 };
                 let buttons = (1..).zip(&question.options).map(|(n, option)| {
-                    button(&message::short(&option.label, LABEL), Press::Option(n))
+                    button(&message::short(option.label.raw(), LABEL), Press::Option(n))
                 });
                 CardContent {
                     message: Message {

@@ -283,9 +283,10 @@ mod tests {
             }];
             let pages = [CardContent { message: Message::default(), buttons }].into();
             let mut cards = SentCards::default();
-            cards
-                .cards
-                .insert(RequestId(1), Card { pages, tried: true, posted: true, ..Card::default() });
+            cards.cards.insert(
+                RequestId::local(1),
+                Card { pages, tried: true, posted: true, ..Card::default() },
+            );
             assert_eq!([(); 2].map(|()| cards.on_tap(tap).is_some()), [tap == SECRET, false]);
         });
     }

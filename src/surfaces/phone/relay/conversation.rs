@@ -60,12 +60,12 @@ fn option(label: &str, description: &str) -> QuestionOption {
 }
 
 fn one(header: &str, text: String, options: Vec<QuestionOption>) -> Vec<Question> {
-    vec![Question { question: text, header: header.into(), options, multi_select: false }]
+    vec![Question { question: text.into(), header: header.into(), options, multi_select: false }]
 }
 
 /// The CLI refuses two questions or two labels that are the same.
 fn shown(number: usize, question: &Question, name: &str) -> Question {
-    let label = |option: &QuestionOption| message::short(option.label.trim(), 200);
+    let label = |option: &QuestionOption| message::short(option.label.raw().trim(), 200);
     let distinct = question
         .options
         .iter()
@@ -77,16 +77,16 @@ fn shown(number: usize, question: &Question, name: &str) -> Question {
     let option = |(n, own): (usize, &QuestionOption)| {
         option(
             &if distinct { label(own) } else { format!("{n}. {}", label(own)) },
-            &message::short(&own.description, 400),
+            &message::short(own.description.raw(), 400),
         )
     };
-    let text = format!("{name} ({number})\n{}", message::fit(&question.question, 1600).0);
-    let header = Some(message::short(&question.header, 12))
+    let text = format!("{name} ({number})\n{}", message::fit(question.question.raw(), 1600).0);
+    let header = Some(message::short(question.header.raw(), 12))
         .filter(|header| !header.is_empty())
         .unwrap_or_else(|| "Question".into());
     Question {
-        question: text,
-        header,
+        question: text.into(),
+        header: header.into(),
         options: (1..).zip(&question.options).map(option).collect(),
         multi_select: question.multi_select,
     }
@@ -130,7 +130,7 @@ impl Asking {
             .as_ref()
             .filter(|_| kind == Some(RequestKind::Plan) && !message.whole);
         let plan = plan
-            .map(|plan| format!("The plan:\n{}\n\n", message::fit(plan, PLAN_BYTES).0))
+            .map(|plan| format!("The plan:\n{}\n\n", message::fit(plan.raw(), PLAN_BYTES).0))
             .unwrap_or_default();
         Self {
             id,
@@ -153,7 +153,7 @@ impl Asking {
     }
 
     fn answer(&self, answers: &Value) -> Option<Answer> {
-        let said = |question: &Question| match &answers[&question.question] {
+        let said = |question: &Question| match &answers[question.question.raw()] {
             Value::Array(labels) => {
                 Some(labels.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", "))
             }
@@ -185,7 +185,7 @@ impl Asking {
 
 /// By position. What is not wholly made of labels stays text, even if it is a number.
 fn choice(question: &Question, said: &str) -> Choice {
-    if let Some(index) = question.options.iter().position(|option| option.label == said) {
+    if let Some(index) = question.options.iter().position(|option| option.label.raw() == said) {
         return Choice::One(index as u64 + 1);
     }
     let (mut rest, mut numbers) = (said, Vec::new());
@@ -196,7 +196,11 @@ fn choice(question: &Question, said: &str) -> Choice {
         };
         let options = (1..).zip(&question.options);
         let found = options.filter_map(|(n, option)| {
-            Some((n, after(&Value::from(&*option.label).to_string()).or(after(&option.label))?))
+            Some((
+                n,
+                after(&Value::from(option.label.raw()).to_string())
+                    .or(after(option.label.raw()))?,
+            ))
         });
         let Some((number, after)) = found.min_by_key(|(_, after)| after.len()) else { break };
         numbers.push(number);
@@ -225,7 +229,7 @@ impl Conversation {
             ("PermissionRequest", Some(asking))
                 if asking.call.is_some()
                     && payload["tool_input"]["questions"][0]["question"]
-                        == *asking.questions[0].question =>
+                        == asking.questions[0].question.raw() =>
             {
                 (asking.shown, asking.in_doubt) = (true, false);
                 Reaction::Hold
@@ -288,7 +292,7 @@ mod tests {
                     one("h", "q".into(), vec![option(APPROVE, ""), option(DENY, "")]);
                 questions[0].multi_select = true;
                 let asking = Asking {
-                    id: RequestId(1),
+                    id: RequestId::local(1),
                     kind: Some(kind),
                     questions,
                     prompt: String::new(),

@@ -150,10 +150,10 @@ impl Relays {
 
     pub(super) fn on_news(&mut self, news: &News) {
         let snapshot = self.escalation.snapshot();
-        let session = snapshot.sessions.iter().find(|session| session.id == news.about);
+        let session = snapshot.sessions.iter().find(|session| *session.id == *news.about);
         let subject = session.map_or_else(|| Subject::Task(news.about.clone()), Subject::of);
         let (folder, name) =
-            session.map_or(("", &*news.about), |session| (&session.cwd, &session.name));
+            session.map_or(("", &*news.about), |session| (session.cwd.raw(), session.name.raw()));
         let relay = match session {
             Some(_) => self.relay_for(subject, folder, name),
             None => self.all.iter_mut().find(|relay| relay.saved.subject == subject),
@@ -207,11 +207,11 @@ async fn pass_on(
     {
         let words = match handled.outcome {
             TurnEnd::Done | TurnEnd::Failed if details => {
-                format!("The session says:\n{}", fit(&handled.text, REPLY_BYTES).0)
+                format!("The session says:\n{}", fit(handled.text.raw(), REPLY_BYTES).0)
             }
             TurnEnd::Interrupted => "The turn was interrupted.".into(),
             _ => "The turn has ended.".into(),
         };
-        note(words, Some(handled.text));
+        note(words, Some(handled.text.raw().into()));
     }
 }

@@ -220,7 +220,7 @@ impl Relays {
     }
 
     fn open(&mut self, session: &Session, reply: ReplyTo<Opened>) {
-        match self.relay_for(Subject::of(session), &session.cwd, &session.name) {
+        match self.relay_for(Subject::of(session), session.cwd.raw(), session.name.raw()) {
             Some(relay) => relay.opening.push(reply),
             None => {
                 _ = reply.send(Err(Refusal::new(
@@ -294,15 +294,16 @@ impl Relays {
                 continue;
             }
             let (folder, details) = (&request.prompt.cwd, self.config.details);
-            if self.relay_for(subject.clone(), folder, "").is_some()
+            if self.relay_for(subject.clone(), folder.raw(), "").is_some()
                 && let Some((detail, message)) = self.escalation.read(id, BODY_BYTES).await
             {
                 let title = self.title(
-                    folder,
-                    &detail.action.subject[..detail.action.subject.floor_char_boundary(1000)],
+                    folder.raw(),
+                    &detail.action.subject.raw()
+                        [..detail.action.subject.raw().floor_char_boundary(1000)],
                 );
                 if let Some(Relay { saved: SavedRelay { conversation, .. }, .. }) =
-                    self.relay_for(subject, folder, "")
+                    self.relay_for(subject, folder.raw(), "")
                 {
                     (conversation.title, conversation.asking) =
                         (title, Some(Asking::new(&detail, &message, details)));

@@ -39,14 +39,13 @@ pub enum Subject {
 
 impl Subject {
     pub fn of(session: &Session) -> Self {
-        session.pid.map_or_else(|| Self::Session(session.id.clone()), Self::Process)
+        session.pid.map_or_else(|| Self::Session(session.id.to_string()), Self::Process)
     }
 
     pub fn asking(request: &Request, snapshot: &Snapshot) -> Option<Self> {
         request
             .task_id
-            .clone()
-            .map(Self::Task)
+            .map(|id| Self::Task(id.into()))
             .or_else(|| snapshot.session_of(request).map(Self::of))
     }
 

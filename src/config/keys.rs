@@ -1,4 +1,4 @@
-//! Values that may be secret, and how a config is shown without them.
+//! What each key declares of itself: whether it is secret, and whether it waits for a person.
 //!
 //! A key is secret by its type. The type of every key must say how it is shown, so a new one
 //! cannot be printed by oversight.
@@ -18,20 +18,57 @@ pub const HIDDEN: &str = "hidden";
 pub trait Redact {
     /// The value as a person or a client may see it. It is still a valid value for its key.
     fn redacted(&self) -> Value;
+
+    /// A table has those under it. Any other type is one key, with no name yet.
+    fn keys() -> Vec<Key> {
+        vec![Key::default()]
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Key {
+    /// With dots.
+    pub name: String,
+    /// An edit waits for a person.
+    pub is_held: bool,
+    /// Whoever knows it can answer requests, or log in somewhere.
+    pub is_credential: bool,
+}
+
+impl Key {
+    pub fn under<T: Redact>(name: &str, is_held: bool) -> Vec<Self> {
+        let within = |key: Self| {
+            let name = format!("{name}.{}", key.name).trim_end_matches('.').into();
+            Self { name, is_held: is_held || key.is_held, ..key }
+        };
+        T::keys().into_iter().map(within).collect()
+    }
+}
+
+/// Implements [`Redact`] with this closure. The fields of [`Key`] that follow it are true.
+macro_rules! redact {
+    ($kind:ty, $redacted:expr $(, $mark:ident)*) => {
+        impl $crate::config::Redact for $kind {
+            fn redacted(&self) -> serde_json::Value {
+                ($redacted as fn(&Self) -> serde_json::Value)(self)
+            }
+
+            fn keys() -> Vec<$crate::config::Key> {
+                vec![$crate::config::Key { $($mark: true,)* ..Default::default() }]
+            }
+        }
+    };
 }
 
 macro_rules! not_secret {
     ($($kind:ty),*) => {
-        $(impl Redact for $kind {
-            fn redacted(&self) -> Value {
-                json!(self)
-            }
-        })*
+        $(redact!($kind, |value| json!(value));)*
     };
 }
 
-not_secret!(bool, u64, NonZeroU32, String, Percent, Fallback, Urgency, BarFormat, Argv);
+not_secret!(bool, u64, NonZeroU32, String, Percent, Fallback, Urgency, BarFormat);
 not_secret!(Option<Rooted>, Vec<Rooted>, Vec<Provider>, Vec<Device>);
+redact!(Argv, |words| json!(words), is_held);
 
 /// Makes `Debug` print no more than [`Redact`] does.
 macro_rules! debug_redacted {
@@ -54,11 +91,7 @@ pub fn hidden(text: &str) -> Value {
 #[serde(transparent)]
 pub struct Credential(String);
 
-impl Redact for Credential {
-    fn redacted(&self) -> Value {
-        hidden(&self.0)
-    }
-}
+redact!(Credential, |text| hidden(text), is_credential);
 debug_redacted!(Credential);
 
 impl Deref for Credential {
@@ -80,11 +113,7 @@ impl From<Argv> for SecretCommand {
     }
 }
 
-impl Redact for SecretCommand {
-    fn redacted(&self) -> Value {
-        hidden_words(&self.0)
-    }
-}
+redact!(SecretCommand, |words| hidden_words(&words.0), is_held);
 debug_redacted!(SecretCommand);
 
 /// As [`SecretCommand`], but only ever written as a list, since arguments are appended to it.
@@ -92,11 +121,7 @@ debug_redacted!(SecretCommand);
 #[serde(transparent)]
 pub struct SecretWords(pub Vec<String>);
 
-impl Redact for SecretWords {
-    fn redacted(&self) -> Value {
-        hidden_words(&self.0)
-    }
-}
+redact!(SecretWords, |words| hidden_words(&words.0), is_held);
 debug_redacted!(SecretWords);
 
 fn hidden_words(words: &[String]) -> Value {
