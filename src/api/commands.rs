@@ -89,6 +89,7 @@ impl Handle {
             C::Open(it) => Reply::Open(self.open(&it.target).await?),
             C::Config(_) => Reply::Config(actors.config.active()),
             C::ApplyConfig(it) => Reply::ApplyConfig(actors.config.apply(it.keys).await?),
+            C::Ping(_) => Reply::Ping(()),
             C::Status(_) => Reply::Status(self.status()),
             C::Ls(_) => Reply::Ls(self.snapshot.borrow().clone()),
             C::Show(it) => Reply::Show(self.show(&it.target.target()?).await?),

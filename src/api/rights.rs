@@ -21,7 +21,9 @@ impl Right {
     pub fn needed_for(command: &Command) -> Self {
         use Command as C;
         match command {
-            C::Subscribe(_) | C::Unsubscribe(_) | C::Status(_) | C::Ls(_) => Self::Read,
+            C::Subscribe(_) | C::Unsubscribe(_) | C::Ping(_) | C::Status(_) | C::Ls(_) => {
+                Self::Read
+            }
             C::Show(_) | C::History(_) | C::Tokens(_) | C::Config(_) | C::Devices(_) => Self::Read,
             C::Focus(_) | C::Away(command::Away { on: None }) => Self::Read,
             C::TaskGet(_) | C::TaskList(_) | C::Events(_) | C::WorkspaceList(_) | C::Usage(_) => {

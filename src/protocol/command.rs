@@ -80,6 +80,8 @@ commands! {
     Config {} -> ActiveConfig;
     /// Applies these of the edits that wait, or all of them.
     ApplyConfig { keys: Option<Vec<String>> } -> ActiveConfig;
+    /// Does nothing, so it shows that the daemon is there and not frozen.
+    Ping {} -> ();
     Status {} -> protocol::Status;
     Ls {} -> Arc<Snapshot>;
     Show { #[serde(flatten)] target: TargetFields } -> SessionDetail;

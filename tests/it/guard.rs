@@ -31,6 +31,7 @@ fn socket_commands() -> Vec<(Who, Value)> {
         (Anyone, json!({"cmd": "config"})),
         (Person, json!({"cmd": "apply_config"})),
         (Anyone, json!({"cmd": "status"})),
+        (Anyone, json!({"cmd": "ping"})),
         (Anyone, json!({"cmd": "ls"})),
         (Anyone, json!({"cmd": "show", "id": "REQUEST"})),
         (Anyone, json!({"cmd": "history"})),

@@ -28,10 +28,10 @@ fn a_task_get_that_waits_holds_up_nothing_and_acks_without_ref_keep_their_order(
         &[
             json!({"cmd": "task_get", "task_id": task["task_id"], "wait_ms": 60_000}),
             json!({"cmd": "permission", "id": id(&request), "decision": "once"}),
-            json!({"cmd": "status", "ref": 1}),
+            json!({"cmd": "ping", "ref": 1}),
         ],
     );
-    assert_eq!(next_ack(&mut ctrl)["ref"], 1);
+    assert_eq!(next_ack(&mut ctrl), json!({"ack": "ping", "ok": true, "ref": 1}));
     assert_eq!(hook.decision()["behavior"], "allow");
     ctrl.gone(&request);
 
