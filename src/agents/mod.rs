@@ -1,3 +1,3 @@
-//! All that is known of each coding agent. Its files, hooks and streams become the types of `model`.
+//! The code for each coding agent, which turns its files, hooks and streams into `model` types.
 
 pub mod claude;

@@ -9,7 +9,7 @@ use crate::config::Paths;
 use crate::protocol::Away;
 
 pub struct AwaySwitch {
-    /// It exists while the user has said that they are away, so that a restart keeps that.
+    /// This file exists while the user has set `away on`, so that the setting survives a restart.
     file: PathBuf,
     pub state: watch::Sender<Away>,
 }

@@ -48,7 +48,7 @@ impl Handle {
             return Err(refusal);
         }
         let reply = self.route(who, matches!(role, Role::Agent(_)), command).await;
-        // So that the heartbeat has a change before its reply is sent.
+        // Refresh first, so that the heartbeat shows a change before its reply is sent.
         if right != Right::Read {
             self.refresh();
         }
@@ -146,7 +146,7 @@ impl Handle {
         self.find(|finder| finder.session(&target.target()?).cloned())
     }
 
-    /// Nothing runs for a selftest, which answers from inside its own made-up session.
+    /// A selftest may answer from inside its own made-up session, since nothing runs for it.
     fn answers_a_selftest(&self, command: &Command) -> bool {
         let Command::Permission(answer) = command else { return false };
         self.find(|finder| Ok(finder.request(&answer.target.target()?)?.0.is_selftest()))
@@ -169,14 +169,14 @@ impl Handle {
             .await;
         let mut answered =
             answered.inspect_err(|refusal| tracing::debug!(request = %id, ?refusal))?;
-        // A client that gave the id needs no telling which request it was.
+        // A client that gave the id already knows which request it answered.
         if target.has_id() {
             return Ok(None);
         }
         if answered.delivery == Some(Delivery::Sent) {
             let confirmed = approvals.ask(|reply| approvals::Message::Confirm(id, reply));
             let confirmed = timeout(CONFIRMATION_WAIT, confirmed).await.unwrap_or(Ok(false))?;
-            // An Always is confirmed by its rule alone: the call also runs after the terminal's Yes.
+            // Only its rule confirms an Always: the call also runs after the terminal's Yes.
             if confirmed && answered.rule.is_none() {
                 answered.delivery = Some(Delivery::Confirmed);
             }

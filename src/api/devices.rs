@@ -12,7 +12,7 @@ use crate::text;
 
 /// The stock firmware cuts a longer name.
 const MAX_NAME: usize = 23;
-/// Less than a client waits for its ack.
+/// How long to wait for a device. It is less than a client waits for its ack.
 const PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,11 +23,11 @@ pub enum DeviceCommand {
 
 pub struct DeviceEntry {
     pub device: Device,
-    /// There while it is linked.
+    /// Set while the device is linked.
     pub commands: Option<mpsc::Sender<(DeviceCommand, ReplyTo<()>)>>,
 }
 
-/// By address.
+/// The devices, by address.
 #[derive(Clone, Default)]
 pub struct DeviceList(pub watch::Sender<BTreeMap<String, DeviceEntry>>);
 
@@ -117,7 +117,7 @@ impl DeviceCommand {
     }
 }
 
-/// A firmware may print a name back into its JSON as it is.
+/// Firmware may copy a name into its JSON without escaping it.
 pub fn needs_escape(c: char) -> bool {
     c.is_control() || matches!(c, '"' | '\\')
 }

@@ -20,7 +20,7 @@ impl Handle {
         Presence { key, all }
     }
 
-    /// For a surface that shows only some requests. It counts for each until it declines it.
+    /// Registers a surface that shows only some requests. It counts for each until it declines.
     pub fn selective_presence(&self) -> SelectivePresence {
         let (key, approvals) = (fresh_key(), self.shared.actors.approvals.mailbox.clone());
         approvals.tell(Message::Offers(key, Some(BTreeMap::new())));
@@ -52,7 +52,7 @@ pub struct SelectivePresence {
 }
 
 impl SelectivePresence {
-    /// Replaces what it declared before. A request that is left out counts as expected.
+    /// Replaces the surface's earlier offers. A request that is left out counts as expected.
     pub fn declare(&mut self, offers: impl IntoIterator<Item = (RequestId, Offer)>) {
         let hold = |(id, offer)| match offer {
             Offer::Declined => Some((id, 0)),

@@ -6,7 +6,7 @@ use crate::sys::process;
 
 #[derive(Clone, Debug)]
 pub enum Principal {
-    /// At a surface that only a person can use, such as a notification.
+    /// A person at a surface that no program can use, such as a notification.
     Person { via: Via, client: String },
     /// A paired desk device, with its name.
     Device(String),
@@ -14,8 +14,8 @@ pub enum Principal {
     Process {
         via: Via,
         client: String,
-        /// Its pid and its ancestors', and that of the session which its variables name. Empty if
-        /// it left before it could be seen.
+        /// The pids of the process, its ancestors and the session that its variables name. Empty if
+        /// the process exited before it could be inspected.
         acts_for: Vec<u32>,
         in_task: bool,
     },
@@ -25,7 +25,7 @@ pub enum Principal {
 pub enum Role {
     Person,
     Device,
-    /// With the reason that it does not count as a person.
+    /// Holds the reason that the principal does not count as a person.
     Agent(String),
 }
 
@@ -47,7 +47,7 @@ impl Principal {
         if let Self::Process { acts_for, .. } = self { acts_for } else { &[] }
     }
 
-    /// For the history.
+    /// The principal as the history records it.
     pub fn answered_by(&self) -> AnsweredBy {
         match self.clone() {
             Self::Person { via, client } | Self::Process { via, client, .. } => {

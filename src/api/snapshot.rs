@@ -14,14 +14,14 @@ impl Handle {
     /// Brings the snapshot up to date, and returns it.
     pub(super) fn refresh(&self) -> Arc<Snapshot> {
         let fresh = build(&self.shared.actors, self.shared.away.state.borrow().away);
-        // An unchanged one stays the same `Arc`, which is how its JSON is known to be current.
+        // An unchanged snapshot keeps its `Arc`, which shows that its JSON is still current.
         if **self.snapshot.borrow() != fresh {
             self.shared.snapshot.send_replace(Arc::new(fresh));
         }
         self.snapshot.borrow().clone()
     }
 
-    /// Refreshes the snapshot after each change, and tells the approvals whether anybody could answer.
+    /// Refreshes the snapshot after each change, and tells the approvals if anybody can answer.
     pub async fn keep_publishing(self) {
         let actors = &self.shared.actors;
         let (mut live, mut pending) =

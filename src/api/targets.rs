@@ -51,7 +51,7 @@ impl Named for Candidate<'_> {
         }
     }
 
-    /// Tasks that are close in time start alike, so one that has ended still makes a start ambiguous.
+    /// Task ids that are close in time start alike, so an ended task keeps a prefix ambiguous.
     fn has_ended(&self) -> bool {
         matches!(self, Self::Gone(known) if !is_task(&known.name))
     }
@@ -121,7 +121,7 @@ fn has_ended(session: &KnownSession) -> Refusal {
     Refusal { ended: Some(Box::new(session.clone())), ..refusal }
 }
 
-/// What a command that only looks has named.
+/// The target of a read-only command.
 pub enum Subject<'a> {
     Request(&'a Arc<Request>),
     Session(&'a Session),
@@ -181,7 +181,7 @@ impl<'a> Finder<'a> {
             }
             Target::Named(typed) => typed,
         };
-        // Ids that are close in time start alike, so a part of one may be left from an earlier one.
+        // Ids that are close in time start alike, so a prefix may be meant for an earlier one.
         let starts_an_id = RequestId::starting_with(typed)
             .any(|ids| self.recent.requests.range(ids).next().is_some());
         let (name, request) = match self.find(typed)?.ok_or_else(|| not_found(typed))? {

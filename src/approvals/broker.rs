@@ -23,18 +23,18 @@ use crate::sys::clock::Now;
 use crate::text::{self, Revealed};
 
 pub const MAX_PENDING: usize = 2000;
-/// Of the payloads of all pending requests together.
+/// The limit on the total size of all pending requests' payloads.
 const MAX_HELD_BYTES: usize = 256 << 20;
-/// Before this, an answer that names no id may have been meant for the request before.
+/// Until a request is this old, an answer with no id may be meant for the previous one.
 const SHOWN_FOR_MS: u64 = 500;
-/// How long a request stays hidden when another hook may decide it, so that it raises no card then.
+/// How long a request that another hook may decide stays hidden, to avoid a needless card.
 const OTHER_HOOK_MS: u64 = 1000;
 
 pub enum Input {
     Session(SessionChange),
     /// The user closed its notification without answering.
     Dismissed(RequestId),
-    /// What a surface that shows only some requests has declared. `None` if it has gone.
+    /// The holds declared by a surface that shows only some requests. `None` if it has gone.
     Offers(u64, Option<Holds>),
     /// Whether any surface that shows every request could bring an answer.
     Reachable(bool),
@@ -93,7 +93,7 @@ impl Broker {
         shown.map(|pending| (pending.session, &pending.view))
     }
 
-    /// What came of a recent answer, once that is known or cannot be.
+    /// The result of a recent answer, once it is known or known to be unknowable.
     pub fn confirmation(&self, id: RequestId) -> Option<Confirmation> {
         self.confirmations.get(id)
     }
@@ -171,7 +171,7 @@ impl Broker {
         }
     }
 
-    /// `by_id` says that the answer named the request, and not its session or nothing.
+    /// `by_id` is true if the answer named the request by its id.
     pub fn answer(
         &mut self,
         id: RequestId,
@@ -296,7 +296,7 @@ impl Broker {
         if early_result.is_none() {
             context.calls.claim(id, &incoming);
         }
-        // No daemon was there to see `waiting` come and go.
+        // A resumed request began before this daemon, which never saw its status `waiting`.
         let came_back = incoming.resume.is_some();
         let age =
             if came_back { u64::try_from(now.event_time() - incoming.at).unwrap_or(0) } else { 0 };
@@ -371,7 +371,7 @@ impl Broker {
         }
     }
 
-    /// Applies what follows from the state alone, so that no input has to remember to.
+    /// Applies the rules that depend only on the state, so that no input handler has to.
     fn review(&mut self, now: Now) {
         self.pending.values_mut().for_each(|p| p.hidden &= now.steady < p.shown_at);
         let is_unanswerable = |p: &Pending| !p.hidden && !self.coverage.can_answer(p.view.id());
@@ -481,7 +481,7 @@ impl Broker {
         self.effects.push(Effect::Record(Box::new(row)));
     }
 
-    /// Settles the requests whose calls run, and shows surfaces which call each of the rest is.
+    /// Settles the requests whose calls are running, and gives the others their call ids.
     fn on_calls_changed(&mut self, session: SessionKey, now: Now) {
         let running =
             self.contexts.get(&session).into_iter().flat_map(|context| context.calls.running());

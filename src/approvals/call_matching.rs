@@ -1,15 +1,15 @@
 //! Pairs one session's requests with the calls in its transcript.
 //!
-//! A hook's payload has no `tool_use_id`, so the pairing goes by the call's content. Identical calls
-//! are interchangeable: a result goes to whichever of their requests it can best be about.
+//! A hook's payload has no `tool_use_id`, so the pairing goes by the call's content. Identical
+//! calls are interchangeable: a result goes to the request that it fits best.
 
 use std::collections::VecDeque;
 
 use crate::model::{Fingerprint, IncomingRequest, RequestId, Verdict};
 
-/// Bounds what a session whose transcript never matches can pile up.
+/// Limits the entries that pile up in a session whose transcript never matches.
 const MAX_KEPT: usize = 256;
-/// Hooks for one prompt start together.
+/// Two hooks for the same prompt start within this time of each other.
 const TWIN_MS: i64 = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,11 +27,11 @@ impl CallIdentity {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
     Pending,
-    /// Its hook was given a decision.
+    /// The request's hook was given a decision.
     Sent {
         allowed: bool,
     },
-    /// Its hook left with none.
+    /// The request's hook ended without a decision.
     LetGo,
 }
 
@@ -49,7 +49,7 @@ pub struct CallMatcher {
     matches: Vec<Match>,
     /// Calls with no result yet, oldest first.
     open: VecDeque<(String, CallIdentity)>,
-    /// Calls that have begun to run, with their times. This is written before the call itself.
+    /// Calls that have begun to run, with their times. A start is logged before its call.
     started: VecDeque<(String, i64)>,
     /// Results that no request has accounted for, with their times.
     unclaimed: VecDeque<(CallIdentity, i64, Verdict)>,
@@ -116,7 +116,7 @@ impl CallMatcher {
         push_bounded(&mut self.started, (call, at));
     }
 
-    /// The requests whose calls have begun to run, where only one can be meant.
+    /// The requests whose calls have begun to run, where the match is unambiguous.
     pub fn running(&self) -> impl Iterator<Item = (RequestId, Stage)> {
         let matches = self.started.iter().filter_map(|(call, at)| {
             let claim = self.matches.iter().find(|claim| claim.call.as_ref() == Some(call))?;
@@ -127,7 +127,7 @@ impl CallMatcher {
         matches.map(|claim| (claim.request, claim.stage))
     }
 
-    /// The request that this result is about, which the ledger then forgets.
+    /// Returns the request that this result belongs to, and forgets it.
     pub fn on_result(&mut self, call: &str, verdict: Verdict, at: i64) -> Option<RequestId> {
         self.started.retain(|(id, _)| id != call);
         let index = self.open.iter().position(|(id, _)| id == call)?;
@@ -163,7 +163,7 @@ impl CallMatcher {
     }
 }
 
-/// Lowest for the stage that a request with this result is most likely to be in.
+/// Ranks how badly a stage fits the verdict. The likeliest stage gets the lowest rank.
 fn unlikeliness(verdict: Verdict, stage: Stage) -> u8 {
     match (verdict, stage) {
         (Verdict::Hook { allowed }, Stage::Sent { allowed: sent }) if allowed == sent => 0,

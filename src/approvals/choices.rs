@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::model::{Choice, Question, QuestionOption, RequestKind, Ruling};
 use crate::text::count;
 
-/// The numbers of `answer 1 3`, which a shell has split.
+/// Joins the numbers of `answer 1 3`, which the shell has split, into one choice.
 fn as_one(choices: &[Choice]) -> Option<Choice> {
     let numbers = choices.iter().map(|choice| match choice {
         Choice::One(number) => Some(vec![*number]),
@@ -16,7 +16,7 @@ fn as_one(choices: &[Choice]) -> Option<Choice> {
     (numbers.len() > 1).then(|| Choice::Several(numbers.concat()))
 }
 
-/// `choices` has one for each question. The error says why they will not do.
+/// `choices` has one entry for each question. The error says why they are invalid.
 pub fn ruling(
     kind: RequestKind,
     questions: &[Question],
@@ -39,7 +39,7 @@ pub fn ruling(
     let mut answers = Vec::new();
     for (number, (question, choice)) in (1..).zip(questions.iter().zip(choices)) {
         let picked = question.picked(choice).map_err(|why| format!("question {number}: {why}"))?;
-        // As the terminal writes them, so that the model can tell where a label ends.
+        // Quote labels as the terminal does, so that the model can tell where each ends.
         let label = |option: &&QuestionOption| match option.label.raw() {
             label if question.multi_select && label.contains(',') => json!(label).to_string(),
             label => label.into(),

@@ -5,14 +5,14 @@ use std::collections::VecDeque;
 
 use crate::model::{Code, Refusal, RequestId};
 
-/// An answer's sender asks at once, so few are needed.
+/// A sender asks for its confirmation at once, so only a few need to be kept.
 const KEPT: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Confirmation {
     /// The call went as the answer said.
     Confirmed,
-    /// It had been decided the other way, or given another answer.
+    /// The call had already been decided the other way, or given another answer.
     TooLate { allowed: bool },
     /// The session has no transcript that could tell.
     Unknown,
@@ -29,7 +29,7 @@ impl Confirmation {
     }
 }
 
-/// The first news of each of the last few answers.
+/// The first confirmation of each of the last few answers.
 #[derive(Default)]
 pub struct Confirmations(VecDeque<(RequestId, Confirmation)>);
 

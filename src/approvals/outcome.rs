@@ -1,4 +1,4 @@
-//! How a request's end is told in its history row.
+//! Records how a request ended in its history row.
 
 use super::confirmation::Confirmation;
 use super::request::MAX_STORED;
@@ -17,10 +17,10 @@ pub enum End {
     Answered(Ruling, AnsweredBy),
     TimedOut(Ruling),
     Passed(Option<AnsweredBy>, &'static str),
-    /// Passed on with nobody watching, so its dialog is worth a `terminal` request.
+    /// Passed to the terminal with nobody watching, so its dialog raises a `terminal` request.
     Unseen(Option<By>, &'static str),
     Withdrawn,
-    /// Its call, or one just like it, has a result.
+    /// The request's call, or an identical one, has a result.
     Resulted,
 }
 
@@ -38,7 +38,7 @@ impl End {
         }
     }
 
-    /// Returns what the hook is to say.
+    /// Returns the ruling for the hook.
     pub fn write_into(self, row: &mut HistoryRow) -> Option<Ruling> {
         row.outcome = self.outcome();
         let (ruling, by, source, note) = match self {
@@ -66,7 +66,7 @@ pub fn words(ruling: &Ruling) -> String {
     }
 }
 
-/// What a call's result says of the answer in this row.
+/// Compares the answer in this row with the call's result.
 pub fn confirmation(row: &HistoryRow, verdict: Verdict) -> Confirmation {
     let sent_yes = row.outcome != Outcome::Denied;
     match verdict {

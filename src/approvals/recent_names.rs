@@ -1,4 +1,4 @@
-//! The names of recent sessions and requests, so that one which has gone is not taken for another.
+//! The names of recent sessions and requests, so that an ended one is not taken for another.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -7,13 +7,12 @@ use crate::model::{KnownSession, RequestId, SessionId};
 
 /// How many sessions, and how many requests, are remembered by name after they have gone.
 pub const REMEMBERED: usize = 5000;
-/// Of a remembered id, name or folder, in bytes.
+/// The longest id, name or folder that is remembered, in bytes.
 const MAX_NAME: usize = 1024;
 
 /// The recent sessions and requests, live or not.
 #[derive(Default)]
 pub struct RecentNames {
-    /// By id.
     pub sessions: HashMap<SessionId, KnownSession>,
     pub requests: BTreeSet<RequestId>,
 }
@@ -43,7 +42,7 @@ impl RecentNames {
         self.forget_oldest();
     }
 
-    /// Adds what earlier runs knew, which never replaces what this one does.
+    /// Adds names from earlier runs, without replacing any from this run.
     pub fn recall(&mut self, sessions: Vec<KnownSession>, requests: Vec<RequestId>) {
         for session in sessions {
             self.sessions.entry(session.id.clone()).or_insert(session);
@@ -56,7 +55,7 @@ impl RecentNames {
         while self.requests.len() > REMEMBERED {
             self.requests.pop_first();
         }
-        // Many at a time, since it takes a sort.
+        // Trimming needs a sort, so it drops many at a time.
         if self.sessions.len() > REMEMBERED + REMEMBERED / 10 {
             let mut all = Vec::from_iter(self.sessions.drain());
             all.sort_by_key(|(_, session)| Reverse(session.seen_at));

@@ -1,4 +1,4 @@
-//! A pending request, and the history row that tells its story.
+//! A pending request and its history row.
 
 use std::sync::Arc;
 
@@ -9,21 +9,21 @@ use crate::model::{
 use crate::sys::clock::Now;
 use crate::text::Revealed;
 
-/// Of a row's subject or note, in columns.
+/// The widest subject or note in a row, in columns.
 pub const MAX_STORED: usize = 1000;
 const PREVIEW: usize = 80;
-/// Of a name or a path in a row or a heartbeat, in bytes.
+/// The longest name or path in a row or a heartbeat, in bytes.
 const MAX_NAME: usize = 1024;
 
 pub struct Pending {
     pub view: Arc<Request>,
     pub row: HistoryRow,
     pub session: SessionKey,
-    /// In event time.
+    /// When the request was raised, in event time.
     pub asked_at: i64,
-    /// On the steady clock, as is the deadline.
+    /// When the request is shown. This and the deadline are on the steady clock.
     pub shown_at: u64,
-    /// No surface sees it before `shown_at`.
+    /// Surfaces do not see the request before `shown_at`.
     pub hidden: bool,
     pub deadline: Option<u64>,
     pub held_until: u64,
@@ -137,7 +137,7 @@ impl Pending {
         }
     }
 
-    /// Whether it ends when its session's turn does, or its dialog goes.
+    /// Whether the request ends when its session's turn ends or its dialog closes.
     pub fn is_in_turn(&self) -> bool {
         self.incoming.as_ref().is_some_and(|incoming| !incoming.background)
     }

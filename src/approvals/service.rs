@@ -28,7 +28,7 @@ const BATCH: usize = 64;
 const LOG_WAIT: Duration = Duration::from_secs(2);
 
 pub enum Message {
-    /// `by_id` says that the answer named the request, and not its session or nothing.
+    /// `by_id` is true if the answer named the request by its id.
     Answer {
         id: RequestId,
         by_id: bool,
@@ -40,7 +40,7 @@ pub enum Message {
     Confirm(RequestId, ReplyTo<bool>),
     /// Asks for those of these requests that are still pending.
     Details(Vec<RequestId>, ReplyTo<Vec<RequestDetail>>),
-    /// These three are the broker's inputs of the same names.
+    /// `Dismissed`, `Offers` and `Reachable` go to the broker unchanged.
     Dismissed(RequestId),
     Offers(u64, Option<Holds>),
     Reachable(bool),
@@ -58,7 +58,7 @@ pub struct Handle {
 struct Service {
     broker: Broker,
     waiters: HashMap<WaiterId, Mailbox<WaiterReply>>,
-    /// Those who wait to hear whether an answer decided its call.
+    /// The callers that wait to hear whether an answer decided its call.
     confirming: Vec<(RequestId, ReplyTo<bool>)>,
     pending: watch::Sender<PendingRequests>,
     names: watch::Sender<RecentNames>,
@@ -96,7 +96,7 @@ pub fn start(
             tokio::select! {
                 // Answers first: a busy transcript must not hold one up.
                 biased;
-                // The surfaces leave now, and that must release no request: its hook will come back.
+                // The surfaces are stopping, which must release no request: hooks reconnect.
                 _ = stopping.changed() => std::future::pending().await,
                 Ok(()) = config.changed() => service.configure(&config.borrow()),
                 Some(message) = messages.recv() => service.on_message(message),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::call_matching::{CallIdentity, CallMatcher};
 use crate::model::{Dialog, HistoryRow, RequestId, Requester, Ruling, TerminalState, WaiterId};
 
-/// The registry says `waiting` about when the hook starts, and for a moment after an answer.
+/// The status says `waiting` from about the hook's start until a moment after an answer.
 const DIALOG_GRACE_MS: u64 = 1000;
 
 pub struct SessionContext {
@@ -14,7 +14,7 @@ pub struct SessionContext {
     pub calls: CallMatcher,
     /// Settled requests, until the transcript says how their calls ended.
     pub unconfirmed: HashMap<RequestId, HistoryRow>,
-    /// Requests that the user sent to the terminal, and when. Their dialogs are no news.
+    /// Requests that the user passed to the terminal, and when. Their dialogs raise no request.
     pub passed: Vec<(RequestId, i64)>,
     /// When to raise a `terminal` request for the dialog on screen.
     pub dialog_due: Option<u64>,
@@ -25,8 +25,8 @@ pub struct SessionContext {
     spares: Vec<SpareWaiter>,
 }
 
-/// When the terminal answers one of several identical calls, nothing tells whose hook that was. So
-/// one request goes but its hook is kept, since an answer to the others may have to go through it.
+/// When the terminal answers one of several identical calls, nothing tells whose hook that was. One
+/// request ends but its hook is kept, since an answer to the others may need that hook.
 struct SpareWaiter {
     waiter: WaiterId,
     content: CallIdentity,
@@ -67,8 +67,8 @@ impl SessionContext {
 
     /// Notes how a request ended, and returns the spare hooks that can end with it.
     ///
-    /// The calls that still wait are as many as the requests that were left, so when those all got
-    /// the same ruling, it is right for whichever hooks are live. The dead ones are ignored.
+    /// As many calls still wait as requests were left. If those requests all got the same ruling,
+    /// it is right for whichever hooks are live. Dead hooks are ignored.
     pub fn end_spares(
         &mut self,
         content: &CallIdentity,

@@ -460,7 +460,7 @@ fn play(world: &mut World, op: Op, fallback: Fallback, answered: &mut BTreeSet<R
     };
     let all: Vec<_> = allowed.clone().map(|(waiter, _)| waiter).collect();
     assert!(allowed.all(|(waiter, _)| {
-        // A spare: its own request had gone, and an identical call's was approved just now.
+        // A spare hook's own request has ended, and an identical call was just approved.
         let spare = !pending_before.contains(&world.held[waiter])
             && all.iter().any(|other| justified(other) && same_call(ask_of(waiter), ask_of(other)));
         ask_of(waiter).tool == "Bash" && (justified(waiter) || spare)

@@ -19,7 +19,7 @@ pub trait Redact {
     /// The value as a person or a client may see it. It is still a valid value for its key.
     fn redacted(&self) -> Value;
 
-    /// A table has those under it. Any other type is one key, with no name yet.
+    /// A table returns the keys under it. Any other type is one key, with no name yet.
     fn keys() -> Vec<Key> {
         vec![Key::default()]
     }
@@ -27,7 +27,7 @@ pub trait Redact {
 
 #[derive(Clone, Default)]
 pub struct Key {
-    /// With dots.
+    /// The key's dotted name.
     pub name: String,
     /// An edit waits for a person.
     pub is_held: bool,
@@ -116,7 +116,7 @@ impl From<Argv> for SecretCommand {
 redact!(SecretCommand, |words| hidden_words(&words.0), is_held);
 debug_redacted!(SecretCommand);
 
-/// As [`SecretCommand`], but only ever written as a list, since arguments are appended to it.
+/// Like [`SecretCommand`], but always written as a list, since arguments are appended to it.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct SecretWords(pub Vec<String>);

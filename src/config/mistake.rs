@@ -1,7 +1,7 @@
 //! What is wrong with a config, and the likely fix.
 //!
-//! Any word of a mistyped file may be a secret, so a mistake is told in the program's own words.
-//! It keeps nothing of the file but a place, and a key that is all but one of ours.
+//! Any word of a mistyped file may be a secret, so a mistake is told in the program's own words. It
+//! keeps only a position in the file, and a key that nearly matches one of ours.
 
 use std::fmt;
 
@@ -15,7 +15,7 @@ use super::spelling::is_name;
 pub struct Mistake {
     cause: String,
     fix: Option<String>,
-    /// In bytes from the start of the file.
+    /// The position in bytes from the start of the file.
     offset: Option<usize>,
 }
 
@@ -57,7 +57,7 @@ impl Mistake {
         .at(offset, "")
     }
 
-    /// Places it at a key's value, unless it has a place.
+    /// Places the mistake at a key's value, unless it already has a position.
     pub fn at(self, offset: usize, key: &'static str) -> Self {
         if self.offset.is_some() {
             return self;
@@ -69,7 +69,7 @@ impl Mistake {
         }
     }
 
-    /// Starts with the line's number.
+    /// The mistake as a message that starts with its line number.
     pub fn in_text(&self, text: &str) -> String {
         format!("{}: {self}", line_number(text.as_bytes(), self.offset.unwrap_or(0)))
     }

@@ -63,7 +63,7 @@ impl Provider {
     }
 }
 
-/// Without a final slash.
+/// The server's URL, without a final slash.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Server(pub String);

@@ -32,7 +32,7 @@ impl<'a> Reader<'a> {
         match self.value.get_ref() {
             DeValue::Integer(number) => u64::from_str_radix(number.as_str(), number.radix()).ok(),
             DeValue::String(text) => text.trim().replace('_', "").parse().ok(),
-            // No other fraction, since 30.000 may mean thirty thousand.
+            // Accept only `.0`, since 30.000 may mean thirty thousand.
             DeValue::Float(number) => number.as_str().strip_suffix(".0")?.parse().ok(),
             _ => None,
         }

@@ -37,7 +37,7 @@ impl From<WrittenArgv> for Argv {
     }
 }
 
-/// Absolute, or under `~`. The daemon has no folder that another would be relative to.
+/// A path that is absolute or under `~`, since the daemon has no base for a relative one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "PathBuf")]
 pub struct Rooted(PathBuf);

@@ -31,7 +31,7 @@ use crate::tasks::runner;
 /// Hooks that outlived the last daemon wait this long at most for the files to be read.
 const CATCH_UP: Duration = Duration::from_millis(1500);
 
-/// With a role, this process is one of the daemon's helpers.
+/// With a role, this process runs as one of the daemon's helpers.
 pub fn run(role: Option<&str>) -> anyhow::Result<()> {
     let helper = || tokio::runtime::Builder::new_current_thread().enable_all().build();
     match role {
@@ -44,7 +44,7 @@ pub fn run(role: Option<&str>) -> anyhow::Result<()> {
     logging::start();
     crate::sys::process::never_hoard_memory();
     let paths = Paths::from_env()?;
-    // The first reload says what is wrong with the file, once there are surfaces to say it on.
+    // The first reload reports any error in the file, once the surfaces are up.
     let loaded = config::load(&paths.config_file());
     let mut start = Start { from_file: loaded.is_ok(), is_ready: false };
     let config = loaded.unwrap_or_else(|_| config::last_good(&paths));
@@ -114,7 +114,7 @@ async fn serve(
     if config.emit.phone.ntfy.topic.0.is_empty() {
         tokio::spawn(ntfy::clear_cards(paths));
     }
-    // Once, so that they are up before a hook asks whether anything can answer.
+    // Yield once, so that the surfaces are up before a hook asks if anything can answer.
     tokio::task::yield_now().await;
     api.reporter.release_events();
     tokio::spawn(unix_socket::accept(hook_socket, move |stream, pid| {
@@ -144,7 +144,7 @@ async fn serve(
     Ok(())
 }
 
-/// On the thread of the sessions and approvals, so it stops when they hang.
+/// Runs on the thread of the sessions and approvals, so that it stops when they hang.
 async fn feed_watchdog() {
     let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
     loop {

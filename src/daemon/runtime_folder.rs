@@ -19,7 +19,7 @@ use crate::{client, store};
 #[error("another ccbridged is already running{}", .0.map(|pid| format!(" (pid {pid})")).unwrap_or_default())]
 pub struct AlreadyRunning(Option<u32>);
 
-/// The right to be the daemon. The kernel frees the lock however the process ends.
+/// The lock that only one daemon can hold. The kernel frees it however the process ends.
 pub struct RuntimeFolder {
     lock: File,
 }
@@ -42,7 +42,7 @@ impl RuntimeFolder {
         let lock = opened.with_context(|| format!("cannot open {}", lock.display()))?;
         // 0.1.3 takes no lock, so its socket is asked as well.
         match (lock.try_lock(), client::daemon_pid(paths)) {
-            // Only the lock's file had gone.
+            // This daemon still serves the socket, so only the lock file was removed.
             (Ok(()), Some(pid)) if pid == std::process::id() => return Ok(Self { lock }),
             (_, Some(pid)) if pid != std::process::id() => bail!(AlreadyRunning(Some(pid))),
             (Err(TryLockError::WouldBlock), _) => bail!(AlreadyRunning(None)),
@@ -70,7 +70,7 @@ impl RuntimeFolder {
                 changed.notified().await;
                 continue;
             }
-            // Also before the first try, so that whoever is removing the folder can finish.
+            // Pause before the first try too, so that whoever is removing the folder can finish.
             sleep(backoff.next()).await;
             match Self::claim(paths) {
                 Ok(claimed) => *self = claimed,

@@ -13,13 +13,13 @@ use crate::sys::disk;
 
 const TITLE: &str = "ccbridge cannot start";
 
-/// In two folders, since either may be what has failed.
+/// The marker is kept in two folders, since either may be the one that failed.
 fn markers(paths: &Paths) -> [PathBuf; 2] {
     [&paths.runtime, &paths.state].map(|folder| folder.join("start-failure"))
 }
 
 pub fn announce(paths: &Paths, error: &anyhow::Error) {
-    // A second daemon has left, and the user still has the first.
+    // Stay silent if this was a second daemon, since the first is still running.
     if client::daemon_pid(paths).is_some() {
         return;
     }
@@ -37,7 +37,7 @@ pub fn announce(paths: &Paths, error: &anyhow::Error) {
     }
     for marker in markers(paths) {
         let (path, reason) = (marker.clone(), reason.clone());
-        // Never through a link: the runtime folder may be another user's.
+        // Never follow a link: the runtime folder may be another user's.
         let write = move || {
             let _ = fs::remove_file(&path);
             crate::store::make_parent(&path)?;
@@ -49,7 +49,7 @@ pub fn announce(paths: &Paths, error: &anyhow::Error) {
     }
 }
 
-/// After a start, the same reason is news again.
+/// Removes the markers after a good start, so that the same failure is reported again.
 pub async fn forget(paths: Paths) {
     for marker in markers(&paths) {
         let _ = disk::try_run(marker.clone(), || fs::remove_file(marker)).await;

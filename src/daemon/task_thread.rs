@@ -1,5 +1,5 @@
-//! The thread that tasks and usage share, with their database. On one thread, the gate sees a
-//! reading and a task in one order. Until they are first used, there is no thread and no database.
+//! The thread that tasks and usage share, with their database. One thread gives readings and task
+//! changes a single order. The thread and the database are created on first use.
 
 use std::fs::File;
 use std::path::Path;
@@ -25,7 +25,7 @@ use crate::tasks::{Tasks, service as tasks};
 use crate::usage::{Meter, service as usage};
 
 const NAME: &str = "tasks";
-/// For another program's lock on the database. Every command waits meanwhile.
+/// How long to wait for another program's lock on the database. All commands wait meanwhile.
 const LOCK_WAIT: Duration = Duration::from_secs(1);
 /// How many messages may share one review.
 const BATCH: usize = 256;
@@ -86,7 +86,7 @@ async fn forward_changes(
     }
 }
 
-/// Opens the database and serves on it. Until it opens, each pause and each command brings a try.
+/// Opens the database and serves on it. A failed open is retried after a pause or a command.
 fn keep_open(wiring: &Wiring, mailbox: &Mailbox<Message>, queue: &Receiver<Message>) {
     let (mut backoff, mut retry_at, mut first) = (Backoff::default(), Instant::now(), None);
     loop {
@@ -98,7 +98,7 @@ fn keep_open(wiring: &Wiring, mailbox: &Mailbox<Message>, queue: &Receiver<Messa
             Err(error) => store::explain(&error),
         };
         wiring.reporter.set_health(NAME, Health::failing(&why));
-        // A try can take seconds, so it counts for all that has come meanwhile.
+        // A try can take seconds, so its failure answers all messages that came meanwhile.
         for message in first.into_iter().chain(queue.try_iter()) {
             match message {
                 Message::Tasks(tasks::Message::Command { reply, .. }) => {
@@ -135,7 +135,7 @@ impl Services {
         let lock = store::make_parent(&folder.join("lock"))
             .and_then(|()| File::create(folder.join("lock")));
         let lock = lock.with_context(|| format!("cannot use {}", folder.display()))?;
-        // The daemon's own lock is in the runtime folder, and two of those can share one state.
+        // The daemon's lock is in the runtime folder, but two of those can share a state folder.
         ensure!(
             lock.try_lock().is_ok(),
             "another ccbridged runs the tasks in {}",
@@ -184,7 +184,7 @@ impl Services {
 
             let now = clock::now();
             let reviewed = self.review(now);
-            // It follows the wall clock, also through suspend.
+            // The alarm follows the wall clock, also through suspend.
             let _alarm = reviewed.clone().ok().flatten().map(|second| {
                 let (due, mailbox) = (clock::sleep_until(second * 1000), self.mailbox.clone());
                 AbortOnDropHandle::new(tokio::spawn(async move {
@@ -216,7 +216,7 @@ impl Services {
         }
     }
 
-    /// Hands each what the other knows. Returns the epoch second at which to do so again.
+    /// Passes data between tasks and usage. Returns the epoch second of the next review.
     fn review(&mut self, now: i64) -> Result<Option<i64>, Refusal> {
         let (tasks, usage, clock) = (&mut self.tasks.tasks, &mut self.usage, Anchor::read());
         // The runners' readings first, so that the gate sees them.
@@ -234,7 +234,7 @@ impl Services {
         Ok(for_tasks?.into_iter().chain(for_usage?).min())
     }
 
-    /// A review with nothing to store proves nothing, so after a failure only a write is good news.
+    /// After a failure, only a successful write shows that the database has recovered.
     fn report_health(&mut self, reviewed: Result<(), Refusal>) {
         let in_doubt = self.tasks.in_doubt || self.usage.in_doubt;
         let checked = reviewed

@@ -1,4 +1,4 @@
-//! What a coding agent tells of its sessions, and what is asked of it.
+//! What a coding agent reports about its sessions, and what the daemon asks of it.
 
 use std::io;
 use std::path::PathBuf;
@@ -28,7 +28,7 @@ pub struct AgentNames {
     pub short: &'static str,
     pub product: &'static str,
     pub how_to_log_in: &'static str,
-    /// The variable in which it gives its pid to the commands that it runs.
+    /// The environment variable that holds the agent's pid in the commands that it runs.
     pub pid_variable: &'static str,
 }
 
@@ -59,7 +59,7 @@ pub enum AgentEvent {
         transcript: PathBuf,
     },
     Transcript(TranscriptUpdate),
-    /// Its transcript shows a sub-agent at work, of which no event may have told.
+    /// The transcript shows a working sub-agent, which no event may have reported.
     SubAgentFound {
         session_id: SessionId,
         id: String,
@@ -77,7 +77,7 @@ pub enum AgentEvent {
 #[derive(Clone, Debug, Default)]
 pub struct SessionEvent {
     pub kind: SessionEventKind,
-    /// In event time.
+    /// When it happened, in event time.
     pub at: i64,
     pub agent: Agent,
     pub session_id: SessionId,
@@ -87,7 +87,7 @@ pub struct SessionEvent {
     /// The folder of the agent's own files, if it is not the usual one.
     pub login: Option<PathBuf>,
     pub transcript: Option<PathBuf>,
-    /// These two are set if it happened in a sub-agent.
+    /// `agent_id` and `agent_type` are set if the event happened in a sub-agent.
     pub agent_id: Option<String>,
     pub agent_type: Option<String>,
     pub unattended: bool,
@@ -98,7 +98,7 @@ pub struct SessionEvent {
 
 #[derive(Clone, Debug, Default)]
 pub enum SessionEventKind {
-    /// `goes_on` if its conversation was only compacted.
+    /// `goes_on` is true if the conversation was only compacted.
     Started {
         goes_on: bool,
     },
@@ -122,10 +122,10 @@ pub enum SessionEventKind {
     Other,
 }
 
-/// What goes on in a session after its turn.
+/// The work that continues in a session after its turn has ended.
 #[derive(Clone, Debug)]
 pub struct BackgroundWork {
-    /// The ids of all of it. `None` if there may be sub-agents that are not listed.
+    /// The ids of all background work. `None` if some sub-agents may be unlisted.
     pub all: Option<Vec<String>>,
     /// The id and type of each sub-agent that is at work.
     pub sub_agents: Vec<(String, Option<String>)>,
@@ -140,13 +140,13 @@ pub struct SessionStatus {
     pub cwd: String,
     pub login: PathBuf,
     pub name: Option<String>,
-    /// By the wall clock.
+    /// The start, by the wall clock.
     pub started_at: Option<i64>,
     pub unattended: bool,
-    /// Or why it takes no messages.
+    /// The session's inbox, or the reason that it takes no messages.
     pub inbox: Result<Arc<dyn Inbox>, String>,
     pub activity: Option<Activity>,
-    /// Since when it has had that activity, in event time.
+    /// When the current activity began, in event time.
     pub since: i64,
 }
 
@@ -176,7 +176,7 @@ pub trait Inbox: Send + Sync {
 
 pub enum AgentRequest {
     Watch(WatchRequest),
-    /// Answered once all that was to be watched before it has been read and handled.
+    /// Answered once the files of all earlier watch requests are read and handled.
     Sync(ReplyTo<()>),
     /// Plays one of the agent's own events, or else a sample request, in a made-up session.
     Simulate(Option<Value>, ReplyTo<Option<RequestId>>),
@@ -187,7 +187,7 @@ pub enum AgentRequest {
 /// Which of an agent's files are to be read, now and as they change.
 #[derive(Clone, Debug, PartialEq)]
 pub enum WatchRequest {
-    /// `configured` if the config or setup names the folder, and not only a session.
+    /// `configured` is true if the config or setup names the folder, not just a session.
     Login {
         folder: PathBuf,
         configured: bool,

@@ -1,4 +1,4 @@
-//! What a person says to a request, and what comes of it.
+//! A person's answer to a request, and its result.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ pub enum Answer {
     Once,
     Always,
     Deny(Option<String>),
-    /// One for each question.
+    /// One choice for each question.
     Choices(Vec<Choice>),
     /// Leave it to the terminal.
     Pass,
@@ -58,6 +58,6 @@ pub struct Answered {
 pub struct Undone {
     pub rule: String,
     pub file: String,
-    /// False when something else had already taken it out.
+    /// False if something else had already removed the rule.
     pub removed: bool,
 }

@@ -11,14 +11,14 @@ use super::TokenCounts;
 pub struct CallTokens {
     pub input: u32,
     pub output: u32,
-    /// Of both lifetimes.
+    /// All cache writes, including those in `cache_write_1h`.
     pub cache_write: u32,
     pub cache_write_1h: u32,
     pub cache_read: u32,
 }
 
 impl CallTokens {
-    /// The early lines of a message may hold placeholders.
+    /// Takes the larger of each count, since a message's early lines may hold placeholders.
     pub fn max(self, other: Self) -> Self {
         self.zip(other, u32::max)
     }
@@ -54,7 +54,7 @@ impl CallTokens {
 
 #[derive(Clone, Copy, Debug)]
 pub struct ApiCall {
-    /// The same for every line and every copy of it. Stored, so its making must never change.
+    /// Identifies the call across lines and copies. It is stored, so it must never change.
     pub key: i64,
     /// Epoch milliseconds.
     pub at: i64,
@@ -81,7 +81,7 @@ pub trait CallFormat: Send + Sync {
 
 /// Collects the calls in one file, each once.
 pub trait CallReader {
-    /// `first` is true of the file's first line. Returns whether the line could be read.
+    /// `first` is true for the file's first line. Returns whether the line could be read.
     fn read_line(&mut self, line: &[u8], first: bool) -> bool;
     /// Each call's `source` is an index into the sources. The last part is the memory to store.
     fn finish(self: Box<Self>) -> (Vec<ApiCall>, Vec<CallSource>, Value);

@@ -8,7 +8,7 @@ pub struct Devices {
     pub devices: Vec<Device>,
 }
 
-/// A paired device that offers the buddy's service. Its text is not yet revealed.
+/// A paired device that offers the desk buddy service. Its text is not yet revealed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Device {
     pub address: String,
@@ -21,7 +21,7 @@ pub struct Device {
     pub report: DeviceReport,
 }
 
-/// What a linked device says of itself, if it does.
+/// The status that a linked device reports about itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DeviceReport {
     pub own_name: Option<String>,
@@ -36,7 +36,7 @@ pub enum LinkState {
     Linked,
     #[default]
     Connecting,
-    /// Out of range or switched off, or its adapter is.
+    /// The device is out of range or switched off, or its adapter is off.
     Away,
     /// It is in range, but cannot be talked to.
     Failing,
@@ -45,7 +45,7 @@ pub enum LinkState {
 }
 
 impl Device {
-    /// How history and the log name it.
+    /// The device's name in the history and the log.
     pub fn title(&self) -> String {
         format!("{} ({})", self.name, self.address)
     }

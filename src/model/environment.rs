@@ -1,4 +1,4 @@
-//! What a task or a probe takes from whoever asks for it.
+//! The environment that a task or a probe inherits from its caller.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,7 +14,7 @@ pub type Env = BTreeMap<String, String>;
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CallerEnv {
-    /// Only names that have a [`Variable`] count. An empty one unsets the daemon's.
+    /// Only names with a [`Variable`] kind count. An empty value unsets the daemon's.
     pub env: Env,
     /// The agent's program, in place of the configured one.
     pub executable: Option<PathBuf>,
@@ -31,23 +31,23 @@ impl fmt::Debug for CallerEnv {
 pub enum Variable {
     Plain,
     Provider,
-    /// Many a shell has these for other tools, so they choose no provider.
+    /// Many shells set these for other tools, so they do not select a provider.
     Cloud,
     Proxy,
 }
 
-/// What may be stored of a caller. Of provider and proxy variables, that is only their names.
+/// The storable part of a caller's environment. Provider and proxy variables keep only names.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunEnvironment {
     pub plain: Env,
     pub executable: Option<PathBuf>,
-    /// Those that only the caller had, and those that are the daemon's too.
+    /// The names of the secrets that only the caller had. The daemon has the `shared` ones too.
     own: Vec<String>,
     shared: Vec<String>,
-    /// A hash of what says where requests go.
+    /// A hash of the variables that decide where API requests go.
     pub route: u64,
-    /// A session or a task asked, so its PATH does not choose the CLI.
+    /// The caller was a session or a task, so its PATH does not choose the agent's program.
     pub from_agent: bool,
 }
 
@@ -55,10 +55,10 @@ pub struct RunEnvironment {
 #[derive(Clone)]
 pub struct Inheritance {
     pub daemon: Env,
-    /// The agent's own of these two kinds.
+    /// The agent's own variables of the kinds `Plain` and `Provider`.
     pub plain: &'static [&'static str],
     pub provider: &'static [&'static str],
-    /// Those that say where requests go.
+    /// The variables that decide where API requests go.
     pub route: &'static [&'static str],
 }
 
@@ -94,7 +94,7 @@ impl Inheritance {
         env.clone().into_iter().filter(|(name, _)| self.kind_of(name) == Some(kind)).collect()
     }
 
-    /// What may be stored of the caller, and the secrets.
+    /// Splits the caller's environment into the part that may be stored and the secrets.
     pub fn inherit(&self, caller: &CallerEnv) -> (RunEnvironment, Env) {
         let mut plain = self.of_kind(&self.daemon, Variable::Plain);
         let theirs = self.of_kind(&caller.env, Variable::Plain);
@@ -110,8 +110,8 @@ impl Inheritance {
         (stored, secrets)
     }
 
-    /// A provider's variables come whole from the caller, or from the daemon if the caller names
-    /// none: a mix could send one's key to the other's gateway. So do a proxy's.
+    /// Provider variables all come from the caller, or all from the daemon if the caller sets none:
+    /// a mix could send one's key to the other's gateway. The same goes for proxies.
     pub fn take_secrets(&self, stored: &mut RunEnvironment, caller: &CallerEnv) -> Env {
         let side = |kind| {
             let chooses = |env: &&Env| {
@@ -134,7 +134,7 @@ impl Inheritance {
         secrets
     }
 
-    /// What a new daemon still has of the secrets, and the names of the rest that are needed.
+    /// Returns the secrets that a restarted daemon still has, and the needed names that it lacks.
     pub fn recover(&self, stored: &RunEnvironment, payer: Option<Payer>) -> (Env, Vec<String>) {
         let mut kept = self.daemon.clone();
         kept.retain(|name, _| stored.is_shared(name));
@@ -145,7 +145,7 @@ impl Inheritance {
 }
 
 impl RunEnvironment {
-    /// The names of the secrets that it cannot go on without.
+    /// The names of the secrets that the run needs.
     pub fn needed(&self, payer: Option<Payer>) -> Vec<String> {
         let direct = matches!(payer, Some(Payer::Subscription | Payer::ApiKey));
         let matters = |name: &&String| {
@@ -158,7 +158,7 @@ impl RunEnvironment {
         self.shared.iter().any(|shared| shared == name)
     }
 
-    /// Whether its requests go straight to Anthropic, or where those of `other` go.
+    /// Whether API requests take the default route, or the same route as those of `other`.
     pub fn is_routed_like(&self, other: &Self) -> bool {
         self.route == other.route || self.route == route_hash(&[])
     }

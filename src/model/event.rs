@@ -1,4 +1,4 @@
-//! What happens once, as against the snapshot's state.
+//! One-off events, as opposed to the state in the snapshot.
 
 use std::sync::Arc;
 

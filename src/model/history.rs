@@ -1,4 +1,4 @@
-//! What became of past requests.
+//! The outcomes of past requests.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,7 +26,7 @@ pub struct HistoryRow {
     pub via: Option<Via>,
     /// The notification server or the process that answered.
     pub client: Option<String>,
-    /// A denial's reason, the rule of an Always, or why ccbridge let go.
+    /// A denial's reason, the rule of an Always, or why ccbridge gave up the request.
     pub note: Option<Revealed>,
     pub waited_ms: Option<i64>,
 }
@@ -42,7 +42,7 @@ pub enum Outcome {
     Answered,
     /// Left to the terminal.
     Passed,
-    /// Claude Code stopped asking, and the transcript has not said why.
+    /// The agent stopped asking, and the transcript has not said why.
     Withdrawn,
     /// The daemon stopped while it was pending, and its hook did not come back.
     Lost,
@@ -51,7 +51,7 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Delivery {
-    /// Given to the hook. The terminal may have been faster.
+    /// The answer was given to the hook, but the terminal may have answered first.
     Sent,
     /// The transcript shows that this is what happened.
     Confirmed,

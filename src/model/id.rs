@@ -1,4 +1,4 @@
-//! The ids of requests and sessions. Each is known by its machine and its id there.
+//! The ids of requests and sessions. An id consists of a machine and the id on that machine.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -21,7 +21,7 @@ pub struct RequestId {
     number: i64,
 }
 
-/// The label of another machine, padded with zeros. That of this machine is empty.
+/// A machine's label, padded with zeros. The local machine's label is empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Machine([u8; 24]);
 
@@ -62,7 +62,7 @@ impl RequestId {
         Self { machine: Machine::default(), number }
     }
 
-    /// Its key in this machine's databases, which another machine's id does not have.
+    /// The id's key in the local databases. `None` for an id from another machine.
     pub fn local_number(self) -> Option<i64> {
         (self.machine == Machine::default()).then_some(self.number)
     }
@@ -72,7 +72,7 @@ impl RequestId {
         Self::local((self.number + 1).max(wall_ms - EPOCH_MS))
     }
 
-    /// The ids whose text starts this way: a range for each length.
+    /// The ids whose text begins with `start`, as one range for each length.
     pub fn starting_with(start: &str) -> impl Iterator<Item = RangeInclusive<Self>> {
         (MIN_LENGTH..=12).filter(|&length| (1..=length).contains(&start.len())).filter_map(
             move |length| {

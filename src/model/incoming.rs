@@ -1,4 +1,4 @@
-//! A request as its agent raises it, and the way back for the answer.
+//! A request as its agent raises it, and the channel for the answer.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,18 +16,18 @@ use crate::text::Revealed;
 pub struct IncomingRequest {
     pub waiter: WaiterId,
     pub replies: Mailbox<WaiterReply>,
-    /// What raised it. The same call from two origins at once is one prompt, hooked twice.
+    /// The hook entry that raised it. One call from two origins at once is a single prompt.
     pub origin: String,
     /// The id that an earlier daemon gave it.
     pub resume: Option<RequestId>,
     pub task: Option<TaskId>,
-    /// In event time.
+    /// When the request was raised, in event time.
     pub at: i64,
     pub kind: RequestKind,
     pub tool: String,
     pub call: Arc<dyn PendingCall>,
     pub fingerprint: Fingerprint,
-    /// The memory that it holds.
+    /// How much memory the request holds.
     pub bytes: usize,
     pub cwd: String,
     pub agent_id: Option<String>,
@@ -54,17 +54,17 @@ pub struct NoAlways {
 /// A call that waits for its answer. Only its agent can read its arguments, which may be large.
 pub trait PendingCall: Send + Sync {
     fn input(&self) -> Arc<ToolInput>;
-    /// The start of its most telling argument.
+    /// The start of the call's most informative argument.
     fn hint(&self) -> Revealed;
     /// The call on one line of `width` columns, with none of a file's content.
     fn subject(&self, width: usize) -> Revealed;
-    /// For a surface that has room only for the subject, if that alone would look harmless.
+    /// A warning for surfaces that show only the subject, if that alone would look harmless.
     fn warning(&self) -> Option<&'static str>;
     fn action(&self) -> Action;
     fn questions(&self) -> Vec<Question>;
     /// The ruling in the agent's own format.
     fn encode(&self, ruling: &Ruling) -> Value;
-    /// Waits for the agent to save the rule of an Always, and logs it for undo. Returns whether it did.
+    /// Waits for the agent to save an Always rule, and logs it for undo. True if it was saved.
     fn log_rule(&self, row: &HistoryRow, log: PathBuf) -> BoxFuture<'static, bool>;
 }
 
@@ -72,11 +72,11 @@ pub trait PendingCall: Send + Sync {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ruling {
     Allow,
-    /// With the rule as it was shown.
+    /// Holds the rule as it was shown.
     Always(String),
     /// The answer to each question, in words.
     Answers(Vec<String>),
-    /// With the label of the option that was chosen.
+    /// Holds the label of the chosen option.
     ApprovePlan(String),
     Deny(String),
 }
@@ -95,6 +95,6 @@ impl WaiterId {
 pub enum WaiterReply {
     /// The request is pending, under this id.
     Held(RequestId),
-    /// With no ruling, ccbridge has no opinion.
+    /// The wait is over. `None` leaves the decision to the agent.
     End(Option<Ruling>),
 }

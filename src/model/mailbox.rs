@@ -27,7 +27,7 @@ impl<M: Send + 'static> Mailbox<M> {
         (Self::new(move |message| _ = sender.send(message)), messages)
     }
 
-    /// A mailbox for one kind of this one's messages.
+    /// Returns a mailbox that wraps each message and forwards it to this one.
     pub fn map<N: Send + 'static>(&self, wrap: fn(N) -> M) -> Mailbox<N> {
         let outer = self.clone();
         Mailbox::new(move |message| outer.tell(wrap(message)))

@@ -1,4 +1,4 @@
-//! A message to a session, and what came of it.
+//! A message to a session, and its result.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ pub struct SentMessage {
     pub message_id: u64,
     pub session_name: Untrusted,
     pub status: SendStatus,
-    /// For `queued`, what the session is doing, already revealed. For `held` and `refused`, why.
+    /// For `queued`, what the session is doing (revealed). For `held` and `refused`, the reason.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
 }
@@ -39,20 +39,20 @@ pub struct MessageReply {
 #[serde(rename_all = "snake_case")]
 pub enum TurnEnd {
     Done,
-    /// By an API error.
+    /// An API error ended the turn.
     Failed,
     Interrupted,
     SessionEnded,
-    /// No hook told of the turn.
+    /// No hook reported the turn.
     Unknown,
 }
 
-/// A message that a session has been sent.
+/// The receipt for a message that was sent to a session.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MessageReceipt {
     #[serde(flatten)]
     pub sent: SentMessage,
-    /// Inside the daemon, for a sender that waits: gets the end of the turn that handles it.
+    /// Gives a waiting sender inside the daemon the end of the turn that handles the message.
     #[serde(skip)]
     pub reply: Option<oneshot::Receiver<MessageReply>>,
 }

@@ -1,4 +1,4 @@
-//! The words of the product, which are the same for every agent.
+//! The product's core types, which are the same for every agent.
 
 mod agent;
 mod answer;

@@ -1,4 +1,4 @@
-//! The one way in which a typed name finds a request, session, task or device.
+//! Finds a request, session, task or device by a typed name.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ const MAX_FORMER_NAMES: usize = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fit {
     Whole,
-    /// It is the whole of a name that the thing no longer has.
+    /// The typed text is a whole former name.
     Former,
     Start,
 }
@@ -30,7 +30,7 @@ impl Fit {
 pub trait Named {
     fn fit(&self, typed: &str) -> Option<Fit>;
 
-    /// Its line among the candidates, revealed.
+    /// The revealed line that stands for it in a list of candidates.
     fn describe(&self) -> String;
 
     fn has_ended(&self) -> bool {
@@ -43,13 +43,13 @@ pub trait Named {
     }
 }
 
-/// A whole name wins over the start of one, so that the name of something that has ended never
-/// finds something else. Among equals, what is live wins over what has ended.
+/// A whole name wins over a prefix, so the name of something that has ended never finds something
+/// else. Among equal matches, a live one wins over one that has ended.
 pub fn find<T: Named>(
     typed: &str,
     all: impl IntoIterator<Item = T>,
 ) -> Result<Option<(T, Fit)>, Refusal> {
-    // A phone's keyboard begins with a capital.
+    // A phone's keyboard capitalises the first letter.
     let lower = typed.to_lowercase();
     let rank = |one: &T| match one.fit(typed) {
         Some(fit) => Some((false, fit, one.has_ended())),
@@ -83,7 +83,7 @@ pub struct KnownSession {
 }
 
 impl KnownSession {
-    /// The newest are to be added first.
+    /// Callers must add the newest names first.
     pub fn add_former_name(&mut self, name: String) {
         let is_new = name != self.name && !self.former_names.contains(&name);
         if is_new && self.former_names.len() < MAX_FORMER_NAMES {

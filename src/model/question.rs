@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::Untrusted;
 
-/// A plan is one question, whose options are the modes to go on in.
+/// A plan counts as one question, whose options are the permission modes to continue in.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Question {
@@ -33,7 +33,7 @@ pub enum Choice {
 }
 
 impl Choice {
-    /// As a person types it: a number, several numbers, or anything else.
+    /// Parses a typed choice: one number, several numbers, or free text.
     pub fn typed(text: &str) -> Self {
         match joined_by_commas(text).or_else(|| loosely_listed(text)).as_deref() {
             Some(&[one]) => Self::One(one),
@@ -52,8 +52,8 @@ fn joined_by_commas(text: &str) -> Option<Vec<u64>> {
     text.trim().trim_end_matches(',').split(',').map(number).collect()
 }
 
-/// As in `1 3`, `#1 and #3`, `[1; 3]` or `1-3`. Only single digits count here, so that a date or a
-/// phone number stays text.
+/// Parses lists such as `1 3`, `#1 and #3`, `[1; 3]` or `1-3`. Only single digits count, so that a
+/// date or a phone number stays text.
 fn loosely_listed(text: &str) -> Option<Vec<u64>> {
     let digit = |word: &str| match word.chars().collect::<Vec<_>>()[..] {
         [c @ '0'..='9'] => Some(c as u64 - '0' as u64),
@@ -75,7 +75,7 @@ fn loosely_listed(text: &str) -> Option<Vec<u64>> {
 }
 
 impl Question {
-    /// The options that `choice` picks, none for text, or why it is no answer.
+    /// The options that `choice` picks (none for free text), or why it is invalid.
     pub fn picked(&self, choice: &Choice) -> Result<Vec<&QuestionOption>, String> {
         let mut numbers = match choice {
             Choice::Text(text) if !text.trim().is_empty() => return Ok(Vec::new()),
@@ -101,19 +101,19 @@ impl Question {
     }
 }
 
-/// The permission mode that a session goes on in once its plan is approved.
+/// The permission mode that a session continues in once its plan is approved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum PermissionMode {
     Default,
     AcceptEdits,
     Auto,
-    /// Only for a session that has been in it.
+    /// Offered only to a session that has already been in this mode.
     BypassPermissions,
 }
 
 impl PermissionMode {
-    /// In the order of a plan's options.
+    /// The modes, in the order of a plan's options.
     pub const ALL: [Self; 4] =
         [Self::Default, Self::AcceptEdits, Self::Auto, Self::BypassPermissions];
 

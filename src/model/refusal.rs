@@ -44,7 +44,7 @@ pub struct Refusal {
     pub code: Code,
     #[serde(default)]
     pub message: String,
-    /// Already revealed and cut.
+    /// The matches of an ambiguous name, already revealed and shortened.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub candidates: Vec<String>,
     /// The session that was named, if the reason is that it has ended.

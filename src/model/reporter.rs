@@ -7,15 +7,15 @@ use tokio::sync::{broadcast, watch};
 
 use super::{Event, Health, HealthState};
 
-/// Room for an event from every open task at once, before any surface has had its turn.
+/// Leaves room for one event from every open task before any surface has read one.
 const KEPT_EVENTS: usize = 1024;
 
 #[derive(Clone)]
 pub struct Reporter {
-    /// By the name of the part.
+    /// The health of each part, by its name.
     health: watch::Sender<BTreeMap<String, Health>>,
     events: broadcast::Sender<Event>,
-    /// The events from before the surfaces have started.
+    /// Events that were sent before the surfaces started.
     held: Arc<Mutex<Option<Vec<Event>>>>,
 }
 
@@ -69,7 +69,7 @@ impl Reporter {
         self.emit(Event::Notice { title: title.into(), body: body.into() });
     }
 
-    /// Marks the part as failing. The user gets one notice, until it has been mended.
+    /// Marks the part as failing. The user gets only one notice until the part recovers.
     pub fn report_problem(&self, part: &'static str, title: &str, problem: String) {
         if !self.is_failing(part) {
             self.notify(title, &problem);

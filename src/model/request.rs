@@ -29,7 +29,7 @@ pub enum RequestKind {
     Terminal,
 }
 
-// With `Eq`, an `Arc` of it equals itself without a look at its fields.
+// Deriving `Eq` lets two `Arc`s of the same request compare by pointer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Request {
     #[serde(flatten)]
@@ -44,16 +44,16 @@ pub struct Request {
     pub always: Option<Untrusted>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_use_id: Option<String>,
-    /// Of the session, which tells apart two terminals that resumed the same one.
+    /// The session's pid, which tells apart two terminals that resumed the same session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
-    /// The terminal shows no prompt for it until it is passed on.
+    /// The terminal shows no prompt for this request until ccbridge passes it on.
     #[serde(default, skip_serializing_if = "is_false")]
     pub background: bool,
-    /// Its rule is already in the project's settings, and Claude Code asked all the same.
+    /// The rule is already in the project's settings, but the agent asked anyway.
     #[serde(default, skip_serializing_if = "is_false")]
     pub asked_again: bool,
-    /// If a task asks, which is no session and has no terminal.
+    /// Set if the request comes from a task, which has no live session or terminal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task_id: Option<TaskId>,
 }
@@ -69,7 +69,7 @@ impl Request {
             && self.pid.is_none_or(|pid| session.pid.is_none_or(|own| own == pid))
     }
 
-    /// The tool, or what it is if that says more.
+    /// The tool's name, or the kind of request if that says more.
     pub fn label(&self) -> Untrusted {
         match self.kind {
             RequestKind::Permission | RequestKind::Terminal => self.prompt.tool.clone(),
@@ -78,7 +78,7 @@ impl Request {
         }
     }
 
-    /// If a task asks, that task in the shape of a session.
+    /// If the request comes from a task, returns that task as a session.
     pub fn task_as_session(&self) -> Option<Session> {
         let (id, cwd, name) = (
             self.prompt.session_id.clone(),
@@ -98,7 +98,7 @@ impl Request {
 pub struct Action {
     /// The command, file, URL or tool.
     pub subject: Untrusted,
-    /// ccbridge's own words on it, such as the size of a change.
+    /// A note written by ccbridge, such as the size of a change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
     /// The change, the arguments or the plan.
@@ -111,7 +111,7 @@ pub struct Action {
     pub quotes_file: bool,
 }
 
-/// The text that an edit replaces, and what with.
+/// The text that an edit replaces, and its replacement.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub before: Untrusted,

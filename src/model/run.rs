@@ -1,4 +1,4 @@
-//! A headless run of an agent: how it is started, and what is said both ways.
+//! A headless run of an agent: how it starts, and the messages in both directions.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -19,14 +19,14 @@ pub trait HeadlessAgent: UsageSource {
     fn inheritance(&self) -> &Inheritance;
     /// The folder of the agent's own files, as it was named.
     fn login_folder(&self, run: &RunEnvironment) -> PathBuf;
-    /// Tries the paths on which the agent would hang as it starts.
+    /// Checks the paths that could make the agent hang at start-up.
     fn check_paths(&self, run: &RunEnvironment) -> io::Result<()>;
     /// Whether a person has told the agent itself to trust the folder.
     fn trusts(&self, run: &RunEnvironment, folder: &Path) -> io::Result<bool>;
     fn launch(&self, options: &RunOptions) -> io::Result<Launch>;
     fn can_resume(&self, task: &Task, session: &str) -> io::Result<bool>;
     fn summarize(&self, call: &ToolCall) -> CallSummary;
-    /// For the inbox.
+    /// Turns a task's call into a request for the approvals.
     fn request(
         &self,
         call: ToolCall,
@@ -56,7 +56,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// In one word, so that no value can pass for a flag.
+    /// Adds name and value as one argument, so that no value can be taken for a flag.
     pub fn option(&mut self, name: &str, value: Option<impl ToString>) {
         self.args.extend(value.map(|value| format!("--{name}={}", value.to_string())));
     }
@@ -68,16 +68,16 @@ pub trait AgentProcess: Sized {
 
     fn start(launch: &Launch, adjust: impl FnOnce(&mut std::process::Command)) -> io::Result<Self>;
     fn pid(&self) -> u32;
-    /// Gives it the instructions, and finds out who would pay. The error says why it did not start.
+    /// Sends the instructions and finds out who would pay. An error says why it did not start.
     async fn introduce(
         &mut self,
         instructions: Option<String>,
         limit: Duration,
     ) -> Result<Account, String>;
     fn send(&mut self, input: RunInput);
-    /// `None` once its outputs are closed.
+    /// Returns `None` once the process has closed its outputs.
     async fn next(&mut self) -> Option<RunEvent>;
-    /// Of a ruling that [`PendingCall::encode`] has written.
+    /// Whether a ruling that [`PendingCall::encode`] wrote is an approval.
     fn is_approval(decision: &Value) -> bool;
 }
 
@@ -85,9 +85,9 @@ pub trait AgentProcess: Sized {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Account {
     pub payer: Payer,
-    /// Where the key comes from that is used although there is a subscription.
+    /// The source of an API key that is used although there is a subscription.
     pub overriding_key: Option<String>,
-    /// The id of the model that would be asked, if the agent tells.
+    /// The id of the model that would be used, if the agent reports it.
     pub model: Option<String>,
 }
 
@@ -112,12 +112,12 @@ pub enum RunEvent {
     TurnBegan {
         session_id: String,
     },
-    /// The main thread's model has spoken. `as_asked` is false if another was asked for.
+    /// The main thread's model has replied. `as_asked` is false if another was requested.
     Model {
         id: String,
         as_asked: bool,
     },
-    /// The main thread's.
+    /// Text from the main thread.
     Text(String),
     CallBegan {
         id: String,
@@ -142,12 +142,12 @@ pub enum RunEvent {
         reading: Option<UsageReading>,
         refused_until: Option<i64>,
     },
-    /// How many pieces of work go on in the background.
+    /// The number of jobs that are running in the background.
     Background(usize),
     Idle(bool),
     TurnEnded(TurnResult),
     Stderr(String),
-    /// It shows only that the agent is alive.
+    /// Any other output, which shows only that the agent is alive.
     Other,
 }
 
@@ -157,7 +157,7 @@ pub struct TurnResult {
     pub failure: Option<Reason>,
     pub login_refused: bool,
     pub text: String,
-    /// Of the whole session, over all its resumes.
+    /// The tokens of the whole session, over all its resumes.
     pub tokens: TokenCounts,
 }
 
@@ -167,13 +167,13 @@ pub struct ToolCall {
     #[serde(default)]
     pub tool_input: ToolInput,
     pub tool_use_id: Option<String>,
-    /// The agent's own. Absent when one of the user's rules, or a safety check, raised the prompt.
+    /// The agent's suggestions. Absent if a user's rule or a safety check raised the prompt.
     pub permission_suggestions: Option<Vec<Value>>,
 }
 
 #[derive(Debug)]
 pub struct CallSummary {
     pub blocked: Blocked,
-    /// For a task's message, which is revealed where it is shown. A cut keeps both ends.
+    /// The call's text for a task's message, not yet revealed. A cut keeps both ends.
     pub words: String,
 }

@@ -44,7 +44,7 @@ pub struct Session {
     pub can: Abilities,
 }
 
-/// What ccbridge can do to a session. A surface goes by this, and never by the session's agent.
+/// What ccbridge can do to a session. Surfaces check this, never which agent runs the session.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Abilities {
@@ -53,7 +53,7 @@ pub struct Abilities {
 }
 
 impl Session {
-    /// Completes its state. A session with a pending request waits, whatever else is known.
+    /// Sets the final state: a session with a pending request always counts as waiting.
     pub fn with_request(mut self, has_request: bool) -> Self {
         self.waiting |= has_request;
         self.running |= self.waiting;
@@ -82,12 +82,12 @@ pub struct SubAgent {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
-    /// Greater for a step that was learnt of, or marked as a failure, later.
+    /// Increases each time a step is added or marked as failed.
     pub seq: u64,
     pub at_ms: i64,
     pub kind: StepKind,
     pub text: Revealed,
-    /// For a call that has ended without success.
+    /// Set if the step is a call that did not succeed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
 }

@@ -9,7 +9,7 @@ use crate::text::{Revealed, Untrusted};
 pub enum SessionChange {
     Requested(Requester, Box<IncomingRequest>),
     WaiterGone(WaiterId),
-    /// A task's runner has denied the request for want of an answer.
+    /// A task's runner has denied the request because nobody answered.
     Expired(WaiterId),
     Terminal(Requester, TerminalState),
     Transcript(Requester, TranscriptUpdate),
@@ -38,9 +38,9 @@ pub struct Requester {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TerminalState {
     pub waiting: bool,
-    /// Since when, in event time.
+    /// When this state began, in event time.
     pub since: i64,
-    /// Set when a dialog holds up work, as against one that the user opened between turns.
+    /// Set for a dialog that holds up work, but not one that the user opened between turns.
     pub dialog: Option<Dialog>,
 }
 

@@ -1,4 +1,4 @@
-//! Tasks, and the events that tell of them.
+//! Tasks and their events.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -67,7 +67,7 @@ impl TaskStatus {
         <Self as clap::ValueEnum>::value_variants().iter().map(|&status| (status, 0)).collect()
     }
 
-    /// Nothing more happens to it unless it is resumed.
+    /// Whether the task stays as it is unless it is resumed.
     pub fn has_ended(self) -> bool {
         self >= Self::Completed
     }
@@ -139,7 +139,7 @@ pub enum Payer {
     Bedrock,
     Vertex,
     Foundry,
-    /// Claude Code is not logged in.
+    /// The agent is not logged in.
     Nobody,
     #[serde(other)]
     OtherProvider,
@@ -164,9 +164,9 @@ pub struct Task {
     pub preset: Option<String>,
     pub payer: Option<Payer>,
     pub warning: Option<String>,
-    /// The Claude Code folder.
+    /// The agent's login folder.
     pub login: PathBuf,
-    /// The saved Claude session that a resume would go on in.
+    /// The saved session that a resume would continue.
     pub session_id: Option<String>,
     /// How many attempts have begun.
     pub attempt: u32,
@@ -179,12 +179,12 @@ pub struct Task {
     pub activity: Option<Revealed>,
     pub blocked: Option<Blocked>,
     pub cleanup_required: bool,
-    /// Of the newest attempt that has ended.
+    /// The tokens of the newest attempt that has ended.
     pub tokens: Option<TokenCounts>,
 }
 
 impl Task {
-    /// It goes on by itself, or once a prompt has its answer.
+    /// Whether the task will continue by itself, or once a prompt is answered.
     pub fn is_under_way(&self) -> bool {
         match self.status {
             TaskStatus::Queued | TaskStatus::Running => true,
@@ -215,7 +215,7 @@ pub struct TaskDetail {
 pub struct TaskResult {
     pub prompt: Untrusted,
     pub result: Option<Untrusted>,
-    /// Of the newest attempt.
+    /// Whether the newest attempt's report matches its receipt and the database.
     pub report_validated: bool,
     pub logs: Vec<Attempt>,
 }
@@ -234,7 +234,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// Whether this line of a log is a call or a call's error. Only those are revealed already.
+    /// Whether a log line is a call or a call's error. Only those lines are already revealed.
     pub fn is_step_line(line: &str) -> bool {
         ["→ ", "  → ", "  ✗ "].iter().any(|start| line.starts_with(start))
     }
@@ -308,7 +308,7 @@ impl TaskEvent {
 pub struct EventList {
     /// Oldest first.
     pub events: Vec<TaskEvent>,
-    /// How many are pending, listed or not.
+    /// The number of pending events, including those that are not listed.
     pub pending: u32,
 }
 
@@ -324,7 +324,7 @@ pub struct Workspaces {
     pub workspaces: Vec<PathBuf>,
 }
 
-/// Of a prompt or instructions, in characters.
+/// The longest prompt or instructions, in characters.
 pub const MAX_PROMPT: usize = 100_000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -334,7 +334,7 @@ pub struct Submission {
     pub prompt: String,
     pub goal: Option<String>,
     pub mode: TaskMode,
-    /// No tools, and none of the project's settings.
+    /// The task gets no tools and none of the project's settings.
     pub synthetic: bool,
     pub model: Option<String>,
     pub effort: Option<Effort>,
@@ -347,7 +347,7 @@ pub struct Submission {
     pub idempotency_key: Option<String>,
     /// Stays `CREATED` until it is started.
     pub hold: bool,
-    /// Gated only once usage has been authorized.
+    /// The quota holds such a task back only once usage has been authorized.
     pub job: bool,
     #[serde(flatten)]
     pub caller: CallerEnv,

@@ -41,12 +41,12 @@ impl AddAssign for TokenCounts {
 #[serde(default)]
 pub struct TokenQuery {
     pub by: Grouping,
-    /// Epoch seconds: the first that counts, and the first that no longer does.
+    /// The period in epoch seconds. `since` is inclusive and `until` is exclusive.
     pub since: Option<i64>,
     pub until: Option<i64>,
     /// A folder's name, or a path that also covers what is under it.
     pub project: Option<String>,
-    /// As in the `TZ` variable.
+    /// A time zone, written as in the `TZ` variable.
     pub tz: Option<String>,
 }
 
@@ -72,7 +72,7 @@ impl Grouping {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TokenReport {
     pub by: Grouping,
-    /// Periods oldest first; anything else by its output, most first.
+    /// Periods are sorted oldest first, and other rows by output tokens, most first.
     pub rows: Vec<TokenRow>,
     pub totals: TokenCounts,
     /// Why the figures may be too low.
@@ -90,9 +90,9 @@ pub struct TokenRow {
     pub cache_write_5m: u64,
     pub cache_write_1h: u64,
     pub calls: u64,
-    /// Of its newest call, in epoch seconds.
+    /// The time of the row's newest call, in epoch seconds.
     pub last_at: i64,
-    /// Of a session.
+    /// The session's project, if the row is a session.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub project: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! A tool call's arguments, in memory that is in step with their bytes.
+//! A tool call's arguments, held in memory proportional to their size.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,13 +8,13 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-/// A tree of JSON values takes up to 80 times the bytes of its text, so none is built past this.
+/// A JSON tree takes up to 80 times the bytes of its text, so larger input stays as text.
 const MAX_TREE_BYTES: usize = 256 << 10;
 const MAX_FIELDS: usize = 256;
 /// The only nested argument that ccbridge looks into.
 const QUESTIONS: &str = "questions";
 
-/// It reads as an object of the plain arguments, and prints and serializes whole.
+/// Reading gives an object of the plain arguments. Printing and serializing give them all.
 #[derive(Clone, Debug, Default)]
 pub struct ToolInput {
     fields: Value,
@@ -25,7 +25,7 @@ pub struct ToolInput {
 /// An object's fields, each still as text.
 pub type RawFields<'a> = BTreeMap<String, &'a RawValue>;
 
-/// The fields that are no list or object, and those in `nested` that are not too large.
+/// Parses the scalar fields, and the fields named in `nested` that are not too large.
 pub fn shallow_object(fields: &RawFields, nested: &[&str]) -> serde_json::Result<Value> {
     let wanted = fields.iter().filter(|(key, value)| {
         !value.get().starts_with(['{', '['])
@@ -48,7 +48,7 @@ impl ToolInput {
         let is_whole =
             all.zip(fields.as_object()).is_some_and(|(all, kept)| all.len() == kept.len());
         if is_whole {
-            // Again, to keep the order of the fields.
+            // Parse the text again, to keep the order of the fields.
             drop(fields);
             return serde_json::from_str(text.get()).map(|fields| Self { fields, whole: None });
         }
@@ -57,7 +57,7 @@ impl ToolInput {
         Ok(Self { fields, whole: Some(whole) })
     }
 
-    /// The text of each argument that it does not read as.
+    /// The raw text of each argument that `fields` leaves out.
     pub fn nested(&self) -> impl Iterator<Item = (String, &RawValue)> {
         let all = self
             .whole
@@ -106,7 +106,7 @@ impl Serialize for ToolInput {
     }
 }
 
-/// By way of a tree, since serde cannot give raw text inside a tagged enum. Prefer [`ToolInput::parse`].
+/// Builds a tree, since serde has no raw text inside a tagged enum. Prefer [`ToolInput::parse`].
 impl<'de> Deserialize<'de> for ToolInput {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Value::deserialize(deserializer).map(Self::from)

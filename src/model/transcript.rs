@@ -6,10 +6,10 @@ use crate::text::Revealed;
 #[derive(Clone, Debug, PartialEq)]
 pub struct TranscriptUpdate {
     pub session_id: SessionId,
-    /// Of the sub-agent whose transcript it is.
+    /// Set if the line is from a sub-agent's transcript.
     pub agent_id: Option<String>,
     pub line: TranscriptLine,
-    /// It was written before the session was followed.
+    /// The line was written before ccbridge began to follow the session.
     pub old: bool,
 }
 
@@ -51,7 +51,7 @@ pub enum TranscriptItem {
     Held,
 }
 
-/// Who let a call run, or did not.
+/// Who allowed or denied a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Hook {

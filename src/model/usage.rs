@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::is_false;
 
-/// Of one login. Times are in epoch seconds.
+/// The usage of one login. Times are in epoch seconds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Usage {
@@ -16,16 +16,16 @@ pub struct Usage {
     /// As of `fetched_at`, whatever the status. `None` if the plan has no such window.
     pub five_hour: Option<UsageWindow>,
     pub weekly: Option<UsageWindow>,
-    /// Weekly limits of single models. One with no ceiling is another product's, and holds no task.
+    /// Weekly limits per model. One with no ceiling is another product's, and blocks no task.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub models: BTreeMap<String, UsageWindow>,
-    /// It has a ceiling only on a plan with neither window. On others it is spent after them.
+    /// The spending limit. It has a ceiling only on a plan with neither window.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spending: Option<UsageWindow>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tightest: Option<Tightest>,
     pub fetched_at: Option<i64>,
-    /// Of the newest reading, once that is no longer fresh.
+    /// The time of the newest reading, once that is no longer fresh.
     pub last_valid_at: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_request_at: Option<i64>,
@@ -37,7 +37,7 @@ pub struct Usage {
     pub needs_probe: bool,
     #[serde(skip_serializing_if = "is_false")]
     pub refreshing: bool,
-    /// The Claude Code folder.
+    /// The agent's login folder.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub login: String,
 }
@@ -72,13 +72,13 @@ impl UsageWindow {
 /// The limit that has the least room below its ceiling.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tightest {
-    /// Not yet revealed.
+    /// The limit's name, not yet revealed.
     pub name: String,
     #[serde(flatten)]
     pub window: UsageWindow,
 }
 
-/// Whether the limit of this name, such as `opus` or `claude opus 5.6`, is the model's.
+/// Whether the limit with this name, such as `opus` or `claude opus 5.6`, applies to the model.
 fn covers(name: &str, model: &str) -> bool {
     let is_number = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit());
     let mut words = name
@@ -95,7 +95,7 @@ impl Usage {
     pub const WEEKLY: &str = "weekly";
     pub const SPENDING: &str = "spending";
 
-    /// A limit as a sentence names it.
+    /// A limit's name as it appears in a sentence.
     pub fn noun(name: &str) -> String {
         match name {
             Self::FIVE_HOUR | Self::WEEKLY => format!("{name} window"),
@@ -104,7 +104,7 @@ impl Usage {
         }
     }
 
-    /// Those that the plan has, by name.
+    /// The limits that the plan has, with their names.
     pub fn limits(&self) -> impl Iterator<Item = (&str, UsageWindow)> {
         let shared = [
             (Self::FIVE_HOUR, self.five_hour),
@@ -115,12 +115,12 @@ impl Usage {
         shared.into_iter().filter_map(|(name, window)| Some((name, window?))).chain(models)
     }
 
-    /// With only the limits that all models share.
+    /// A copy with only the limits that all models share.
     pub fn shared(&self) -> Self {
         Self { models: BTreeMap::new(), ..self.clone() }.with_tightest()
     }
 
-    /// With only the limits that this id or alias counts toward.
+    /// A copy with only the limits that this model id or alias counts toward.
     pub fn of_model(&self, model: &str) -> Self {
         let mut usage = self.clone();
         usage.models.retain(|name, _| covers(name, model));

@@ -1,4 +1,4 @@
-//! What an agent says of its plan's quota, and how it is asked.
+//! What an agent reports about its plan's quota, and how to ask for it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,23 +8,23 @@ use serde::{Deserialize, Serialize};
 
 use super::{Env, RunEnvironment, UsageWindow};
 
-/// For how many seconds a reading counts.
+/// How many seconds a reading stays fresh.
 pub const FRESH_FOR: i64 = 300;
-/// The text of a [`UsageProblem::Failed`] that only a new login mends.
+/// The text of a [`UsageProblem::Failed`] that only a new login can fix.
 pub const LOGIN_REFUSED: &str = "the login was refused";
 
 pub trait UsageSource: Send + Sync {
     fn probe(&self, options: ProbeOptions) -> BoxFuture<'static, ProbeResult>;
-    /// Whether one of these sessions' processes is on the login. It may block for a second.
+    /// Whether any of these session processes uses the login. It may block for a second.
     fn is_in_use(&self, login: &Path, pids: Vec<u32>) -> bool;
 }
 
 pub struct ProbeOptions {
     pub login: PathBuf,
     pub environment: RunEnvironment,
-    /// If there are none, those that the daemon has are used.
+    /// With `None`, the probe uses the daemon's own secrets.
     pub secrets: Option<Env>,
-    /// Where it runs, and keeps its lock.
+    /// The folder where the probe runs and keeps its lock.
     pub folder: PathBuf,
     pub may_call_model: bool,
 }
@@ -39,13 +39,13 @@ pub struct UsageReading {
     pub models: BTreeMap<String, UsageWindow>,
     /// Weekly limits that no task counts toward.
     pub products: BTreeMap<String, UsageWindow>,
-    /// It is from a model call, which tells only of the two windows.
+    /// The reading came from a model call, which reports only the two windows.
     pub streamed: bool,
     pub fetched_at: i64,
 }
 
 impl UsageReading {
-    /// Keeps, until their resets, the limits of an earlier reading that a stream does not tell of.
+    /// Copies the limits that a stream omits from an earlier reading, until they reset.
     pub fn complete_from(&mut self, mut earlier: Self) {
         let now = self.fetched_at;
         let holds = |window: &UsageWindow| window.resets_at.is_none_or(|reset| reset > now);
@@ -64,7 +64,7 @@ pub enum UsageProblem {
     NoLogin,
     /// Only a model call can read this login, for this reason.
     NeedsModelCall(String),
-    /// Nothing was sent.
+    /// The probe could not run, so no request was sent.
     CannotRun(String),
     Failed(String),
 }
@@ -74,10 +74,10 @@ pub type ProbeResult = Result<UsageReading, UsageProblem>;
 /// What the tasks on one login need of its usage.
 #[derive(Default)]
 pub struct UsageNeed<'a> {
-    /// One runs, or is about to.
+    /// A task is running, or is about to.
     pub active: bool,
-    /// When the first of those that wait for a reset goes on.
+    /// When the first task that waits for a reset will resume.
     pub resume_at: Option<i64>,
-    /// Those of the newest task that has any.
+    /// The environment and secrets of the newest task that has secrets.
     pub secrets: Option<(&'a RunEnvironment, &'a Env)>,
 }

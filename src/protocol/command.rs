@@ -50,7 +50,7 @@ macro_rules! commands {
         #[serde(untagged)]
         pub enum Reply { $($name($reply)),* }
 
-        /// In the order of the variants of [`Command`].
+        /// The schema of each reply, in the order of the variants of [`Command`].
         pub(super) fn reply_schemas(generator: &mut schemars::SchemaGenerator) -> Vec<schemars::Schema> {
             vec![$(generator.subschema_for::<$reply>()),*]
         }
@@ -74,11 +74,11 @@ commands! {
         #[serde(default)] wait: bool,
     } -> MessageReceipt;
     Focus { #[serde(flatten)] target: TargetFields } -> Focused;
-    /// Without `on`, it only asks.
+    /// Without `on`, this only returns the current state.
     Away { on: Option<bool> } -> protocol::Away;
     Open { #[serde(flatten)] target: TargetFields } -> Opened;
     Config {} -> ActiveConfig;
-    /// Applies these of the edits that wait, or all of them.
+    /// Applies the waiting edits to `keys`, or all waiting edits.
     ApplyConfig { keys: Option<Vec<String>> } -> ActiveConfig;
     /// Does nothing, so it shows that the daemon is there and not frozen.
     Ping {} -> ();
@@ -111,7 +111,7 @@ commands! {
         #[serde(flatten)] caller: CallerEnv,
     } -> TaskDetail;
     TaskCancel { task_id: String } -> TaskDetail;
-    /// Waits `wait_ms` for the task's revision to differ from `revision`, or from what it is.
+    /// Waits up to `wait_ms` for the task's revision to differ from `revision` or the current one.
     TaskGet {
         task_id: String,
         #[serde(default)] full: bool,
@@ -135,7 +135,7 @@ commands! {
 }
 
 impl TaskGet {
-    /// Without waiting.
+    /// Builds a command that returns at once.
     pub fn now(task_id: impl ToString, full: bool) -> Self {
         Self { task_id: task_id.to_string(), full, wait_ms: 0, revision: None }
     }

@@ -43,7 +43,7 @@ pub enum EventLine<'a> {
         error: Option<&'a str>,
     },
     Task(&'a TaskEvent),
-    /// In place of events that a slow reader has missed.
+    /// Replaces the events that a slow reader has missed.
     Missed {
         topic: Topic,
         count: Option<u64>,

@@ -24,9 +24,9 @@ pub struct SessionDetail {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Focused {
     pub session_name: Untrusted,
-    /// Such as `its tmux pane and its sway window`.
+    /// What was focused, such as `its tmux pane and its sway window`.
     pub reached: String,
-    /// What could not be done, if part of it could.
+    /// What failed, if the command succeeded only in part.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
@@ -34,7 +34,7 @@ pub struct Focused {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Away {
     pub away: bool,
-    /// By `away on`.
+    /// The user has run `away on`.
     pub said: bool,
     pub locked: bool,
 }
@@ -48,9 +48,9 @@ impl Away {
 /// A session's conversation in the Claude app.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Opened {
-    /// Already revealed.
+    /// The conversation's title, already revealed.
     pub title: String,
-    /// Of the tmux server that its relay runs in.
+    /// The socket of the tmux server that the relay runs in.
     pub tmux_socket: std::path::PathBuf,
 }
 
@@ -85,7 +85,7 @@ pub struct History {
     /// Why there are fewer rows than there should be.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub incomplete: Option<String>,
-    /// Inside the daemon, which never holds all the rows: the command that gets the next page.
+    /// The command for the next page. The daemon uses it so as never to hold all the rows.
     #[serde(skip)]
     pub next: Option<command::History>,
 }

@@ -6,7 +6,7 @@ use super::command::reply_schemas;
 use super::{Ack, Command, EventLine, Greeting, Snapshot};
 use crate::model::MessageReply;
 
-/// It describes every line that either side may send.
+/// Returns a schema that describes every line that either side may send.
 pub fn schema() -> Value {
     let mut generator = schemars::SchemaGenerator::default();
     let lines = [
@@ -25,7 +25,7 @@ pub fn schema() -> Value {
         json!({"if": is_its_ack, "then": {"properties": {"data": data}}})
     });
     types["Ack"]["allOf"] = data_by_command.collect();
-    // Every field of a heartbeat has a default, so without this any object would be one.
+    // Every heartbeat field has a default, so without this any object would match.
     types["Snapshot"]["required"] = json!(["total"]);
     let dialect = &generator.settings().meta_schema;
     json!({"$schema": dialect, "title": "A line of ccbridge's control socket", "anyOf": lines, "$defs": types})

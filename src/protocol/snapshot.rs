@@ -26,12 +26,12 @@ pub struct Snapshot {
     pub requests: Vec<Arc<Request>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sessions: Vec<Session>,
-    /// The user has said so, or the screen is locked.
+    /// The user has run `away on`, or the screen is locked.
     #[serde(skip_serializing_if = "is_false")]
     pub away: bool,
     pub usage: Usage,
     pub tasks: BTreeMap<TaskStatus, u32>,
-    /// The first few that have not ended.
+    /// The first few tasks that have not ended.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub active_tasks: Vec<Arc<Task>>,
 }

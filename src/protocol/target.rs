@@ -11,7 +11,7 @@ use crate::model::{Code, Refusal, RequestId, Session};
 pub enum Target {
     /// A request's id or `tool_use_id`.
     Id(String),
-    /// Either of those, or the name or id of a session or task, or the start of one.
+    /// A request's id or `tool_use_id`, a session's or task's name or id, or a prefix of one.
     Named(String),
     /// The only pending request.
     Only,
@@ -36,7 +36,7 @@ impl TargetFields {
         Self { id: None, only: target.is_none().then_some(true), target }
     }
 
-    /// By its id, unless two terminals have resumed the same one.
+    /// Names the session by its id, unless two terminals have resumed the same session.
     pub fn session(session: &Session, among: &Snapshot) -> Self {
         let shared = among.sessions.iter().filter(|other| other.id == session.id).count() > 1;
         Self::named_or_only(Some(if shared { session.name.raw() } else { &session.id }.into()))

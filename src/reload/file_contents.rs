@@ -9,12 +9,12 @@ use crate::sys::disk;
 
 pub struct FileContents {
     pub config: anyhow::Result<Config>,
-    /// The config's text could not be had at all.
+    /// The config file could not be read at all.
     pub is_unreadable: bool,
     /// The settings files that setup hooked, each with what has become of its hooks.
     pub hooked: BTreeMap<PathBuf, Option<Unhooked>>,
     pub claude_dirs: Vec<PathBuf>,
-    /// Those of all these paths that must not be touched.
+    /// The paths that hang, and so must not be touched.
     pub hung: BTreeSet<PathBuf>,
 }
 

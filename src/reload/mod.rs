@@ -156,7 +156,7 @@ impl Service {
             let start = || FileReader::signal_edits(file.clone(), watcher, self.edits.clone());
             self.watched.entry(file.clone()).or_insert_with(start);
         }
-        // A folder that setup hooked shares the inbox, also if a later setup was run for another.
+        // Follow sessions in every folder that setup hooked, not just the latest one.
         let hooked = wanted.iter().filter(|file| file.ends_with("settings.json"));
         let hooked = hooked.filter_map(|file| Some(file.parent()?.to_owned()));
         let mut hung = Vec::new();

@@ -1,5 +1,5 @@
-//! Follows messages into a session. An inbox need not reply, so the evidence is indirect: the
-//! transcript when one is queued or held, and a prompt when it is read.
+//! Tracks the messages sent to a session. An inbox need not reply, so the evidence is indirect: the
+//! transcript shows a queued or held message, and a prompt shows that it was read.
 
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use crate::model::{Inbox, MessageReply, SendStatus, SentMessage, SessionKey, Tur
 use crate::sys::clock::Now;
 use crate::text::Untrusted;
 
-/// A message that has left no trace by then was dropped.
+/// A message that leaves no trace for this long counts as dropped.
 const SILENCE_MS: u64 = 3000;
 /// An idle status can arrive before the event that tells how the turn ended.
 const STOP_GRACE_MS: u64 = 500;
-/// When one has run already, only a second could still be on its way.
+/// The shorter wait once a Stop hook has run, when only a second one could still arrive.
 const SECOND_STOP_GRACE_MS: u64 = 100;
-/// Of messages that were never read, which are kept in case they are.
+/// How many unread messages are kept, in case they are read later.
 const MAX_UNREAD: usize = 256;
 
 struct Message {
@@ -26,14 +26,14 @@ struct Message {
     /// What the session was doing when it was sent, if anything.
     behind: Option<String>,
     enqueued: bool,
-    /// On the steady clock, until the sender has been told.
+    /// When the sender is due a report, on the steady clock. `None` once it is sent.
     report_by: Option<u64>,
-    /// These two are in event time.
+    /// `sent_at` and `read_at` are in event time.
     sent_at: i64,
     read_at: Option<i64>,
-    /// How its turn last tried to stop. Another Stop hook may make it go on.
+    /// The turn's last attempt to stop. Another Stop hook may make the turn continue.
     stopped: Option<(TurnEnd, String)>,
-    /// On the steady clock, once its turn is over.
+    /// When to report the end of the turn, on the steady clock. Set once the turn is over.
     ends_by: Option<u64>,
 }
 
@@ -71,7 +71,7 @@ impl Messages {
         behind: Option<String>,
         now: Now,
     ) -> u64 {
-        // From the clock, so that a restarted daemon is no repeated sender.
+        // Ids follow the clock, so that a restarted daemon does not reuse one.
         self.last_id = (self.last_id + 1).max(now.wall.unsigned_abs());
         if self.all.len() >= MAX_UNREAD {
             self.all.remove(0);
@@ -106,7 +106,7 @@ impl Messages {
             self.of(session).find(|m| !m.enqueued && m.inbox.is_same(&m.text, text))
         {
             message.enqueued = true;
-            // An idle session is about to read it, which is better news.
+            // An idle session reads the message at once, so it gets `delivered` instead.
             if message.behind.is_some() {
                 message.report(SendStatus::Queued, effects);
             }
@@ -129,7 +129,7 @@ impl Messages {
     ) -> bool {
         let unread =
             self.of(session).filter(|m| m.read_at.is_none() && m.inbox.is_same(&m.text, text));
-        // One that is known to be on its way comes before one that was held.
+        // Prefer a message that is known to be on its way to one that was held.
         let found = unread.min_by_key(|message| !message.enqueued && message.report_by.is_none());
         found.is_some_and(|message| {
             (message.read_at, message.ends_by) = (Some(at), None);
@@ -146,7 +146,7 @@ impl Messages {
                 (Some(_), Some(_)) => SECOND_STOP_GRACE_MS,
                 (Some(_), None) => STOP_GRACE_MS,
                 (None, _) if message.sent_at > at => continue,
-                // A session without our hooks never says that it has read it.
+                // A session without our hooks never reports that it has read the message.
                 (None, _) => SILENCE_MS,
             };
             message.ends_by.get_or_insert(now.steady + grace);
@@ -157,7 +157,7 @@ impl Messages {
         self.of(session).for_each(|message| message.stopped = None);
     }
 
-    /// `certain` says that the turn cannot be seen to go on after this.
+    /// `certain` means that no later sign can show that the turn continued.
     pub fn on_stop(
         &mut self,
         session: SessionKey,
@@ -175,7 +175,7 @@ impl Messages {
         );
     }
 
-    /// A new turn's Stop is not that of the one before.
+    /// Finishes the previous turn's messages, so that they do not get the new turn's Stop.
     pub fn on_turn_begun(&mut self, session: SessionKey, effects: &mut Vec<Effect>) {
         let over =
             |m: &Message| m.read_at.is_some() && (m.ends_by.is_some() || m.stopped.is_some());
@@ -210,7 +210,7 @@ impl Messages {
         self.all.iter().flat_map(|message| [message.report_by, message.ends_by]).flatten().min()
     }
 
-    /// `otherwise` is the outcome for those whose turn had no Stop.
+    /// `otherwise` is the outcome for the messages whose turn had no Stop.
     fn finish(
         &mut self,
         which: impl Fn(&Message) -> bool,

@@ -33,14 +33,14 @@ enum Effect {
     WatchProcess(u32),
     Emit(Event),
     Change(SessionChange),
-    /// What became of a message at first, and in the end.
+    /// `Sent` reports a message's first status, and `Replied` its final result.
     Sent(SentMessage),
     Replied(MessageReply),
     /// The events before this have been handled.
     Synced(ReplyTo<()>),
 }
 
-/// What a change gives rise to.
+/// The results of one change of state.
 #[derive(Default)]
 struct Output {
     effects: Vec<Effect>,
@@ -64,11 +64,11 @@ impl Output {
     }
 }
 
-/// A CLI, which has one session after another through `/clear` and `/resume`.
+/// An agent's process, which runs one session after another through `/clear` and `/resume`.
 #[derive(Default)]
 struct Process {
     status: Option<SessionStatus>,
-    /// Its status goes on naming this session for a moment after its end.
+    /// The session that just ended, which the process's status still names for a moment.
     ended: Option<SessionId>,
 }
 

@@ -10,10 +10,10 @@ const MAX_STEPS: usize = 20;
 
 #[derive(Default)]
 pub struct Recent {
-    /// A call comes with its id.
+    /// Each step, with its id if it is a call.
     steps: VecDeque<(Step, Option<String>)>,
     last_seq: u64,
-    /// It outlasts the steps of a long turn.
+    /// The last prompt is kept apart, so that the steps of a long turn do not push it out.
     prompt: Option<Revealed>,
 }
 
@@ -24,7 +24,7 @@ impl Recent {
             self.prompt = Some(text.clone());
         }
         self.last_seq += 1;
-        // Hooks are heard before the transcript lines that came ahead of them.
+        // A hook can arrive before the transcript lines that were written ahead of it.
         let place = self.steps.partition_point(|(step, _)| step.at_ms <= at);
         let step = Step { seq: self.last_seq, at_ms: at, kind, text, failure: None };
         self.steps.insert(place, (step, call));

@@ -43,7 +43,7 @@ pub struct Wiring {
     pub reporter: Reporter,
 }
 
-/// Who waits to hear of a message.
+/// A sender that waits for a message's status or reply.
 enum PendingMessage {
     Unconfirmed(ReplyTo<MessageReceipt>),
     Unanswered(oneshot::Sender<MessageReply>),
@@ -80,7 +80,7 @@ impl Service {
             self.sessions.done_grace_ms =
                 self.wiring.config.borrow().emit.notify.turn_done.idle_grace_ms;
             events.drain(..).for_each(|event| self.sessions.on_event(event, Now::read()));
-            // Before the effects, so that no request is ever listed ahead of its session.
+            // Publish before the effects, so that no request is listed ahead of its session.
             let view = self.sessions.view();
             self.wiring.live.send_if_modified(|old| std::mem::replace(old, view) != *old);
             std::mem::take(&mut self.sessions.out.effects)

@@ -1,4 +1,4 @@
-//! One session's state. Its agent's status wins where there is one, and events stand in for it.
+//! One session's state. It comes from the agent's status if there is one, else from events.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ use crate::text::{self, Revealed};
 const MAX_TURN_BYTES: usize = 64 << 10;
 /// How many finished calls and sub-agents are remembered, to recognise a second report of one.
 const REMEMBERED: usize = 32;
-/// Two reports of the same stop this close together are one, from an agent that is hooked twice.
+/// Two stop reports this close together count as one: the agent is hooked twice.
 const ECHO_MS: i64 = 1000;
 
 struct OpenCall {
@@ -34,14 +34,14 @@ pub struct Session {
     pub pid: Option<u32>,
     pub cwd: String,
     pub branch: Option<String>,
-    /// On the steady clock.
+    /// When the session was last heard from, on the steady clock.
     pub heard_at: u64,
     pub inbox: Option<Arc<dyn Inbox>>,
     pub no_inbox: String,
     pub has_status: bool,
     agent: Agent,
     pub recent: Recent,
-    /// Its prompts come as events, so the transcript need not tell of them.
+    /// Prompts arrive as events, so those in the transcript are not needed.
     prompts_heard: bool,
     name: Option<String>,
     unattended: bool,
@@ -49,13 +49,13 @@ pub struct Session {
     transcript: Option<PathBuf>,
     /// A search for the transcript has been asked for.
     locating: bool,
-    /// By the wall clock. The other times are in event time.
+    /// The start, by the wall clock. The other times are in event time.
     started_at: i64,
-    /// Its status, and since when.
+    /// The activity in the agent's status, and when it began.
     status: Option<(Activity, i64)>,
     terminal: Option<TerminalState>,
     in_turn: bool,
-    /// When a turn last began or ended. Older news of either is stale.
+    /// When a turn last began or ended. Earlier reports of either are stale.
     turn_changed_at: i64,
     last_turn: Option<Arc<Turn>>,
     /// When to say that the last turn is done, on the steady clock.
@@ -149,7 +149,7 @@ impl Session {
         out.messages.on_turn_begun(self.key, &mut out.effects);
         let Some(prompt) = prompt else { return };
         self.recent.add(StepKind::Prompt, text::prose(prompt), None, at);
-        // Only what is typed shows that the user is at the terminal.
+        // Only a typed prompt shows that the user is at the terminal.
         if !out.messages.on_prompt(self.key, prompt, at, &mut out.effects) {
             out.change(SessionChange::Prompted(self.key, at));
         }
@@ -253,14 +253,14 @@ impl Session {
         }
     }
 
-    /// An event's word on where the transcript is beats this.
+    /// Follows a guessed path, unless the transcript's path is already known.
     pub(super) fn guess_transcript(&mut self, path: &Path, out: &mut Output) {
         if self.transcript.is_none() {
             self.follow(path, out);
         }
     }
 
-    /// Held while the session works on, as when another Stop hook has refused the stop.
+    /// When to announce the turn as done. It waits while a Stop hook keeps the session working.
     pub fn done_due(&self) -> Option<u64> {
         self.done_at.filter(|_| !self.is_running())
     }
@@ -269,7 +269,7 @@ impl Session {
         self.done_at.take().and(self.last_turn.clone())
     }
 
-    /// To be completed by [`model::Session::with_request`].
+    /// The caller must complete the result with [`model::Session::with_request`].
     pub fn view(&self) -> model::Session {
         let activity = |agent: Option<&String>| {
             let call = self.calls.iter().find(|call| call.agent.as_ref() == agent);
@@ -390,7 +390,7 @@ impl Session {
         }
     }
 
-    /// Makes the sub-agents those that are listed.
+    /// Replaces the known sub-agents with those that `work` lists.
     fn keep_agents(&mut self, work: &BackgroundWork, out: &mut Output) {
         if let Some(all) = &work.all {
             self.stop_agents(|id| all.iter().all(|listed| listed != id), out);

@@ -25,7 +25,7 @@ pub fn read(path: &Path) -> anyhow::Result<Option<String>> {
     }
 }
 
-/// Atomically, keeping the file's mode and owner, and any symlink that leads to it.
+/// Writes atomically, keeping the file's mode and owner, and any symlink that leads to it.
 pub fn write(path: &Path, text: &str) -> anyhow::Result<()> {
     replace(&target(path), text).with_context(|| format!("cannot write {}", path.display()))
 }
@@ -51,7 +51,7 @@ fn target(path: &Path) -> PathBuf {
 
 fn replace(path: &Path, text: &str) -> anyhow::Result<()> {
     let old = path.metadata().ok();
-    // A rename would go through all the same.
+    // A rename would replace even a read-only file, so check first.
     let locked = |old: &fs::Metadata| {
         old.permissions().readonly() || access(path, Access::WRITE_OK).is_err()
     };

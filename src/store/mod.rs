@@ -32,7 +32,7 @@ pub fn make_parent(file: &Path) -> io::Result<()> {
 #[error("{0}")]
 struct Damaged(String);
 
-/// A corrupt file is set aside and an empty one takes its place. `report` gets what to tell the user.
+/// Replaces a corrupt file with an empty one, keeping the old. `report` gets the user's notice.
 pub fn open(
     file: &Path,
     migrations: &[M],
@@ -84,7 +84,7 @@ pub fn has_moved(db: &Connection) -> bool {
     moved != 0
 }
 
-/// With its journal, which may hold its newest rows.
+/// Moves the database aside with its journal, which may hold its newest rows.
 fn set_aside(file: &Path) -> anyhow::Result<PathBuf> {
     let (real, aside) = (file.canonicalize()?, file::set_aside(file)?);
     for suffix in ["-wal", "-shm"] {

@@ -49,7 +49,7 @@ pub struct KnownDevice {
     pub bonded: Option<bool>,
     pub blocked: bool,
     pub connected: bool,
-    /// Of its adapter.
+    /// Whether the device's adapter is powered.
     pub powered: bool,
 }
 

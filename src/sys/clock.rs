@@ -40,7 +40,7 @@ impl Now {
         Self { wall, set_by, steady: STARTED.elapsed().as_millis() as u64 }
     }
 
-    /// For ordering; see [`event_time`].
+    /// The time to order events by; see [`event_time`].
     pub fn event_time(self) -> i64 {
         self.wall - self.set_by
     }
@@ -103,7 +103,7 @@ struct Offsets {
 
 struct Period {
     set_by: i64,
-    /// The event time at which the next one was noticed.
+    /// The event time at which the next offset was noticed.
     until: i64,
 }
 
@@ -170,7 +170,7 @@ impl Anchor {
     }
 }
 
-/// The local day that `now` is in, in epoch milliseconds. It need not be 24 hours, or start at 00:00.
+/// The local day of `now`, in epoch milliseconds. It need not last 24 hours or start at 00:00.
 pub fn day_of(now: &ZonedDateTime) -> Range<i64> {
     let start = |date: Result<jiff::civil::Date, _>| {
         let start = date.and_then(|date| date.to_zoned_datetime(now.time_zone().clone()));
@@ -210,7 +210,7 @@ mod tests {
             assert_eq!(offsets.event_time(999_990, 1_000_000), 999_990);
             let wall = 1_005_000 + jump;
             offsets.observe(wall, 5000);
-            // One was written just before the jump, and one just after.
+            // One stamp was written just before the jump, and one just after.
             let read = [1_004_900, wall - 20].map(|stamp| offsets.event_time(stamp, wall));
             assert_eq!((offsets.set_by(), read), (jump, [1_004_900, 1_004_980]));
             assert_eq!(offsets.event_time(i64::MAX, wall), 1_005_000);

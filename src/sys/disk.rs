@@ -1,4 +1,4 @@
-//! Reads paths that a session, a task or a setting names. Any of them can hang, or be no plain file.
+//! Reads paths that a session, task or setting names. Any of them can hang, or be no plain file.
 //!
 //! A system call on a dead mount cannot be interrupted. So each piece of work gets a thread of its
 //! own, and there is no pool to run out. A path that hangs is remembered until its thread returns,
@@ -179,7 +179,7 @@ impl Job {
         let guard = FinishGuard(job.clone());
         std::thread::Builder::new().name("disk".into()).spawn(move || {
             let value = work();
-            // First, so that whoever gets the value finds the path usable.
+            // Drop the guard first, so that whoever gets the value finds the path usable.
             drop(guard);
             deliver(value);
         })?;

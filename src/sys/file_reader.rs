@@ -108,7 +108,7 @@ impl Source for EditedFile {
     fn read(&mut self, _: Changes, watch: &mut Watch, events: &mut Vec<()>) -> Report {
         let files = [self.0.clone(), self.0.canonicalize().unwrap_or(self.0.clone())];
         watch.set(&files, || files.iter().filter_map(|file| Some(file.parent()?.into())).collect());
-        // Also the first time, since an edit just before the watch was added would be missed.
+        // Signal the first time too, or an edit just before the watch began would be missed.
         events.push(());
         Report::default()
     }

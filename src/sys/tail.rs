@@ -13,7 +13,7 @@ pub const MAX_LINE: usize = 64 << 20;
 const CHUNK: usize = 128 << 10;
 const SEAM_BYTES: u64 = 4096;
 
-/// A position in a file. The ledger stores it.
+/// A position in a file. The token ledger stores it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tail {
     offset: u64,
@@ -21,7 +21,7 @@ pub struct Tail {
     skipping: bool,
     /// A hash of the bytes before `offset`. Neither inode nor size shows that a file was rewritten.
     seam: Option<u64>,
-    /// Of the file when it was last read.
+    /// The file's stamp when it was last read.
     stamp: Stamp,
 }
 

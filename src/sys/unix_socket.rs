@@ -81,7 +81,7 @@ where
             Ok((peer, _)) => tracing::warn!(uid = peer.uid(), "refused another user's connection"),
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
-                // It never grows, since hooks wait in the backlog meanwhile.
+                // This pause never grows, since hooks wait in the backlog meanwhile.
                 sleep(Backoff::after(1)).await;
             }
         }

@@ -209,7 +209,7 @@ impl Watch {
         let owner = Owner { on_change: self.on_change.clone(), interests: interests.into() };
         self.watcher.state().owners.insert(self.id, owner);
         let mut added = Vec::new();
-        // Until it holds still: a folder made just before its parent was watched sends no event.
+        // Repeat until stable: a folder made just before its parent's watch sends no event.
         loop {
             let mut problem = None;
             let add = |folder: &PathBuf| {

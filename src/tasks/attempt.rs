@@ -40,7 +40,7 @@ impl Folder {
         self.0.join("lock")
     }
 
-    /// It is made just before the prompt is sent, so without it nothing has run.
+    /// The log is created just before the prompt is sent, so without it nothing has run.
     pub fn log(&self) -> PathBuf {
         self.0.join("log.txt")
     }

@@ -14,7 +14,7 @@ use crate::text;
 
 const NO_SESSION: &str = "has no saved session; look at what it did, then submit it again";
 
-/// A task on its way back into the queue. It is checked apart, since that may block.
+/// A task that is returning to the queue. Its checks may block, so they run on another thread.
 pub struct Requeue {
     record: Record,
     texts: Option<Texts>,
@@ -117,7 +117,7 @@ impl Tasks {
             _ => {}
         }
         match prompt {
-            // What was asked before has yet to reach the model.
+            // The earlier prompt has not reached the model yet.
             Some(prompt) if !record.prompted && task.status != Status::Cancelled => {
                 texts.prompt += &format!("\n\n{prompt}")
             }
@@ -130,7 +130,7 @@ impl Tasks {
             .filter(|&deadline| deadline > now && !record.task.status.has_ended()));
         record.deadline_on = record.task.deadline.map(|_| Anchor::read());
         check_length("prompt", Some(&texts.prompt), MAX_PROMPT)?;
-        // A person's --ignore-usage was for the work as it then stood.
+        // A person's --ignore-usage covered only the earlier work.
         (record.task.blocked, record.bare_limits, record.ignore_usage) = (None, 0, false);
         self.with_secrets(record, Some(texts), caller)
     }
@@ -151,7 +151,7 @@ impl Tasks {
                     self.agent.inheritance().take_secrets(&mut record.environment, caller);
                 let missing: Vec<_> =
                     needed.into_iter().filter(|name| !secrets.contains_key(name)).collect();
-                // Without them another provider would get the conversation, and the bill.
+                // Without these secrets, another provider would get the conversation and the bill.
                 if !missing.is_empty() {
                     return Err(invalid(format!(
                         "{id} needs {}; do this from where that is set, or submit it anew",
@@ -177,7 +177,7 @@ impl Tasks {
         if self.record(id)?.task.revision != record.task.revision {
             return Ok(None);
         }
-        // The gate says so again if it still has to wait.
+        // If the task still has to wait, the gate sets that status again.
         if record.task.status != Status::WaitingUsageReset
             || record.ignore_usage
             || !record.task.is_under_way()
@@ -278,7 +278,7 @@ impl Tasks {
         self.workspaces()
     }
 
-    /// By the path as given and by its real one, since it may have become a link since it was trusted.
+    /// Revokes both the given and the real path, since a trusted folder may have become a link.
     pub fn distrust(&self, folder: &Path, resolved: &Path) -> Result<Workspaces, Refusal> {
         let removed =
             self.table.set_trust(folder, false)? | self.table.set_trust(resolved, false)?;

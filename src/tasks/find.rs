@@ -19,7 +19,7 @@ impl Named for Candidate<'_> {
 }
 
 impl Tasks {
-    /// By its id or a unique start of it, with or without the `task-`.
+    /// Finds a task by its id or a unique prefix of it, with or without the `task-`.
     pub fn find(&self, typed: &str) -> Result<TaskId, Refusal> {
         let typed = typed.trim();
         if let Ok(id) = typed.parse() {

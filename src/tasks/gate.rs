@@ -9,7 +9,7 @@ const SAME_RESET: i64 = 60;
 
 pub enum Gate {
     Open,
-    /// Nothing says that there is room.
+    /// It is not known whether any quota is left.
     Unknown(Reason, String),
     /// `until` is when to look again, if that is known.
     Closed {
@@ -32,7 +32,7 @@ fn limits_of(record: &Record, usage: &Usage) -> Usage {
     model.map_or_else(|| usage.clone(), |model| usage.of_model(model))
 }
 
-/// A stale reading that is at a ceiling counts until its reset, or until a newer one says otherwise.
+/// A stale reading at a ceiling counts until its reset, or until a newer reading replaces it.
 pub fn is_at_ceiling(record: &Record, usage: &Usage, now: i64) -> bool {
     let usage = &limits_of(record, usage);
     is_gated(record, usage)

@@ -1,4 +1,4 @@
-//! Durable tasks. Each change is on disk, with its events, before anything follows from it.
+//! Durable tasks. Each change is stored with its events before it has any effect.
 
 mod attempt;
 mod commands;
@@ -45,7 +45,7 @@ const MAX_IN_HEARTBEAT: usize = 50;
 enum Effect {
     Attend(RunnerLink),
     Event(TaskEvent),
-    /// For the inbox, with the way back to the runner.
+    /// A prompt for the approvals, with the channel back to the runner.
     Prompt(Arc<Task>, Prompt, mpsc::UnboundedSender<ToRunner>),
     Settled(TaskId, String, Settled),
     /// Review again once this process has ended.
@@ -56,16 +56,16 @@ enum Effect {
 #[derive(Default)]
 struct OpenTask {
     record: Record,
-    /// `None` once a restart has lost them.
+    /// `None` if a restart has lost the secrets.
     secrets: Option<Env>,
     run: Option<Run>,
-    /// How many starts in a row came to nothing, and when to try the next.
+    /// How many starts in a row have failed, and when to try the next.
     false_starts: u32,
     paused_until: Option<Instant>,
     paths: PathState,
 }
 
-/// Whether a task's paths can be used. Only a task whose paths are not in doubt is given a slot.
+/// Whether a task's paths can be used. Only a task whose paths are `Fine` gets a slot.
 #[derive(Clone, Default, PartialEq)]
 enum PathState {
     #[default]
@@ -81,9 +81,9 @@ enum PathState {
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
     Work,
-    /// To find out who pays, and with which model.
+    /// The run only finds out who pays, and for which model.
     Payer,
-    /// To find out whether its paths respond.
+    /// The run only finds out whether the task's paths respond.
     Paths,
 }
 
@@ -91,7 +91,7 @@ enum Purpose {
 struct Run {
     mark: String,
     purpose: Purpose,
-    /// The session that it would run, if it is for work.
+    /// The session to run, if the purpose is `Work`.
     session_id: Option<String>,
     to_runner: mpsc::UnboundedSender<ToRunner>,
     outcome: Option<RunOutcome>,
@@ -109,7 +109,7 @@ struct Pending {
     summary: String,
 }
 
-/// It is kept until what follows from it is on disk.
+/// How a run ended. It is kept until the resulting change is on disk.
 #[derive(Clone)]
 enum RunOutcome {
     Account(Account),
@@ -130,7 +130,7 @@ pub struct Tasks {
     open: BTreeMap<TaskId, OpenTask>,
     counts: BTreeMap<TaskStatus, u32>,
     effects: Vec<Effect>,
-    /// What runners have seen of their logins' quota.
+    /// The quota readings that runners have reported for their logins.
     pub readings: Vec<(PathBuf, RunEnvironment, UsageReading)>,
 }
 
@@ -183,7 +183,7 @@ impl Tasks {
         Ok(self.table.check_writable()?)
     }
 
-    /// For the heartbeat.
+    /// The task counts and active tasks for the heartbeat.
     pub fn summary(&self) -> (BTreeMap<TaskStatus, u32>, Vec<Arc<Task>>) {
         let mut entries: Vec<_> = self.open.values().collect();
         entries.sort_by_key(|entry| entry.record.running.is_none());
@@ -201,7 +201,7 @@ impl Tasks {
         let Some(OpenTask { record, secrets, run: Some(run), .. }) = self.open.get_mut(&id) else {
             return;
         };
-        // What a runner that was let go still says changes nothing.
+        // Ignore late messages from a runner that was let go.
         if run.mark != mark {
             return;
         }
@@ -249,7 +249,7 @@ impl Tasks {
         }
     }
 
-    /// For a reminder, which has no task.
+    /// Stores the usage event of a reminder, which has no task.
     pub fn announce_usage(&mut self, login: &Path, now: i64) -> rusqlite::Result<()> {
         let message = Some(format!("there is room again for {}", login.display()));
         let mut event =
@@ -273,7 +273,7 @@ impl Tasks {
         self.table.mark_woken(event.event_id)
     }
 
-    /// With what only its runner knows.
+    /// The task, with the live details that only its runner knows.
     fn view(&self, record: &Record) -> Task {
         let mut task = record.task.clone();
         if let Some(run) = self
@@ -316,7 +316,7 @@ impl Tasks {
             _ => Purpose::Payer,
         };
         let (agent, ran, session) = (self.agent.clone(), record.task.clone(), session_id.clone());
-        // If it cannot be told, a resume looks again. Nothing is ever started afresh on a guess.
+        // If the check fails, assume a saved session: a task never starts afresh on a guess.
         let has_saved =
             Box::new(move || session.is_some_and(|id| agent.can_resume(&ran, &id).unwrap_or(true)));
         let (task, (to_runner, receiver)) = (record.task.task_id, mpsc::unbounded_channel());
@@ -352,7 +352,7 @@ impl Tasks {
         }
     }
 
-    /// Does nothing if it has not changed.
+    /// Does nothing if the record has not changed.
     fn save(&mut self, record: Record, texts: Option<&Texts>, now: i64) -> Result<(), Refusal> {
         let id = record.task.task_id;
         if texts.is_none() && self.open.get(&id).is_some_and(|entry| entry.record == record) {

@@ -1,5 +1,5 @@
-//! What the tasks ahead of one have taken. A review keeps it as it goes through the queue, so that
-//! no task has to look at all the others.
+//! The slots and folders that earlier tasks in the queue have taken. A review adds to this as it
+//! goes through the queue, so that no task has to look at all the others.
 
 use std::path::{Path, PathBuf};
 
@@ -7,9 +7,9 @@ use super::record::Record;
 use super::{OpenTask, PathState, Purpose};
 use crate::model::{Reason, TaskId, TaskStatus};
 
-/// Each is a whole CLI.
+/// Each payer check starts a whole agent process.
 const MAX_PAYER_CHECKS: usize = 2;
-/// Each is a thread. First checks and retries have this many each, so neither holds up the other.
+/// Each check takes a thread. First checks and retries get this many each, so neither starves.
 const MAX_PATH_CHECKS: usize = 128;
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ impl Occupancy {
         }
     }
 
-    /// Moves on in the queue. A task that is being checked keeps its place, unless a path of its hangs.
+    /// Counts a task in. One that is being checked keeps its place, unless its paths hang.
     pub fn pass(&mut self, entry: &OpenTask) {
         let checked = entry.run.as_ref().is_some_and(|run| run.purpose != Purpose::Work);
         let hung = matches!(entry.paths, PathState::Hung { .. });
@@ -80,7 +80,7 @@ impl Occupancy {
                 format!("{id} left processes in this folder that could not be ended: pid {pids}");
             return Some((Reason::CleanupRequired, message));
         }
-        // Before the folder, since this reason names no task, and so is not stored anew at each start.
+        // Check slots first: this reason names no task, so it is not rewritten at each start.
         if self.taken >= self.slots {
             return Some((Reason::NoSlot, "it waits for another task to end".into()));
         }

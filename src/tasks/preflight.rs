@@ -1,5 +1,5 @@
-//! What must hold for a task to start. It reads paths that the submitter named, so it never runs
-//! on the thread that all tasks share.
+//! The checks before a task starts. They read paths that the submitter named, so they never run on
+//! the thread that all tasks share.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ pub struct Preflight {
 }
 
 pub enum Failure {
-    /// It may pass, so a task that is queued waits.
+    /// A path hangs. That may be temporary, so a queued task waits.
     Hung(String),
     Refused(Refusal),
 }
@@ -42,7 +42,7 @@ fn cannot_start(why: String) -> Failure {
     Failure::Refused(Refusal::new(Code::CannotStart, why))
 }
 
-/// A folder by its real path.
+/// Returns the folder's real path.
 pub fn resolve(folder: &Path) -> Result<PathBuf, Failure> {
     let invalid = |why: &str| {
         let message = format!("cannot use the folder {}: {why}", folder.display());

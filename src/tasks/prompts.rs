@@ -34,7 +34,7 @@ pub async fn raise(
     (request.task, request.resume, request.needs_person) = (Some(task.task_id), resume, true);
     request.at = clock::event_time(at);
     let (waiter, call, fingerprint) = (request.waiter, request.call.clone(), request.fingerprint);
-    // A key for each prompt, since the runner tells identical calls apart.
+    // Each prompt gets its own key, since the runner already tells identical calls apart.
     let (key, session_id) =
         (SessionKey(u64::MAX - waiter.0), task.session_id.clone().unwrap_or_default());
     let requester = Requester {

@@ -1,4 +1,4 @@
-//! What is stored of a task, and how each thing that befalls it changes that.
+//! The stored record of a task, and how each event changes it.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ use crate::model::{
 use crate::sys::clock::Anchor;
 use crate::sys::process::tree::Member;
 
-/// A 429 that names no reset is tried again after this many seconds, and this often.
+/// The pause in seconds, and the number of retries, after a 429 that names no reset.
 const LIMIT_PAUSE: i64 = 300;
 const MAX_BARE_LIMITS: u32 = 5;
 
@@ -23,19 +23,19 @@ pub struct Record {
     pub max_turns: Option<u32>,
     pub budget_usd: Option<f64>,
     pub job: bool,
-    /// An agent named a Claude Code folder that the user has not, so the trust there is no person's.
+    /// An agent named a login folder that the user has not, so its trust list does not count.
     pub unknown_login: bool,
-    /// The id of the model that the CLI last said it would ask.
+    /// The id of the model that the agent last said it would use.
     pub resolved_model: Option<String>,
     /// The clock on which the deadline is given.
     pub deadline_on: Option<Anchor>,
-    /// Of what was submitted, to notice an idempotency key that is used for something else.
+    /// A hash of the submission, to notice an idempotency key that is reused for other work.
     pub fingerprint: String,
     pub ignore_usage: bool,
-    /// A 429 said that there is no room before this epoch second.
+    /// A 429 said that no quota is left before this epoch second.
     pub limited_until: Option<i64>,
     pub bare_limits: u32,
-    /// A window that held it up does not resume by itself.
+    /// The task was held by a window that is not set to resume automatically.
     pub manual_resume: bool,
     pub cancelling: bool,
     /// The prompt has been sent before, so work on it may be under way.
@@ -50,7 +50,7 @@ pub struct Record {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Texts {
-    /// The newest, after a follow-up.
+    /// The newest prompt, which a follow-up replaces.
     pub prompt: String,
     pub instructions: Option<String>,
     pub result: Option<String>,
@@ -65,12 +65,12 @@ impl Record {
         self.task.mode != TaskMode::ReadOnly && !self.task.synthetic
     }
 
-    /// Keeps the time that it has left when the clock is set.
+    /// Keeps the task's remaining time unchanged when the system clock is set.
     pub fn follow_clock(&mut self, clock: Anchor, now: i64) {
         if let Some(deadline) = &mut self.task.deadline {
             *deadline += self.deadline_on.get_or_insert(clock).take_jump(clock);
         }
-        // Any other reset is on the service's clock.
+        // Only our own pause is on the local clock. A named reset is on the service's.
         if self.bare_limits > 0 {
             self.limited_until = self.limited_until.map(|until| until.min(now + LIMIT_PAUSE));
         }
@@ -90,7 +90,7 @@ impl Record {
         });
     }
 
-    /// `saved` is its session, if that can be resumed.
+    /// `saved` is the task's session, if that can be resumed.
     pub fn on_exit(&mut self, exit: &Exit, saved: Option<String>) {
         let reason =
             exit.reason.map(|reason| if self.cancelling { Reason::Cancelled } else { reason });
@@ -129,7 +129,7 @@ impl Record {
         let waits = status == Status::WaitingUsageReset;
         self.limited_until =
             exit.limited_until.or(bare.then_some(exit.ended_at + LIMIT_PAUSE)).filter(|_| waits);
-        // The CLI counts over all resumes, and a failed call can report nothing at all.
+        // The agent counts over all resumes, and a failed call can report nothing at all.
         let total = exit.tokens.filter(|total| *total != TokenCounts::default());
         self.task.tokens = total.map(|total| total.since(self.session_tokens)).or(exit.tokens);
         self.session_tokens = if saved.is_some() {
@@ -148,7 +148,7 @@ impl Record {
         }
     }
 
-    /// Its runner went before it sent the prompt, so the attempt never was.
+    /// Undoes an attempt whose runner ended before it sent the prompt.
     pub fn take_back_attempt(&mut self) {
         self.attempts.pop();
         (self.task.attempt, self.running) = (self.task.attempt.saturating_sub(1), None);
@@ -158,7 +158,7 @@ impl Record {
         }
     }
 
-    /// What is to be told of the change from `before`.
+    /// The events that announce the change from `before`.
     pub fn events_since(&self, before: &Task) -> Vec<EventType> {
         let (was, now) = (before, &self.task);
         let due = |task: &Task| task.reason == Some(Reason::ResumeNeeded);

@@ -18,7 +18,7 @@ use crate::sys::json_lines::Line;
 use crate::sys::process::{detach, tree};
 use crate::sys::{clock, disk};
 
-/// A runner that has not obeyed a cancel by then is frozen.
+/// A runner that has not obeyed a cancel within this time counts as frozen.
 const CANCEL_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct RunnerLink {
@@ -29,7 +29,7 @@ pub struct RunnerLink {
     pub begin: Begin,
     /// Whether the attempt's session can be resumed. It may block.
     pub has_saved: Box<dyn FnOnce() -> bool + Send>,
-    /// Closing it lets go of a runner that has not been told to go.
+    /// Closing this channel dismisses a runner that has not been sent `Go`.
     pub to_runner: mpsc::UnboundedReceiver<ToRunner>,
 }
 
@@ -37,10 +37,10 @@ pub struct RunnerLink {
 pub type Prepare = Box<dyn FnOnce() -> Result<Spec, Failure> + Send>;
 
 pub enum Begin {
-    /// With a runner that an earlier daemon started.
+    /// Connects to a runner that an earlier daemon started.
     Adopt,
     Start(Prepare),
-    /// With no runner: it only finds out whether the task's paths respond.
+    /// Starts no runner, and only finds out whether the task's paths respond.
     Check(Prepare),
 }
 
@@ -48,14 +48,14 @@ pub enum LinkEvent {
     Said(FromRunner),
     PathsRespond,
     PathHangs(String),
-    /// With no exit if it never sent the prompt.
+    /// The runner has ended. There is no exit record if it never sent the prompt.
     Gone {
         exit: Option<Exit>,
         saved: bool,
     },
 }
 
-/// Returns the line to a new runner, or why there is none.
+/// Returns the connection to a new runner, or why there is none.
 async fn start(
     prepare: Prepare,
     runs: bool,

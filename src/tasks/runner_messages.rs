@@ -1,4 +1,4 @@
-//! What the daemon and a runner say to each other. A runner outlives an upgrade, so this only grows.
+//! Messages between the daemon and a runner. A runner outlives an upgrade, so only add to them.
 
 use std::path::PathBuf;
 
@@ -16,7 +16,7 @@ use crate::text::Revealed;
 pub struct Spec {
     pub launch: Launch,
     pub instructions: Option<String>,
-    /// Without it, the runner only reports who would pay.
+    /// With `None`, the runner only reports who would pay.
     pub work: Option<Work>,
 }
 
@@ -25,21 +25,21 @@ pub struct Work {
     pub prompt: String,
     pub folder: PathBuf,
     pub socket: PathBuf,
-    /// The runner holds one of these many locks in the folder of all tasks.
+    /// The number of slot locks in the folder of all tasks. The runner holds one of them.
     pub slots: u32,
     pub session_id: String,
     pub model: Option<String>,
     pub deadline: Option<i64>,
     pub approval_timeout_ms: u64,
     pub silence_timeout_ms: u64,
-    /// To hand back to a restarted daemon.
+    /// The runner keeps these to hand back to a restarted daemon.
     pub secrets: Env,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToRunner {
-    /// The attempt is on disk. Until then the runner sends no prompt, and leaves if the daemon does.
+    /// The attempt is stored. Until this, the runner sends no prompt and exits with the daemon.
     Go,
     Stop(Reason),
     Held {
@@ -103,9 +103,9 @@ pub struct Exit {
     pub result: Option<String>,
     pub blocked: Option<Blocked>,
     pub served_model: Option<String>,
-    /// Of the whole session.
+    /// The tokens of the whole session.
     pub tokens: Option<TokenCounts>,
-    /// When the limit that refused it resets, in epoch seconds.
+    /// When the limit that refused the attempt resets, in epoch seconds.
     pub limited_until: Option<i64>,
     /// It may have called a tool.
     pub acted: bool,

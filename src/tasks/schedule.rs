@@ -1,5 +1,5 @@
-//! Moves each task on from what is known of it. It runs after every change, so a step that the disk
-//! refused is simply taken again.
+//! Advances each task from its known state. This runs after every change, so a step that could not
+//! be stored is simply taken again.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -17,11 +17,11 @@ use crate::sys::backoff::Backoff;
 use crate::sys::clock::Anchor;
 use crate::sys::process::tree::Member;
 
-/// Of runners in a row that went before they sent the prompt.
+/// How many runners in a row may end before they send the prompt.
 const MAX_FALSE_STARTS: u32 = 6;
 
 impl Tasks {
-    /// Returns the epoch second at which to look again. Its cost is in step with the queue.
+    /// Returns the epoch second of the next review. The cost is linear in the queue's length.
     pub fn review(
         &mut self,
         usage_of: impl Fn(&Path) -> Usage,
@@ -36,7 +36,7 @@ impl Tasks {
         }
         let usage = |tasks: &Self, id| &usages[tasks.open[&id].record.task.login.as_os_str()];
         let ids = |tasks: &Self| tasks.open.keys().copied().collect::<Vec<_>>();
-        // Runners first: their news frees slots, and an order to stop must not wait for the disk.
+        // Runners come first: they free slots, and a stop must not wait for the disk.
         let mut result = Ok(());
         for id in ids(self) {
             result = result.and(self.apply_outcome(id, usage(self, id), now));
@@ -48,7 +48,7 @@ impl Tasks {
         let mut occupancy = Occupancy::of(self.open.values(), slots);
         for id in ids(self) {
             if self.open[&id].run.is_none() {
-                // Only the database can fail here, and each further try could wait for its lock.
+                // Stop at a database error, since each further try could wait for the lock.
                 self.advance(id, usage(self, id), &mut occupancy, clock, now)?;
             }
             self.open.get(&id).into_iter().for_each(|entry| occupancy.pass(entry));
@@ -82,7 +82,7 @@ impl Tasks {
         needs
     }
 
-    /// It is about to be known who pays for the task, and whether it starts.
+    /// Whether a check is about to show who pays for the task, and whether it starts.
     pub fn is_undecided(&self, id: TaskId) -> bool {
         self.open.get(&id).is_some_and(|entry| {
             let unchecked = entry.record.task.payer.is_none()
@@ -128,7 +128,7 @@ impl Tasks {
                     1
                 };
                 (paths, pause) = (PathState::Hung { why, tries }, Some(Backoff::after(tries)));
-                // Checked all at once, they cost one wait. Each in its turn would cost one each.
+                // Check the other tasks together, so that a hung mount costs only one wait.
                 if run.purpose != Purpose::Paths {
                     let idle = self.open.values_mut().filter(|other| other.run.is_none());
                     for other in idle.filter(|other| other.paths == PathState::Fine) {
@@ -198,7 +198,7 @@ impl Tasks {
         Ok(Texts { result: exit.result.clone(), ..self.table.texts(record.task.task_id)? })
     }
 
-    /// A task that has a runner.
+    /// Advances a task that has a runner.
     fn follow(
         &mut self,
         id: TaskId,
@@ -239,7 +239,7 @@ impl Tasks {
         self.save(record, None, now)
     }
 
-    /// A task that has none.
+    /// Advances a task that has no runner.
     fn advance(
         &mut self,
         id: TaskId,
@@ -283,7 +283,7 @@ impl Tasks {
                     }
                     Gate::Closed { reason, message, until, manual } => {
                         record.set(Status::WaitingUsageReset, Some(reason), Some(message));
-                        // Or revoking usage would let it go.
+                        // Otherwise, revoking usage would release the task.
                         record.job &= !usage.authorized;
                         if gate::explains_rate_limit(&record, usage, now) {
                             record.limited_until = None;
@@ -300,7 +300,7 @@ impl Tasks {
                             _ => occupancy.obstacle(&record),
                         };
                         let known = record.task.payer.is_some();
-                        // In `ask` mode a start runs the user's hooks, so who pays is found out apart.
+                        // In `ask` mode a start runs the user's hooks, so check the payer first.
                         let direct =
                             obstacle.is_none() && (known || record.task.mode != TaskMode::Ask);
                         start = match paths {

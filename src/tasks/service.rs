@@ -20,20 +20,20 @@ use crate::model::{
 use crate::protocol::{Command, Pruned, Reply, command};
 use crate::sys::{clock, disk, process};
 
-/// For a reply to say what came of its command. The command holds whether or not that is known.
+/// How long a reply waits for its command's outcome. The command takes effect either way.
 const OUTCOME_WAIT: Duration = Duration::from_secs(20);
 const MAX_WAIT_MS: u32 = 60_000;
 
 #[expect(clippy::large_enum_variant, reason = "each is handled at once")]
 pub enum Message {
-    /// `by_agent` if it comes from inside a session or a task.
+    /// `by_agent` is true if the command comes from inside a session or a task.
     Command {
         command: Command,
         by_agent: bool,
         reply: ReplyTo<Reply>,
     },
     Checked(Result<Checked, Refusal>, ReplyTo<Reply>),
-    /// From the runner with this mark.
+    /// An event from the runner with this mark.
     Runner(TaskId, String, LinkEvent),
     Woken(Arc<TaskEvent>),
     Review,
@@ -42,7 +42,7 @@ pub enum Message {
 /// A command whose paths have been read.
 pub enum Checked {
     Submit(Draft),
-    /// With its command, which is run again if the task has changed meanwhile.
+    /// Keeps the command, which is run again if the task has changed meanwhile.
     Requeue(Requeue, Command),
     Trust(PathBuf),
     Revoke {
@@ -51,7 +51,7 @@ pub enum Checked {
     },
 }
 
-/// The heartbeat's part.
+/// The tasks' part of the heartbeat.
 #[derive(Clone)]
 pub struct Summary {
     pub counts: BTreeMap<TaskStatus, u32>,
@@ -60,7 +60,7 @@ pub struct Summary {
 
 #[derive(Clone)]
 pub struct Wiring {
-    /// Its own.
+    /// The service's own mailbox, for results from other threads.
     pub mailbox: Mailbox<Message>,
     pub approvals: Mailbox<SessionChange>,
     pub summary: watch::Sender<Summary>,
@@ -92,13 +92,13 @@ struct Waiting {
 
 pub struct Service {
     pub tasks: Tasks,
-    /// The database has failed, and has taken no change since.
+    /// The database has failed, and no write has succeeded since.
     pub in_doubt: bool,
     wiring: Wiring,
     waiting: Vec<Waiting>,
-    /// They are sent after the heartbeat has the change.
+    /// These replies are sent once the heartbeat shows the change.
     replies: Vec<(ReplyTo<Reply>, Result<Reply, Refusal>)>,
-    /// By task and the runner's id for the prompt.
+    /// The open prompts, by task and by the runner's id for the prompt.
     prompts: HashMap<(TaskId, String), oneshot::Sender<Settled>>,
     to_wake: Mailbox<Arc<TaskEvent>>,
     wake_command: watch::Sender<Vec<String>>,

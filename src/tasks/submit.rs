@@ -1,4 +1,4 @@
-//! Takes a new task in: first its checks, which may block, and then its place in the queue.
+//! Accepts a new task: runs its checks, which may block, and then queues it.
 
 use std::path::PathBuf;
 
@@ -22,13 +22,13 @@ pub struct Draft {
     texts: Texts,
     secrets: Env,
     key: Option<String>,
-    /// It does not count for a task that its key shows to have been accepted before.
+    /// Ignored if the idempotency key shows that the task was already accepted.
     can_start: Result<(), Refusal>,
 }
 
 impl Draft {
-    /// `agents_logins` is given if a session or a task asks: the login folders that the user
-    /// has named.
+    /// `agents_logins` holds the login folders that the user has named. It is given only if a
+    /// session or a task submits.
     pub fn check(
         mut given: Submission,
         preflight: &Preflight,
@@ -89,7 +89,7 @@ impl Draft {
             environment,
             max_turns: given.max_turns.map(Into::into),
             budget_usd: given.budget_usd,
-            // Or a second folder for the same account would be a way around the gate.
+            // Otherwise, a second folder for the same account would bypass the gate.
             job: given.job && !unknown_login,
             unknown_login,
             deadline_on: given.deadline.map(|_| Anchor::read()),

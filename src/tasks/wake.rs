@@ -1,4 +1,4 @@
-//! Runs the user's wake command for each event, in order. One that cannot be started is tried again.
+//! Runs the user's wake command for each event, in order, and retries one that fails to start.
 
 use std::process::Stdio;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::sys::process;
 
 pub const NAME: &str = "wake";
 
-/// At least once for each event: a crash just after the start brings a second.
+/// Runs the command at least once for each event: a crash just after the start repeats it.
 pub async fn run(
     mut events: mpsc::UnboundedReceiver<Arc<TaskEvent>>,
     mut words: watch::Receiver<Vec<String>>,

@@ -10,7 +10,7 @@ use super::mask;
 
 /// Past this the diff is still valid, but no longer the shortest.
 const TIME_LIMIT: Duration = Duration::from_millis(400);
-/// Of each text. A longer one is not compared, which also bounds the memory.
+/// The most lines in each text. A longer one is not compared, which also bounds the memory.
 pub const MAX_LINES: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,9 +22,9 @@ pub enum Mark {
 
 #[derive(Debug)]
 pub struct Diff<'a> {
-    /// Without their newlines, but with any CR.
+    /// The lines without their newlines, but with any CR.
     pub lines: Vec<(Mark, &'a str)>,
-    /// If not, time ran out, and some of the marked lines may be unchanged.
+    /// False if time ran out, in which case some marked lines may be unchanged.
     pub shortest: bool,
     /// How many lines differ only in that they gain a CR, and in that they lose one.
     pub to_crlf: usize,
@@ -130,7 +130,7 @@ pub fn without_same_ends(marked: &str, longest: usize, context: usize) -> String
 
 fn differing_part(marked: &str, other: &str, longest: usize, context: usize) -> Option<String> {
     let ((sign, line), other) = (marked.split_at_checked(2)?, other.get(2..)?);
-    // A key is known by its start, so one that had lost it would go unmasked.
+    // A key is recognised by its prefix, so cutting that off would leave it unmasked.
     let has_key = |text: &str| mask(text) != text;
     if line.width().max(other.width()) <= longest || has_key(line) || has_key(other) {
         return None;

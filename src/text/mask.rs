@@ -44,7 +44,7 @@ pub fn mask(text: &str) -> String {
         // These also start ordinary names, such as `npm_config_cache` and `ASIAN_MARKETS`.
         let is_name = matches!(*prefix, "npm_" | "hf_" | "tk_" | "ASIA")
             && (key.len() < 16 || key.contains(['_', '-']));
-        // Inside a word, as in `disk_test_results`, only what looks random is a key. `\n` is no word.
+        // Inside a word, as in `disk_test_results`, only random text is a key. `\n` is no word.
         let mut before = text[..at].chars().rev();
         let in_word =
             before.next().is_some_and(char::is_alphanumeric) && before.next() != Some('\\');

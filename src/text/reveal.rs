@@ -9,7 +9,7 @@ use super::{Revealed, Unrevealed};
 
 /// More spaces in a row than this could push the rest of a line out of sight.
 const MAX_SPACES: usize = 4;
-/// The same where lines are kept, and indentation is expected.
+/// The limit on spaces where line breaks are kept, and indentation is expected.
 const MAX_INDENT: usize = 40;
 const MAX_NEWLINES: usize = 3;
 /// More accents on one letter than this can draw over its neighbours.
@@ -75,7 +75,7 @@ fn pieces_allowing(text: &str, max_spaces: usize) -> impl Iterator<Item = (usize
                 n if n > MAX_NEWLINES => (Piece::NewlineRun(n), n),
                 n => (Piece::Newlines(n), n),
             },
-            // It only asks for the colour form of the symbol before it.
+            // U+FE0F only asks for the colour form of the symbol before it.
             '\u{fe0f}' if is_symbol(previous) => (Piece::Plain(c), c.len_utf8()),
             // Our own marks are revealed too, or text could pass itself off as one.
             '⏎' | '⇥' | '⟨' | '⟩' => (Piece::Hidden(c), c.len_utf8()),

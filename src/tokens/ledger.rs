@@ -1,4 +1,4 @@
-//! Brings the tables up to what is on disk, and keeps the heartbeat's figures in step with them.
+//! Updates the tables from the transcripts, and the heartbeat's figures from the tables.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -29,7 +29,7 @@ pub struct Ledger {
     today: Range<i64>,
     roots: BTreeMap<PathBuf, Format>,
     recent_folders: RecentFolders,
-    /// The folders to watch are no longer those that were last asked for.
+    /// The set of folders to watch has changed.
     pub rewatch: bool,
 }
 
@@ -54,7 +54,7 @@ impl Ledger {
         })
     }
 
-    /// Stores where the count starts: at what was `found`, or else where it has started meanwhile.
+    /// Stores where the count starts: at `found`, or else where it has started meanwhile.
     pub fn store_origin(&mut self, found: Option<Origin>) -> Result<()> {
         let origin = found.unwrap_or(self.origin);
         self.totals.all = origin.carried + self.table.output(origin.since..i64::MAX)?;
@@ -62,14 +62,14 @@ impl Ledger {
         self.table.set_origin(origin)
     }
 
-    /// Returns whether it is new.
+    /// Returns whether the root is new.
     pub fn add_root(&mut self, root: PathBuf, format: Format) -> bool {
         let new = self.roots.insert(root, format).is_none();
         self.rewatch |= new;
         new
     }
 
-    /// Its calls stay.
+    /// The calls that were read under the root stay in the ledger.
     pub fn remove_root(&mut self, root: &Path) -> Result<()> {
         let last_look = self.catch_up(Some(&[root.into()].into()));
         self.roots.remove(root);
@@ -138,7 +138,7 @@ impl Ledger {
             changed.extend((!self.table.has_read(&file.path, file.stamp)?).then_some(file));
         }
         drop(reading);
-        // The first file to hold a call owns it, and an older CLI's fork does not name its original.
+        // Oldest first: the first file with a call owns it, and old forks name no original.
         changed.sort_by_key(|file| (file.born, file.size));
         self.progress.start(changed.iter().map(|file| file.size).sum());
         let result = self.read(&changed);

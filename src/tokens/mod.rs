@@ -1,4 +1,4 @@
-//! The token ledger: one row for each API call. It has a thread, so that no approval waits for it.
+//! The token ledger: one row for each API call. Its own thread keeps it from delaying approvals.
 
 mod ledger;
 mod report;

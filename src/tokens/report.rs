@@ -32,7 +32,7 @@ pub fn report(table: &Table, query: &TokenQuery) -> Result<TokenReport, Refusal>
         }
     }
 
-    // By number first, which is quick, and by name only once the rows are few.
+    // Group by number first, which is quick, and by name only once the rows are few.
     let mut groups = HashMap::<i64, TokenRow>::new();
     let millis =
         |seconds: Option<i64>, open| seconds.map_or(open, |seconds| seconds.saturating_mul(1000));

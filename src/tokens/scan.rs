@@ -13,7 +13,7 @@ use crate::model::{ApiCall, CallSource, Scan};
 use crate::sys::process;
 use crate::sys::tail::{MAX_LINE, Tail};
 
-/// Less than this is read faster than a thread starts and a person notices.
+/// Fewer bytes than this are read too quickly to be worth starting threads.
 pub const MUCH: u64 = 4 << 20;
 const MAX_HELPERS: usize = 3;
 

@@ -100,7 +100,7 @@ async fn follow_inputs(
             }
             Ok(()) = hung_now.changed() => {
                 let before = std::mem::replace(&mut hung, hung_now.borrow().clone());
-                // The ledger has left out what was hung.
+                // A path has stopped hanging, and the ledger skipped it while it hung.
                 if before.keys().any(|path| !hung.contains_key(path)) {
                     ledger.tell(Message::FilesChanged(Changes::everything()));
                 }
@@ -140,7 +140,7 @@ fn run(
             Err(error) => store::explain(&error),
         };
         reporter.set_health(NAME, Health::failing(&why));
-        // So that the start waits no longer.
+        // Publish empty totals, so that start-up stops waiting for them.
         totals.send_replace(TokenTotals::default());
         let retry_at = Instant::now() + backoff.next();
         loop {
@@ -151,7 +151,7 @@ fn run(
                         format!("no tokens are counted: {why}"),
                     )));
                 }
-                // Everything is read once it is open.
+                // Everything is read anyway once the ledger opens.
                 Ok(Message::FilesChanged(_)) => {}
                 Ok(message) => {
                     // Only the newest list of sessions counts.
@@ -189,7 +189,7 @@ fn run(
 fn open(paths: &Paths, reporter: &Reporter) -> anyhow::Result<Ledger> {
     let table =
         Table(store::open(&paths.ledger(), store::LEDGER, |why| reporter.report_set_aside(why))?);
-    // It holds no text to wipe.
+    // The ledger holds no text that needs wiping.
     table.0.pragma_update(None, "secure_delete", false)?;
     let now = jiff::ZonedDateTime::now();
     let origin =
@@ -250,7 +250,7 @@ impl Service {
                 self.totals.send_replace(told.clone());
             }
             let gaps = self.gaps();
-            // A scan that failed is not mended by a later job that had nothing to write.
+            // A later job with nothing to write must not clear the report of a failed scan.
             if result.is_err() || self.retry_at.is_none() {
                 self.reporter.set_health(NAME, self.health(&result, &gaps));
             }

@@ -66,7 +66,7 @@ impl Table {
         Ok(text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default())
     }
 
-    /// Forgets how far the files were read that were looked for and are gone. Their calls stay.
+    /// Forgets the read positions of files that were looked for and are gone. Their calls stay.
     pub fn forget_files(
         &self,
         looked_for: impl Fn(&Path) -> bool,

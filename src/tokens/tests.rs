@@ -35,7 +35,7 @@ impl Disk {
             .unwrap();
     }
 
-    /// As a daemon does when it starts.
+    /// Opens the ledger and scans, as a starting daemon does.
     fn scan(&self) -> Ledger {
         let db =
             store::open(&self.0.path().join("db"), store::LEDGER, |why| panic!("{why}")).unwrap();
@@ -82,7 +82,7 @@ fn said(n: u32, id: &str, (input, output): (u32, u32), more: Value) -> String {
     format!("{line}\n")
 }
 
-/// Each with its true output.
+/// The test cases, each with its true number of output tokens.
 fn cases() -> Vec<(&'static str, String, u64)> {
     let plain = |n, id, usage| said(n, id, usage, json!({}));
     let with = |n, id, usage, key: &str, value: Value| said(n, id, usage, json!({key: value}));

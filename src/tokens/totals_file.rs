@@ -23,7 +23,7 @@ struct Totals {
 pub enum Found {
     Nothing,
     Totals(Origin),
-    /// With what to tell the user.
+    /// The file was set aside. Holds the message for the user.
     SetAside(String),
 }
 
@@ -40,7 +40,7 @@ pub fn read(path: &Path) -> anyhow::Result<Found> {
             let written = jiff::Timestamp::try_from(
                 path.metadata().and_then(|meta| meta.modified()).with_context(context)?,
             )?;
-            // A file from the future would stop the count until then.
+            // A file dated in the future would stop the count until that date.
             let since = written.min(jiff::Timestamp::now()).as_millisecond();
             Ok(Found::Totals(Origin { since, carried: totals.cumulative.min(i64::MAX as u64) }))
         }

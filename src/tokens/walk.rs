@@ -10,7 +10,7 @@ use crate::model::CallFormat;
 use crate::sys::disk;
 use crate::sys::tail::Stamp;
 
-/// Watches are shared by all of a user's programs. A live session's folders are watched besides.
+/// All of a user's programs share the watch limit. Live sessions' folders are watched as well.
 const MAX_PROJECTS: usize = 128;
 const MAX_SUBFOLDERS: usize = 32;
 
@@ -25,7 +25,7 @@ pub struct TranscriptFile {
     pub size: u64,
     /// Epoch milliseconds.
     pub modified: i64,
-    /// An original is older than its fork. A backup that was restored keeps only the second time.
+    /// Orders an original before its fork. A restored backup keeps only its modification time.
     pub born: SystemTime,
 }
 
@@ -38,10 +38,10 @@ impl TranscriptFile {
 #[derive(Default)]
 pub struct Walk {
     pub files: Vec<TranscriptFile>,
-    /// Each with its depth, and when anything in it last changed.
+    /// Each folder, with its depth and the time of the last change in it.
     folders: Vec<(PathBuf, usize, SystemTime)>,
     pub problem: Option<String>,
-    /// These are left out.
+    /// The paths that hang, which the walk skips.
     pub hung: BTreeSet<PathBuf>,
 }
 
@@ -121,7 +121,7 @@ pub fn problem(path: &Path, error: &io::Error) -> Option<String> {
 pub struct RecentFolders(HashMap<PathBuf, (usize, SystemTime)>);
 
 impl RecentFolders {
-    /// Returns whether they are now others.
+    /// Returns whether the set of folders has changed.
     pub fn learn(&mut self, walk: &mut Walk) -> bool {
         let mut all = self.0.clone();
         for (folder, depth, changed) in walk.folders.drain(..) {

@@ -16,7 +16,7 @@ use crate::{config, text};
 pub const OFF: &str = "usage is off until a person runs `ccbridge usage authorize`";
 const SPACING: i64 = 300;
 const LONGEST_BACK_OFF: i64 = 3600;
-/// While all that waits is at a ceiling. The service sometimes resets a limit early.
+/// Seconds between polls while all waiting work is at a ceiling, since a limit may reset early.
 const RECHECK: i64 = 3600;
 const LENGTHS: [i64; 2] = [5 * 3600, 7 * 86_400];
 /// The service rounds resets up, and is late to roll a window over.
@@ -48,9 +48,9 @@ pub struct Login {
 /// Who has a use for a reading.
 #[derive(Clone, Copy, Default)]
 pub struct Demand {
-    /// A task runs, or is about to.
+    /// A task is running, or is about to.
     pub tasks: bool,
-    /// When the first of the tasks that wait for a reset goes on.
+    /// When the first task that waits for a reset will resume.
     pub resume_at: Option<i64>,
     pub sessions: bool,
 }
@@ -102,7 +102,7 @@ impl Login {
         };
         if let Some(at) = &mut self.asked_at {
             follow(at, &mut self.asked_on);
-            // It was set back over a reboot.
+            // The clock was set back across a reboot.
             *at = now.min(*at);
         }
         if let Some(reading) = &mut self.reading {
@@ -156,11 +156,11 @@ impl Login {
             }
             false => (SPACING << self.failures.saturating_sub(1).min(8)).min(LONGEST_BACK_OFF),
         };
-        // The second was rounded down.
+        // Add a second, since `asked_at` was rounded down.
         self.asked_at.map_or(0, |at| at + pause + pause.signum())
     }
 
-    /// When to ask next, unprompted.
+    /// When the next automatic poll is due.
     pub fn poll_at(&self, demand: Demand, config: &config::Usage, now: i64) -> Option<i64> {
         let usage = self.view(config, now);
         let skewed = usage.status == UsageStatus::ClockSkew;
@@ -172,7 +172,7 @@ impl Login {
         let mendable = matches!(self.problem, Some(UsageProblem::NeedsModelCall(_)))
             && config.allow_cli_refresh_probe;
         let reading = self.reading.as_ref().filter(|_| !skewed);
-        // A stream keeps the windows fresh, and not the limits of models.
+        // A stream refreshes the two windows, but not the limits of single models.
         let whole = reading.filter(|reading| !reading.streamed || reading.models.is_empty());
         let due = self.may_ask_at(mendable).max(whole.map_or(0, expiry));
         let Some(reading) = reading else { return Some(due) };
@@ -187,7 +187,7 @@ impl Login {
         Some(if sooner.max(now) + SPACING < wake { sooner } else { due.max(wake) })
     }
 
-    /// When the view changes by itself.
+    /// When the view will next change without a new reading.
     pub fn expires_at(&self) -> Option<i64> {
         self.reading.as_ref().map(expiry)
     }
@@ -261,7 +261,7 @@ impl Login {
     }
 }
 
-/// A reading cannot prove a reset that came after it.
+/// A reading expires at a reset, since it says nothing about the time after that.
 fn expiry(reading: &UsageReading) -> i64 {
     let shared = [&reading.five_hour, &reading.weekly, &reading.spending].into_iter().flatten();
     shared

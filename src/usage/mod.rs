@@ -1,4 +1,4 @@
-//! The plan's quota, for each login. It is read by asking the agent, so no credential is ever read here.
+//! The plan's quota for each login. The agent is asked for it, so no credential is read here.
 
 mod login;
 pub mod service;
@@ -22,9 +22,9 @@ pub use login::Demand;
 
 pub enum Effect {
     Probe(Box<ProbeOptions>),
-    /// A limit has reached its ceiling, as this says.
+    /// A limit has reached its ceiling. Holds the notice's text.
     Ceiling(String),
-    /// The login has room again. `reminded` if a reminder asked to be told.
+    /// The login has quota again. `reminded` is true if a reminder asked to be told.
     Available {
         login: PathBuf,
         reminded: bool,
@@ -35,11 +35,11 @@ pub enum Effect {
 #[derive(Default)]
 struct Entry {
     login: Login,
-    /// What is on disk.
+    /// The login as it was last stored.
     saved: Login,
     secrets: Option<Env>,
     probing: bool,
-    /// The limits that have reached their ceilings since there last was room again.
+    /// The limits that have reached their ceilings since quota was last available.
     blocked: BTreeSet<String>,
 }
 
@@ -92,7 +92,7 @@ impl Meter {
         }
     }
 
-    /// For the heartbeat: the usual login's, unless only another is authorized.
+    /// The usage for the heartbeat: the usual login's, unless only another is authorized.
     pub fn headline(&self, usual: &Path, now: i64) -> Usage {
         let authorized = self.logins.iter().filter(|(_, entry)| entry.login.authorized);
         authorized
@@ -106,12 +106,12 @@ impl Meter {
         authorized.map(|(folder, _)| folder.clone()).collect()
     }
 
-    /// Comes before anything that looks at the time.
+    /// Call this before anything that looks at the time.
     pub fn follow_clock(&mut self, clock: Anchor, now: i64) {
         self.logins.values_mut().for_each(|entry| entry.login.follow_clock(clock, now));
     }
 
-    /// Asks now if it may. `authorize` also turns the login on, and keeps the caller's surroundings.
+    /// Probes now if allowed. `authorize` also enables the login, with the caller's environment.
     pub fn refresh(
         &mut self,
         db: &Connection,
@@ -129,7 +129,7 @@ impl Meter {
             })?;
         }
         let entry = self.authorized(folder)?;
-        // An MCP client may have stripped them. Only a person sends the probes to another server.
+        // An MCP client may strip the secrets. Only a person may change the probes' server.
         if authorize || !secrets.is_empty() && environment.is_routed_like(&entry.login.environment)
         {
             entry.secrets = Some(secrets);
@@ -141,7 +141,7 @@ impl Meter {
     }
 
     pub fn revoke(&mut self, db: &Connection, folder: &Path) -> Result<(), Refusal> {
-        // The spacing of requests outlasts it.
+        // Keep the time of the last request, so that revoking does not reset the spacing.
         self.change(db, folder, |login| {
             *login = Login {
                 asked_at: login.asked_at,
@@ -178,7 +178,7 @@ impl Meter {
         }
     }
 
-    /// From a task. A server of the submitter's choice could report any limits.
+    /// Takes a task's reading, unless its server differs: such a server could report any limits.
     pub fn on_reading(
         &mut self,
         folder: &Path,
@@ -240,7 +240,7 @@ impl Meter {
         self.logins.get_mut(folder).filter(|entry| entry.login.authorized).ok_or_else(off)
     }
 
-    /// The request is on disk before it is made, so that no restart brings the next one closer.
+    /// Stores the request's time first, so that a restart cannot shorten the spacing.
     fn probe(&mut self, db: &Connection, folder: &Path, now: i64) -> Result<(), Refusal> {
         if self.authorized(folder)?.probing {
             return Ok(());
@@ -265,7 +265,7 @@ impl Meter {
         Ok(())
     }
 
-    /// Takes effect only once it is on disk.
+    /// The change takes effect only once it is on disk.
     fn change(
         &mut self,
         db: &Connection,

@@ -15,7 +15,7 @@ use crate::model::{
 };
 use crate::sys::{clock, disk};
 
-/// For a reply to have the new reading.
+/// How long a reply waits for the new reading.
 const REFRESH_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,7 +29,7 @@ pub enum Operation {
 
 pub enum Message {
     Command(Operation, CallerEnv, ReplyTo<Usage>),
-    /// The same, with the real path of the caller's login folder.
+    /// A `Command`, with the real path of the caller's login folder.
     Resolved(Operation, PathBuf, (RunEnvironment, Env), ReplyTo<Usage>),
     Probed(PathBuf, ProbeResult),
     /// The pids of the sessions that are at work.
@@ -40,17 +40,17 @@ pub enum Message {
 
 #[derive(Clone)]
 pub struct Wiring {
-    /// Its own.
+    /// The service's own mailbox, for results from other threads.
     pub mailbox: Mailbox<Message>,
     pub agent: Arc<dyn HeadlessAgent>,
-    /// The heartbeat's part.
+    /// The usage that the heartbeat shows.
     pub headline: watch::Sender<Usage>,
     pub reporter: Reporter,
 }
 
 pub struct Service {
     pub meter: Meter,
-    /// The database has failed, and has taken no change since.
+    /// The database has failed, and no write has succeeded since.
     pub in_doubt: bool,
     /// The logins whose reminders are due, until their events are stored.
     pub reminders: Vec<PathBuf>,
@@ -59,7 +59,7 @@ pub struct Service {
     usual_login: PathBuf,
     busy_pids: Vec<u32>,
     busy_logins: BTreeSet<PathBuf>,
-    /// Each waits for its login's probe, until its deadline.
+    /// The replies that wait for a login's probe, each with its deadline.
     waiting: Vec<(Result<PathBuf, Refusal>, Instant, ReplyTo<Usage>)>,
 }
 

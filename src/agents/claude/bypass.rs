@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::sys::{disk, process};
 
 const MODE: &str = "bypassPermissions";
-/// Of a transcript. A session that its settings start in bypass mode says so in its first lines.
+/// How much of a transcript is searched. A start in bypass mode shows in the first lines.
 const SEARCHED_BYTES: u64 = 16 << 20;
 
 /// Reads the disk.

@@ -1,4 +1,4 @@
-//! What a request needs from the disk. A path that hangs costs it a second and that one fact.
+//! Reads what a request needs from the disk. A path that hangs is skipped after a second.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -25,7 +25,7 @@ pub async fn rule(
     let file = ["file_path", "notebook_path"].iter().find_map(|key| call.tool_input[key].as_str());
     let rule = match file {
         None => rule::exact(call, cwd, home)?,
-        // Apart from the project, or a file on a dead mount would cost the project's other requests.
+        // Check the file separately, so that a dead mount does not mark the project as hung.
         Some(file) => {
             let (call, cwd, home) = (call.clone(), cwd.to_owned(), home.to_owned());
             let checked = disk::try_run(file, move || rule::exact(&call, &cwd, &home));
@@ -42,7 +42,7 @@ pub async fn rule(
 
 /// Whether the user has a hook of their own that may decide a call of this tool.
 pub async fn other_hook(tool: &str, env: &Environment, project_dir: &Path, home: &Path) -> bool {
-    // A task has no process of its own here, and is asked only after its hooks have had their say.
+    // A task has no pid here, and its prompts arrive only after its hooks have run.
     let Some(pid) = env.pid else { return false };
     let claude_dir = env.config_dir.as_ref().map_or_else(|| home.join(".claude"), PathBuf::from);
     let (folder, name) = (claude_dir.clone(), tool.to_owned());
@@ -79,7 +79,7 @@ pub async fn file_change(
     let describe = move || {
         let change =
             FileCall::of(&call.tool_name, &call.tool_input).map(|file| file.describe(&on_disk));
-        // First, so that the input need not be copied.
+        // Drop this reference first, so that the receiver need not copy the input.
         drop(call);
         let _ = sender.send(change);
     };

@@ -13,15 +13,15 @@ use crate::text::{self, count, size};
 
 /// A changed line that is wider than this loses its unchanged ends in an action's `body`.
 const LONG_LINE: usize = 200;
-/// The characters of each such end that stay.
+/// How many characters are kept of each such end.
 const LINE_CONTEXT: usize = 40;
-/// Of a symlink's target in a note, in bytes.
+/// The longest symlink target in a note, in bytes.
 const MAX_TARGET: usize = 60;
 
 #[derive(Debug)]
 pub struct FileChange {
     pub action: Action,
-    /// For a surface that has room only for the path, if that alone would look harmless.
+    /// A warning for surfaces that show only the path, if that alone would look harmless.
     pub warning: Option<&'static str>,
 }
 
@@ -36,7 +36,7 @@ impl FileChange {
 
 /// A call of a tool that changes a file.
 pub struct FileCall<'a> {
-    /// As the model wrote it.
+    /// The path as the model wrote it.
     pub path: &'a str,
     kind: Kind<'a>,
 }
@@ -85,7 +85,7 @@ impl<'a> FileCall<'a> {
         action.body.take_if(|body| body.raw().is_empty());
         if let (Some(note), Some(target)) = (&mut action.note, &on_disk.link_target) {
             let via = format!("via symlink{}", link_words(target));
-            // A small card keeps only the start of a note, which must be its worst part.
+            // A small card keeps only the start of a note, so the worst part must come first.
             let overwrites = matches!(self.kind, Kind::Write { .. }) && *found != Content::Absent;
             *note = if overwrites { format!("{note}, {via}") } else { format!("{via}, {note}") };
         }
@@ -143,7 +143,7 @@ fn extent(diff: &Diff) -> String {
     format!("{bound}−{} +{} lines", diff.count(Mark::Removed), diff.count(Mark::Added))
 }
 
-/// What no line of the diff makes plain.
+/// Describes the changes to line endings, which the diff's lines do not show.
 fn endings(diff: &Diff) -> String {
     let turned = [("LF to CRLF", diff.to_crlf), ("CRLF to LF", diff.to_lf)];
     let turned = turned.iter().filter(|(_, lines)| *lines > 0);
@@ -207,7 +207,7 @@ fn cell(mode: Option<&str>, id: Option<&str>, source: &str, found: &Content) -> 
     }
 }
 
-/// Of the cell with this id, or else of the one that `cell-N` counts to.
+/// The source of the cell with this id, or else of the Nth cell for `cell-N`.
 fn cell_source(notebook: &str, id: &str) -> Option<String> {
     #[derive(Deserialize)]
     struct Notebook {

@@ -66,7 +66,7 @@ pub enum HookEvent {
     },
     SubagentStart {},
     SubagentStop {},
-    /// Only the hooks of 0.1.3 send these two.
+    /// Only the hooks of 0.1.3 send `PreToolUse` and `PostToolUse`.
     PreToolUse {},
     PostToolUse(ToolCall),
     #[serde(other)]
@@ -173,7 +173,7 @@ pub fn is_headless(entrypoint: &str) -> bool {
 /// The variables behind `--bare` and `--safe-mode`, under which no hook from the settings runs.
 pub const DISABLING: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
 
-/// As Claude Code reads a variable.
+/// Reads a variable as a boolean, the way Claude Code does.
 pub fn is_truthy(value: &str) -> bool {
     matches!(&*value.to_lowercase(), "1" | "true" | "yes" | "on")
 }
@@ -187,7 +187,7 @@ pub struct Environment {
     pub unattended: bool,
     /// Sub-agents run in the foreground, where their prompts are on screen.
     pub no_background: bool,
-    /// As far as variables tell: a key from `apiKeyHelper` does not show.
+    /// The provider that the variables show. A key from `apiKeyHelper` is not seen.
     pub provider: Option<Payer>,
 }
 

@@ -144,7 +144,7 @@ async fn read(stream: &mut UnixStream) -> io::Result<(Header, Payload, usize)> {
     match Payload::parse(payload) {
         Ok(payload) => Ok((header, payload, size)),
         Err(error) => {
-            // Or it would take the silence for a restart, and try again.
+            // Without a reply, the hook would assume a restart and try again.
             let _ = reader.into_inner().write_all(format!("{LEAVE}\n").as_bytes()).await;
             Err(error.into())
         }

@@ -7,23 +7,23 @@ use std::path::{Path, PathBuf};
 
 use crate::sys::disk;
 
-/// Of a file that is read to compare it.
+/// The largest file that is read for comparison.
 pub const MAX_BYTES: u64 = 4 << 20;
-/// Never read, wherever they are and whatever their mode.
+/// These files are never read, wherever they are and whatever their mode.
 const SECRET_FILES: [&str; 2] = [".credentials.json", "ccbridge/config.toml"];
 
 #[derive(Debug, PartialEq)]
 pub enum Content {
     Absent,
     Text(String),
-    /// With its size in bytes, as are the next two.
+    /// `Binary` and the next two variants hold the size in bytes.
     Binary(u64),
     TooLarge(u64),
     /// It may hold the user's secrets, which no card is to show.
     Private(u64),
     /// A folder, FIFO, socket or device.
     NotPlain,
-    /// With the reason, in ccbridge's own words.
+    /// Holds the reason, in ccbridge's own words.
     Unknown(String),
 }
 
@@ -59,7 +59,7 @@ impl OnDisk {
     }
 }
 
-/// With every link resolved, also if the end of the path does not exist yet.
+/// Resolves every link, even if the end of the path does not exist yet.
 fn real_path(path: &Path) -> PathBuf {
     // The kernel follows no more than this.
     let hops = std::iter::successors(Some(path.to_owned()), |link| {

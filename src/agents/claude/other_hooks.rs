@@ -10,7 +10,7 @@ use crate::sys::hook_protocol::PERMISSION_REQUEST;
 
 const MANAGED_SETTINGS: &str = "/etc/claude-code/managed-settings.json";
 
-/// In the user's settings and plugins, or in the machine's.
+/// Searches the user's settings and plugins, and the machine's settings.
 pub fn in_login(claude_dir: &Path, tool: &str) -> bool {
     let settings = read(&claude_dir.join("settings.json"));
     let installed = read(&claude_dir.join("plugins/installed_plugins.json"));
@@ -24,7 +24,7 @@ pub fn in_login(claude_dir: &Path, tool: &str) -> bool {
         || plugin_folders.any(|folder| in_plugin(folder.as_ref(), tool))
 }
 
-/// In the project's settings, or in what the CLI's command line names.
+/// Searches the project's settings, and those that the CLI's command line names.
 pub fn in_project(project_dir: &Path, arguments: &[String], tool: &str) -> bool {
     let option = |name: &'static str| {
         let apart = arguments.windows(2).filter(move |pair| pair[0] == name).map(|pair| &*pair[1]);

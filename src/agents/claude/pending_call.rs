@@ -40,7 +40,7 @@ pub struct ClaudeCall {
     pub was_bypassing: bool,
 }
 
-/// Reads what the request needs from the disk. It is then a main thread's, and asked just now.
+/// Builds a request, reading the disk as needed. It counts as the main thread's, asked now.
 pub async fn request(
     call: ToolCall,
     CallContext { env, cwd, transcript, contained }: CallContext,
@@ -115,7 +115,7 @@ impl PendingCall for ClaudeCall {
         question::questions(&self.tool, &self.input, self.was_bypassing)
     }
 
-    /// The same for a hook and for a headless run. A denial never has `interrupt`, which would
+    /// Hooks and headless runs use the same format. A denial never has `interrupt`, which would
     /// abort a command that the user has just approved in the terminal.
     fn encode(&self, ruling: &Ruling) -> Value {
         let mut decision = json!({"behavior": "allow"});

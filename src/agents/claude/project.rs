@@ -24,7 +24,7 @@ fn checkout(dir: &Path) -> Option<Checkout> {
     })
 }
 
-/// Only of a regular file: a project could put a pipe there, and reading it would never end.
+/// Reads only a regular file, since a project could put a pipe there that never ends.
 fn first_line(file: &Path) -> Option<String> {
     fs::metadata(file).ok().filter(|meta| meta.is_file() && meta.len() < 8192)?;
     fs::read_to_string(file).ok()?.lines().next().map(Into::into)

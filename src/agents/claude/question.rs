@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::tool;
 use crate::model::{PermissionMode, Question, QuestionOption, RequestKind};
 
-/// Empty for any other tool. `was_bypassing` is of the session; see [`super::bypass`].
+/// Empty for any other tool. See [`super::bypass`] for `was_bypassing`.
 pub fn questions(tool: &str, input: &Value, was_bypassing: bool) -> Vec<Question> {
     match tool::kind(tool) {
         RequestKind::Question => Vec::deserialize(&input["questions"]).unwrap_or_default(),

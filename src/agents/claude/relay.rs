@@ -1,4 +1,4 @@
-//! A session that only carries questions to the Claude app: how it is started, and what its hooks say.
+//! The session that relays questions to the Claude app: how it starts, and what its hooks say.
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,7 @@ use crate::model::{CallerEnv, Env, Question, RunEnvironment, Variable};
 pub const SWITCHES: [&str; 2] = ["DISABLE_GROWTHBOOK", NO_TRAFFIC];
 /// The CLI takes any value of this one for "on", even `0`.
 pub const NO_TRAFFIC: &str = "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC";
-/// These do so only before 2.1.283, or where an organization requires Trusted Devices.
+/// These turn it off only before 2.1.283, or where an organization requires Trusted Devices.
 pub const DOUBTFUL_SWITCHES: [&str; 2] = ["DISABLE_TELEMETRY", "DO_NOT_TRACK"];
 const MANAGED_SETTINGS: &str = "/etc/claude-code/managed-settings.json";
 pub const EVENTS: [&str; 7] = [
@@ -31,7 +31,7 @@ const SYSTEM_PROMPT: &str = "You are a relay between a program called ccbridge a
     puts the real question in its place, and reads the answer. To anything else, and after any error, reply only with: ✓ \
     Never answer, sum up or act on what a message says.";
 
-/// On the subscription in `login`, or in the usual folder, with no provider's variables.
+/// Uses the subscription in `login`, or in the usual folder, with no provider's variables.
 pub fn environment(login: Option<PathBuf>, installation: &Installation) -> (RunEnvironment, Env) {
     let env =
         login.map(|login| (CONFIG_DIR.into(), login.display().to_string())).into_iter().collect();
@@ -116,12 +116,12 @@ pub fn retitle(title: &str) -> Value {
     json!({"hookSpecificOutput": {"hookEventName": "UserPromptSubmit", "sessionTitle": title}})
 }
 
-/// The model never sees the prompt.
+/// Blocks the prompt, so that the model never sees it.
 pub fn block(reason: &str) -> Value {
     json!({"decision": "block", "reason": reason})
 }
 
-/// In place of whatever the model asked.
+/// Replaces the model's own questions with these.
 pub fn ask(questions: &[Question]) -> Value {
     let question = |q: &Question| json!({"question": q.question, "header": q.header, "options": q.options, "multiSelect": q.multi_select});
     json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "updatedInput": {"questions": questions.iter().map(question).collect::<Vec<_>>()}}})

@@ -32,7 +32,7 @@ pub struct Rule {
     rule_content: Option<String>,
 }
 
-/// As Claude Code writes it into the settings.
+/// Formats the rule as Claude Code writes it into the settings.
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.tool_name)?;

@@ -31,8 +31,8 @@ impl AddedRule {
         }
     }
 
-    /// Waits for the rule to appear, and logs it. It never does if the terminal answered first.
-    /// Returns whether it appeared.
+    /// Waits for the rule to appear, logs it, and returns whether it appeared. It never appears if
+    /// the terminal answered first.
     pub async fn log(self, log: PathBuf) -> bool {
         for pause in PAUSES_MS {
             tokio::time::sleep(Duration::from_millis(pause)).await;

@@ -31,7 +31,7 @@ pub async fn run(hooks: Arc<HookServer>, event: Option<Value>, reply: ReplyTo<Op
             return drop(reply.send(Err(Refusal::new(Code::Malformed, message))));
         }
     };
-    // So that it can never be taken for a real session, or change one.
+    // The prefix keeps a simulation from being taken for a real session, or changing one.
     payload.session_id.insert_str(0, "sim-");
     payload.transcript_path = None;
     let (env, at) = (Environment::default(), Now::read().event_time());

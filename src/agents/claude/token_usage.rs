@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::transcript;
 use crate::model::{ApiCall, CallFormat, CallReader, CallSource, CallTokens};
 
-/// Inside a string its quotes are escaped, so text that quotes a transcript does not match.
+/// Quotes inside a string are escaped, so text that quotes a transcript does not match.
 static USAGE: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"\"usage\""));
 const RECORD: &str = "calls.jsonl.record";
 
@@ -38,7 +38,7 @@ impl CallFormat for Transcripts {
 #[serde(default)]
 struct Memory {
     project: Option<String>,
-    /// Of the newest compaction, whose answer does not name it.
+    /// The model of the newest compaction, whose answer does not name it.
     model: Option<String>,
     last: Option<Last>,
 }
@@ -54,7 +54,7 @@ struct Last {
     adjacent: bool,
 }
 
-/// As bytes, which serde also takes with invalid UTF-8 or half a surrogate pair in them.
+/// Text kept as bytes, so that serde accepts invalid UTF-8 and half a surrogate pair.
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, [u8]>);
 
@@ -110,7 +110,7 @@ struct Usage<'a> {
     cache_read_input_tokens: Option<u32>,
     cache_creation: Option<Lifetimes>,
     iterations: Option<Vec<Usage<'a>>>,
-    /// These two are an iteration's.
+    /// `kind` and `model` are set only on an iteration.
     #[serde(rename = "type")]
     kind: Option<Text<'a>>,
     model: Option<Text<'a>>,
@@ -149,7 +149,7 @@ struct Reader {
     memory: Memory,
     calls: Vec<ApiCall>,
     sources: Vec<CallSource>,
-    /// From the file's path and time, for a line that does not say.
+    /// Defaults from the file's path and time, for lines that lack them.
     folder: String,
     session: String,
     at: i64,

@@ -116,7 +116,7 @@ fn known_action(tool: &str, input: &Value) -> Option<Action> {
     })
 }
 
-/// The same for a call in a hook's payload, which has no id, and for its line in the transcript.
+/// Hashes a call so that its hook's payload, which has no id, matches its transcript line.
 pub fn fingerprint(tool: &str, input: &ToolInput, cwd: &Path, home: &Path) -> Fingerprint {
     let mut hasher = DefaultHasher::new();
     tool.hash(&mut hasher);

@@ -168,7 +168,7 @@ pub fn root(claude_dir: &Path) -> PathBuf {
     claude_dir.join("projects")
 }
 
-/// Of the folder under [`root`] for the sessions that begin in `cwd`.
+/// The name of the folder under [`root`] for the sessions that begin in `cwd`.
 pub fn folder_name(cwd: &str) -> String {
     cwd.replace(|c: char| !c.is_ascii_alphanumeric(), "-")
 }

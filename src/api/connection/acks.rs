@@ -1,4 +1,4 @@
-//! Writes each command's ack. The two that can be large are written in pieces.
+//! Writes each command's ack. The two kinds that can be large are written in pieces.
 
 use super::queue::Finished;
 use super::{Connection, Transport, to_json};
@@ -31,7 +31,7 @@ impl<T: Transport> Connection<'_, T> {
                     problem.map(|it| format!(r#","incomplete":{}"#, to_json(&it.message)));
                 self.write(&["]", &incomplete.unwrap_or_default(), "}", &tail]).await;
             }
-            // Only the text waits for a slow reader.
+            // Drop the reply, so that only its JSON stays in memory for a slow reader.
             Ok(reply) => {
                 let data = to_json(&reply);
                 drop(reply);

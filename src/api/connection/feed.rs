@@ -1,4 +1,4 @@
-//! What all connections send, serialised once. It goes with the last of them.
+//! The lines that all connections send, serialised once and freed with the last connection.
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -26,7 +26,7 @@ pub struct Feed {
 #[derive(Clone)]
 enum Item {
     Line(Arc<str>),
-    /// The channel itself fell behind, so how many were of its topic is not known.
+    /// The channel itself fell behind, so the number of missed events per topic is unknown.
     Gap,
 }
 
@@ -45,7 +45,7 @@ impl Feed {
         self.heartbeats.lock().unwrap_or_else(PoisonError::into_inner).serialise(snapshot)
     }
 
-    /// To `turn` or `tasks`.
+    /// The topic is `turn` or `tasks`.
     pub fn subscribe(&self, topic: Topic, handle: &Handle) -> Subscription {
         let (channel, kept) = match topic {
             Topic::Turn => (&self.turns, KEPT_TURNS),
@@ -72,13 +72,13 @@ async fn forward(topic: Topic, mut events: Receiver<Event>, items: Sender<Item>)
             _ => continue,
         };
         let _ = items.send(line.map_or(Item::Gap, |line| Item::Line(line.into())));
-        // So that a burst does not leave behind those who keep reading.
+        // Yield, so that active readers can keep up with a burst.
         tokio::task::yield_now().await;
     }
 }
 
 impl Subscription {
-    /// The next event, or the word that some were missed.
+    /// The next event, or a line that says that some were missed.
     pub async fn next(&mut self) -> Option<Arc<str>> {
         let count = match self.items.recv().await {
             Ok(Item::Line(line)) => return Some(line),

@@ -12,7 +12,7 @@ use crate::protocol::Snapshot;
 
 /// A quote inside a string is escaped, so no text from a session can look like this.
 const NO_REQUESTS: &str = r#""requests":[]"#;
-/// Past this, their readers have used enough memory to be worth giving back.
+/// After this many requests, enough memory has been used to be worth returning to the system.
 const MANY_REQUESTS: usize = 100;
 
 /// The last piece is the line break.
@@ -21,7 +21,7 @@ pub type Heartbeat = Arc<[Arc<str>]>;
 #[derive(Default)]
 pub struct Serialiser {
     newest: Option<(Weak<Snapshot>, Heartbeat)>,
-    /// Each with a comma in front.
+    /// Each request's JSON, with a comma in front.
     requests: HashMap<RequestId, (Arc<Request>, Arc<str>)>,
 }
 

@@ -62,9 +62,9 @@ struct Connection<'a, T> {
     presence: Option<Presence>,
     turns: Option<Subscription>,
     tasks: Option<Subscription>,
-    /// Of the messages that it waits for.
+    /// The replies to sent messages that the client still waits for.
     replies: FuturesUnordered<oneshot::Receiver<MessageReply>>,
-    /// A heartbeat is owed, and waits for the pace.
+    /// A heartbeat is due, and waits for the rate limit.
     changed: bool,
     pace: Pace,
     last_heartbeat: Instant,
@@ -101,7 +101,7 @@ pub async fn serve(
     while !commands.is_empty() || !is_ending && (!input_ended || this.expects_more()) {
         let due = if this.changed { this.pace.ready_at() } else { this.last_heartbeat + KEEPALIVE };
         tokio::select! {
-            // The ack of a `subscribe` comes before what it brings.
+            // The ack of a `subscribe` comes before its first event.
             biased;
             Some(finished) = commands.next() => this.acknowledge(finished).await,
             Ok(()) = this.handle.snapshot.changed(), if this.heartbeats && !this.changed => {

@@ -14,7 +14,7 @@ use crate::api::{Handle, Principal};
 use crate::model::{Code, Refusal};
 use crate::protocol::{Command, Reply, Topic};
 
-/// Past this, no line is read until one has been acknowledged.
+/// With this many commands under way, no line is read until one is acknowledged.
 const MAX_UNDER_WAY: usize = 64;
 
 pub struct Finished {
@@ -27,7 +27,7 @@ pub struct Commands {
     caller: Arc<(Handle, Principal)>,
     in_order: FuturesOrdered<BoxFuture<'static, Finished>>,
     any_order: FuturesUnordered<BoxFuture<'static, Finished>>,
-    /// The ordered command that is being carried out holds this. Tokio's lock is first come, first served.
+    /// Held by the running ordered command. Tokio's lock is first come, first served.
     turn: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -55,7 +55,7 @@ impl Commands {
         let (name, reference) =
             (value["cmd"].as_str().map(String::from), value.get("ref").cloned());
         let command = match name {
-            // A field that is missing or wrong has this code too.
+            // A missing or invalid field also gives `UnknownCommand`.
             Some(_) => serde_json::from_value(value)
                 .map_err(|error| Refusal::new(Code::UnknownCommand, error.to_string())),
             None => Err(malformed("expected an object with a `cmd`".into())),
@@ -68,7 +68,7 @@ impl Commands {
         self.push(name.unwrap_or_default(), reference, command);
     }
 
-    /// For a line that cannot be read.
+    /// Queues a refusal for a line that cannot be read.
     pub fn refuse(&mut self, refusal: Refusal) {
         self.push(String::new(), None, Err(refusal));
     }

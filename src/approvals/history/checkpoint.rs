@@ -1,8 +1,8 @@
-//! How far ids and time have certainly got, kept beside the database since that may be locked.
+//! The last id and the last trusted time, kept beside the database since that may be locked.
 //!
-//! The wall clock decides which rows are listed. Rows are deleted by a time that has proved
-//! steady: it advances only as fast as time really passes, and it takes up a later reading of the
-//! wall clock once that has stood for three days of running.
+//! The wall clock decides which rows are listed. Rows are deleted by a steady time, which advances
+//! only as fast as time really passes. It adopts a later reading of the wall clock once that
+//! reading has held for three days of running.
 
 use std::fs::OpenOptions;
 use std::num::NonZeroU32;
@@ -18,7 +18,7 @@ use crate::sys::clock;
 
 const DAY: i64 = 86_400;
 const TRIAL: i64 = 3 * DAY;
-/// Always the same, and written in place, so that a full disk need not find room for it.
+/// The file has a fixed size and is written in place, so a full disk cannot refuse it.
 const FILE_SIZE: usize = 512;
 
 /// The rows that were asked before a time and whose ids are at most this one.
@@ -88,12 +88,12 @@ pub struct Checkpoint {
     file: PathBuf,
     state: State,
     saved: State,
-    /// Both clocks at the last look, in seconds.
+    /// The wall clock and the uptime at the last check, in seconds.
     wall: i64,
     uptime: i64,
 }
 
-/// It runs on through suspend, and cannot be set.
+/// The uptime includes suspend, and cannot be set.
 fn uptime() -> i64 {
     clock_gettime(ClockId::Boottime).tv_sec
 }

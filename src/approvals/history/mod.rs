@@ -32,7 +32,7 @@ const LAST_ID_WAIT: Duration = Duration::from_secs(1);
 const FLUSH_WAIT: Duration = Duration::from_secs(3);
 const MAX_BATCH: usize = 1000;
 
-/// Whose rows are wanted: those with the name, and those with one of the ids.
+/// Selects the rows that have this session name or one of these session ids.
 #[derive(Clone, Debug, Default)]
 pub struct SessionFilter {
     pub name: Option<String>,
@@ -52,11 +52,11 @@ pub enum Message {
     Query(Query, ReplyTo<Vec<HistoryRow>>),
     /// Answered once the names from earlier runs are known.
     Sync(ReplyTo<()>),
-    /// Answered once all is written that can be.
+    /// Answered once everything that can be written has been.
     Stop(mpsc::Sender<()>),
 }
 
-/// Also returns the greatest id that was ever given, for which no lock is awaited.
+/// Also returns the greatest id ever given, which is read without waiting for a lock.
 pub fn start(
     paths: &Paths,
     retention_days: NonZeroU32,
@@ -113,7 +113,7 @@ struct Writer {
     paths: Paths,
     retention_days: NonZeroU32,
     table: Option<Table>,
-    /// Until then, the table's `pending` rows are those of an earlier run.
+    /// While this is false, the table's `pending` rows are from an earlier run.
     has_marked_lost: bool,
     unwritten: Unwritten,
     checkpoint: Checkpoint,
@@ -158,7 +158,7 @@ impl Writer {
                     }
                 }
             }
-            // Whoever starts a listing may just have mended the fault.
+            // The user may have just fixed the fault, so a new listing tries again.
             let listing_starts = queries.iter().any(|(query, _)| query.before.is_none());
             let is_due =
                 self.failure.as_ref().map_or(changed, |failure| retry_in(failure).is_zero());

@@ -1,4 +1,4 @@
-//! The names of recent sessions, a line each. The table knows only those that asked something.
+//! The names of recent sessions, one per line. The table has only sessions that made a request.
 
 use std::collections::HashMap;
 use std::fs::OpenOptions;
@@ -59,7 +59,7 @@ impl SessionLog {
     }
 }
 
-/// It starts with the line break, so that a line which a full disk cut short spoils no other.
+/// The line break comes first, so that a line cut short by a full disk spoils no other.
 fn line(session: &KnownSession) -> String {
     format!("\n{}", serde_json::json!(session))
 }

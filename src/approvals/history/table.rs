@@ -17,7 +17,7 @@ use crate::model::{HistoryRow, KnownSession, RequestId, wire_name};
 use crate::store;
 use crate::text::{Revealed, Unrevealed, Untrusted};
 
-/// Short, since a listing waits behind it and the back-off brings the next try.
+/// The wait is short, since listings queue behind it and a failed write is retried.
 const LOCK_WAIT: Duration = Duration::from_millis(200);
 
 pub struct Table {
@@ -32,7 +32,7 @@ pub fn peek_last_id(file: &Path) -> anyhow::Result<RequestId> {
     Ok(Table { db }.last_id()?)
 }
 
-/// After a lock or a full disk the connection is sound, and can still be read from.
+/// After a lock or a full disk, the connection still works for reading.
 pub fn needs_reopening(error: &anyhow::Error) -> bool {
     use ErrorCode::{DatabaseBusy, DatabaseLocked, DiskFull, SystemIoFailure};
     let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
@@ -84,7 +84,7 @@ impl Table {
         Ok((sessions.into_values().collect(), requests))
     }
 
-    /// All or nothing. `mark_lost` is for the rows that an earlier run left pending.
+    /// Writes in one transaction. `mark_lost` marks an earlier run's pending rows as lost.
     pub fn write<'a>(
         &mut self,
         mark_lost: bool,

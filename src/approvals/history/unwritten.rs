@@ -12,10 +12,10 @@ const MAX_ROWS: usize = 10_000;
 
 #[derive(Default)]
 pub struct Unwritten {
-    /// Carries them over a restart. It is in the runtime folder, which a full disk leaves alone.
+    /// Keeps the rows over a restart. It is in the runtime folder, which a full disk spares.
     file: PathBuf,
     rows: BTreeMap<RequestId, HistoryRow>,
-    /// The table has these as `pending`, so their outcomes are never dropped.
+    /// The table has these rows as `pending`, so their outcomes are never dropped.
     stored_as_pending: HashSet<RequestId>,
     dropped: usize,
 }
@@ -92,7 +92,7 @@ impl Unwritten {
         let older = self.rows.range(..query.before.unwrap_or(RequestId::local(i64::MAX)));
         let newer_versions = older.rev().map(|(_, row)| row).filter(is_wanted);
         page.splice(..0, newer_versions.take(query.limit as usize).cloned());
-        // A stable sort, so that the table's version of a row is the one that goes.
+        // The sort is stable, so the duplicate that gets removed is the table's.
         page.sort_by_key(|row| Reverse(row.id));
         page.dedup_by_key(|row| row.id);
         page.truncate(query.limit as usize);

@@ -1,4 +1,4 @@
-//! Starts the daemon's children. All are inside the guard, but for the commands in the user's config.
+//! Starts the daemon's children. Only the commands in the user's config may answer for the user.
 
 use std::ffi::OsStr;
 use std::io;
@@ -42,7 +42,7 @@ fn plain_command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// Starting a program blocks until its file is loaded, so its paths are first tried off this thread.
+/// Starting a program blocks while it loads, so its paths are first tried on another thread.
 pub async fn spawn(command: &mut Command) -> io::Result<Child> {
     let variable = |name: &str| command.as_std().get_envs().find(|(key, _)| *key == name)?.1;
     let is_users = variable(USER_COMMAND).is_some();

@@ -50,7 +50,7 @@ pub async fn in_scope(mark: &str, runtime: &Path) -> Option<Command> {
 pub async fn end_tmux(socket: &Path) {
     let server = async { UnixStream::connect(socket).await.ok()?.peer_cred().ok()?.pid() };
     if let Some(pid) = server.await.and_then(Pid::from_raw) {
-        // One that was stopped would never see the first.
+        // A stopped server needs CONT before it can act on TERM.
         [Signal::TERM, Signal::CONT].into_iter().for_each(|signal| _ = kill_process(pid, signal));
     }
     let _ = std::fs::remove_file(socket);
@@ -86,7 +86,7 @@ async fn start(command: &mut Command, role: &str, mark: &str) -> io::Result<Unix
         .stdout(Stdio::null())
         .stderr(Stdio::null());
     let spawned = super::spawn(command.stdin(OwnedFd::from(theirs.into_std()?))).await;
-    // Or this process would hold the other end open.
+    // Close our copy of the helper's end, which would keep the socket open.
     command.stdin(Stdio::null());
     let mut child = spawned?;
     tokio::spawn(async move { child.wait().await });

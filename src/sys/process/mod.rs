@@ -62,7 +62,7 @@ pub fn return_free_memory() {
     }
 }
 
-/// Or after one huge payload glibc would serve the next from its heap, and keep the memory.
+/// Fixes glibc's mmap threshold, which one huge payload would raise so that memory is kept.
 pub fn never_hoard_memory() {
     // SAFETY: it has no preconditions.
     #[cfg(target_env = "gnu")]

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{detach, is_running, lineage, stat_field, variables};
 
-/// Set for a task, a probe, a relay or a helper, which are not sessions and may not answer for the user.
-/// The hook knows it too.
+/// Set for a task, a probe, a relay or a helper, which are not sessions and may not answer for the
+/// user. The hook knows it too.
 pub const MARK: &str = crate::sys::hook_protocol::OWN_PROCESS;
 
 /// A process, told from a later one with its pid by when it started.
@@ -32,7 +32,7 @@ impl Member {
     fn signal(&self, signal: Signal) -> bool {
         let pidfd = Pid::from_raw(self.pid as i32)
             .and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-        // Checked once the descriptor is open, so that it is this process's and no successor's.
+        // Check after opening the descriptor, in case the pid has been reused.
         pidfd.is_none_or(|pidfd| !self.is_running() || pidfd_send_signal(pidfd, signal).is_ok())
     }
 }
@@ -41,7 +41,7 @@ pub fn mark_of(pid: u32) -> Option<String> {
     variables(pid, &[MARK]).remove(MARK)
 }
 
-/// Those that have the mark or are in its scope, and their descendants. Never this process.
+/// The processes with the mark or in its scope, and their descendants. Never this process.
 fn members(mark: &str) -> Vec<Member> {
     let pids = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids: Vec<u32> =
@@ -63,13 +63,13 @@ fn members(mark: &str) -> Vec<Member> {
     if marked.is_empty() { Vec::new() } else { pids.iter().filter_map(member).collect() }
 }
 
-/// Ends them, gently at first. Returns those that would not go.
+/// Ends the marked processes, gently at first. Returns those that survive.
 pub fn end(mark: &str) -> Vec<Member> {
     const GENTLE: Duration = Duration::from_millis(500);
     const LIMIT: Duration = Duration::from_secs(4);
     let (started, mut known) = (Instant::now(), Vec::<Member>::new());
     loop {
-        // One that has lost its marked parent meanwhile is still known.
+        // Keep known members, since one may have lost its marked parent meanwhile.
         known.retain(Member::is_running);
         for member in members(mark) {
             if !known.contains(&member) {

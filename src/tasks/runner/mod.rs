@@ -1,4 +1,4 @@
-//! The runner: owns one attempt's CLI, outlives the daemon, and leaves an exit record.
+//! The runner: owns one attempt's agent process, outlives the daemon, and leaves an exit record.
 
 mod state;
 
@@ -26,7 +26,7 @@ use crate::sys::process::{detach, tree};
 
 pub const ROLE: &str = "runner";
 const START_LIMIT: Duration = Duration::from_secs(120);
-/// A CLI that was only asked who pays may be renewing its login, and is left to finish.
+/// An agent that was only asked who pays may be renewing its login, so it gets time to finish.
 const LEAVE_LIMIT: Duration = Duration::from_secs(60);
 
 struct Runner<P> {
@@ -35,7 +35,7 @@ struct Runner<P> {
     status: Option<WaitStatus>,
 }
 
-/// The kernel frees these however the runner ends.
+/// The kernel frees these locks however the runner ends.
 struct Locks {
     slot: File,
     _lock: File,
@@ -45,7 +45,7 @@ struct Locks {
 pub async fn main<P: AgentProcess>() -> anyhow::Result<()> {
     let mut daemon = Line::new(detach::arrive().await?);
     let Some(spec) = daemon.next::<Spec>().await else { return Ok(()) };
-    // What the CLI leaves behind, `nohup` and all, becomes this process's child.
+    // Processes that the agent orphans, even with `nohup`, become this process's children.
     kernel::set_child_subreaper(Some(kernel::getpid()))?;
     let (children, terminate) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
     let started = spec.work.as_ref().map(locks).transpose().and_then(|locks| {
@@ -108,7 +108,7 @@ fn locks(work: &Work) -> Result<Locks, FromRunner> {
     Ok(Locks { slot, _lock: lock, listener })
 }
 
-/// A CLI whose runner was killed would go on calling tools.
+/// Without this, an agent whose runner was killed would go on calling tools.
 fn end_with_parent(command: &mut std::process::Command) {
     // SAFETY: the closure makes one system call, and allocates nothing.
     #[allow(unsafe_code)]
@@ -118,7 +118,7 @@ fn end_with_parent(command: &mut std::process::Command) {
     }
 }
 
-/// On disk before the prompt is sent, so that not even a power cut lets the work run twice.
+/// Syncs the log before the prompt is sent, so that even a power cut cannot repeat the work.
 fn begin_log(folder: &Folder) -> io::Result<File> {
     let log = File::options().append(true).create_new(true).mode(0o600).open(folder.log())?;
     log.sync_all().map(|()| log)
@@ -136,7 +136,7 @@ impl<P: AgentProcess> Runner<P> {
             account = self.cli.introduce(instructions, limit) => account,
             _ = daemon.next::<ToRunner>() => return false,
         };
-        // Nothing has run, so a CLI that was only killed is simply started again.
+        // Nothing has run yet, so an agent that was killed is simply started again.
         if account.is_err() && self.was_killed().await {
             return false;
         }
@@ -176,7 +176,7 @@ impl<P: AgentProcess> Runner<P> {
                 }
             }
             self.reap();
-            // First, since what it left running may hold its outputs open.
+            // Sweep first, since processes that the agent left may hold its outputs open.
             if self.status.is_some() && survivors.is_none() {
                 survivors = Some(self.sweep());
             }

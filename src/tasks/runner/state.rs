@@ -13,7 +13,7 @@ use crate::text::{self, Revealed};
 
 /// A stop for the quota's sake lets a running tool finish for this long.
 const TOOL_GRACE_MS: u64 = 10_000;
-/// For the CLI to save its session and exit by itself.
+/// How long the agent gets to save its session and exit by itself.
 const EXIT_GRACE_MS: u64 = 3000;
 
 pub enum Effect {
@@ -29,17 +29,17 @@ pub struct AttemptState {
     work: Work,
     effects: Vec<Effect>,
     exit: Exit,
-    /// Of the newest turn that has ended, and whether another has begun since.
+    /// The result of the newest finished turn. `in_turn` is true if another has begun.
     result: Option<TurnResult>,
     in_turn: bool,
     /// Calls with no result yet, oldest first.
     calls: Vec<(String, Revealed)>,
-    /// Each with when it times out. All of these times are on the steady clock.
+    /// The open prompts with their timeouts. All times here are on the steady clock.
     prompts: BTreeMap<String, (Prompt, CallSummary, u64)>,
     background: usize,
     /// The newest turn ended with work in the background, so its last message is no result.
     awaits_turn: bool,
-    /// It was stopped with work in the background.
+    /// The agent was stopped with work in the background.
     cut_short: bool,
     tells_state: bool,
     heard_at: u64,
@@ -95,7 +95,7 @@ impl AttemptState {
         match event {
             RunEvent::TurnBegan { session_id } => {
                 self.check_session(&session_id, now);
-                // An interrupt that came before the turn began was lost on it.
+                // An interrupt that was sent before the turn began had no effect, so repeat it.
                 self.send_if(self.stopping, RunInput::Interrupt);
                 self.in_turn = true;
             }
@@ -234,7 +234,7 @@ impl AttemptState {
         }
     }
 
-    /// In epoch milliseconds.
+    /// The deadline in epoch milliseconds.
     pub fn deadline(&self) -> Option<i64> {
         self.work.deadline.map(|deadline| deadline * 1000)
     }
@@ -249,7 +249,7 @@ impl AttemptState {
         }
     }
 
-    /// `signal` is the one that ended the CLI, if one did.
+    /// `signal` is the one that ended the agent, if one did.
     pub fn end(&self, code: Option<i32>, signal: Option<i32>, now: Now) -> Exit {
         let (complete, mut exit) = (self.is_complete(), self.exit.clone());
         let product = self.agent.names().product;
@@ -258,7 +258,7 @@ impl AttemptState {
             (Some(Reason::WrongModel | Reason::WrongSession | Reason::ApprovalTimeout), _) => {
                 (exit.reason, exit.message)
             }
-            // Also when it was told to stop too late.
+            // Finished work counts as complete, even if a stop came too late.
             _ if complete && exit.served_model.is_some() => (None, None),
             (None | Some(Reason::UsageCeiling), limited @ Some(Reason::RateLimited)) => {
                 (limited, text.clone())
@@ -318,7 +318,7 @@ impl AttemptState {
         }
     }
 
-    /// Whatever else it was being stopped for.
+    /// Stops the attempt with this reason, which replaces any earlier one.
     fn fail(&mut self, reason: Reason, message: String, now: Now) {
         self.stop(reason, None, now);
         (self.exit.reason, self.exit.message) = (Some(reason), Some(message));
@@ -331,7 +331,7 @@ impl AttemptState {
     }
 }
 
-/// The model's words stay as they are, but a line that would be read as a step is revealed like one.
+/// Keeps the model's text as it is, but reveals a line that would be read as a step.
 fn for_log(words: &str) -> String {
     let line = |line: &str| {
         if Attempt::is_step_line(line) { text::line(line).into() } else { line.to_owned() }

@@ -19,7 +19,7 @@ use crate::model::{Account, Agent, AgentProcess, Launch, Payer, RunEvent, RunInp
 use crate::sys::json_lines::{self, Reader, Writer};
 use crate::sys::process::tree::MARK;
 
-/// For the CLI to name its model. Without that, the limit of every model holds the task.
+/// How long the CLI gets to name its model. Without a name, every model's limit applies.
 const MODEL_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Cli {
@@ -50,7 +50,7 @@ impl Cli {
         }
     }
 
-    /// Sends a control request. The outer error says that the CLI has ended, and the inner is its reply.
+    /// Sends a control request. The outer error means the CLI has ended; the inner is its reply.
     pub async fn ask(
         &mut self,
         name: &str,
@@ -136,7 +136,7 @@ impl AgentProcess for Cli {
         let reply = timeout(limit, self.ask(INITIALIZE, fields)).await;
         let mut account = stream::account(&reply.or(Err("it did not answer"))???);
         if account.payer == Payer::Subscription {
-            // Aliases, settings and the plan's default are resolved there.
+            // The CLI resolves aliases, settings and the plan's default model.
             if let Ok(Ok(Ok(settings))) =
                 timeout(MODEL_LIMIT, self.ask(GET_SETTINGS, json!({}))).await
             {

@@ -13,7 +13,7 @@ use crate::sys::disk;
 /// The oldest CLI that was seen to have `--restricted`.
 pub const NEEDS_VERSION: &str = "2.1.257";
 
-/// What a login may need of the user's settings, which `--restricted` drops.
+/// The user's settings that a login may need. `--restricted` drops them, so they are passed on.
 const HANDED_BACK: [&str; 7] = [
     "apiKeyHelper",
     "awsAuthRefresh",
@@ -74,10 +74,10 @@ pub fn launch(
                 (name.clone(), value.as_str().map_or_else(|| value.to_string(), Into::into))
             }));
             deny.extend(rules(&user, "deny", login));
-            // There is nobody to ask.
+            // Nobody can be asked, so `ask` rules deny.
             deny.extend(rules(&user, "ask", login));
         }
-        // Or the project's would run.
+        // Always set the helper, since the project's would run otherwise.
         Profile::Write => {
             _ = settings.insert(
                 "apiKeyHelper".into(),
@@ -90,7 +90,7 @@ pub fn launch(
         }
     }
     if profile != Profile::NoTools {
-        // Started in a subfolder, the CLI misses the root's. They can only forbid, so they need no trust.
+        // In a subfolder the CLI misses the root's rules. They only forbid, so need no trust.
         let checkout =
             project::roots(cwd).into_iter().rfind(|root| cwd.starts_with(root) && root != cwd);
         for root in checkout.iter().map(|root| &**root).chain([cwd]) {

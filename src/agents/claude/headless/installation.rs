@@ -37,7 +37,7 @@ pub struct Installation {
     pub recorded: fn(&Paths) -> Option<PathBuf>,
 }
 
-/// With this process's variables as the daemon's.
+/// The inheritance rules, with this process's variables as the daemon's.
 pub fn inheritance() -> Inheritance {
     Inheritance {
         daemon: process::environment(),
@@ -58,7 +58,7 @@ pub fn inheritance() -> Inheritance {
     }
 }
 
-/// This process, as a task or a probe should inherit it.
+/// This process's environment, as a task or a probe should inherit it.
 pub fn caller() -> CallerEnv {
     let (rules, mut env) = (inheritance(), process::environment());
     env.retain(|name, _| rules.kind_of(name).is_some());
@@ -122,7 +122,7 @@ impl Installation {
         Err(io::Error::new(ErrorKind::NotFound, why))
     }
 
-    /// The daemon's environment, less what is about its unit, terminal or a session that started it.
+    /// The daemon's environment, without the variables of its unit, terminal or parent session.
     pub fn variables(&self, run: &RunEnvironment, secrets: &Env) -> Env {
         const DROPPED: [&str; 12] = [
             "CLAUDE",

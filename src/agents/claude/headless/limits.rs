@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::model::{UsageReading, UsageWindow};
 
-/// Those whose weekly limit may come as a key of its own. Other such keys are other products'.
+/// The model families whose weekly limit may have its own key. Other keys are other products'.
 const FAMILIES: [&str; 4] = ["opus", "sonnet", "haiku", "fable"];
 
 /// Whether this id or alias says by itself whose limit it counts toward.
@@ -46,8 +46,8 @@ fn spending(extra: &Value) -> Option<UsageWindow> {
     window(used.filter(|_| extra["is_enabled"] != false), &extra["resets_at"])
 }
 
-/// From the reply to `get_usage`, which holds all that the service said. `None` if that tells
-/// nothing of the plan's limits.
+/// Parses the reply to `get_usage`, which holds all that the service said. `None` if it says
+/// nothing about the plan's limits.
 pub fn reported(reply: &Value, fetched_at: i64) -> Option<UsageReading> {
     let limits = &reply["rate_limits"];
     let list = |key: &str| limits[key].as_array().into_iter().flatten();
@@ -85,7 +85,7 @@ pub fn reported(reply: &Value, fetched_at: i64) -> Option<UsageReading> {
     (has_limit || unlimited || !reading.models.is_empty()).then_some(reading)
 }
 
-/// From a `rate_limit_event`.
+/// Parses a `rate_limit_event`.
 pub fn streamed(info: &Value, now: i64) -> Option<UsageReading> {
     let read = |name: &str| match &info["unifiedWindows"][name] {
         Value::Null => Some(None),

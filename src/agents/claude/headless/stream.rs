@@ -11,12 +11,12 @@ use crate::text::Revealed;
 pub const INITIALIZE: &str = "initialize";
 pub const GET_USAGE: &str = "get_usage";
 pub const GET_SETTINGS: &str = "get_settings";
-/// Has the CLI say when it is idle, which a result does not mean while work runs in the background.
+/// Makes the CLI report when it is idle. A result does not show that during background work.
 pub const EMIT_STATE: &str = "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS";
 
 #[derive(Debug)]
 pub enum Line {
-    /// To a control request.
+    /// The reply to a control request.
     Reply(Result<Value, String>),
     /// A request that nothing here can serve.
     Unsupported {
@@ -132,7 +132,7 @@ fn turn_result(line: &Value, subtype: &str) -> TurnResult {
     }
 }
 
-/// Its reply comes under the same name.
+/// Builds a control request. Its reply comes under the same name.
 pub fn request(name: &str, mut fields: Value) -> Value {
     fields["subtype"] = name.into();
     json!({"type": "control_request", "request_id": name, "request": fields})
@@ -147,12 +147,12 @@ pub fn reply(id: &str, result: Result<Value, &str>) -> Value {
 }
 
 pub fn prompt(text: &str) -> Value {
-    // Or the CLI would take it for a command, and report success with no model call.
+    // The CLI would take a leading `/` for a command, and succeed with no model call.
     let space = if text.starts_with('/') { " " } else { "" };
     json!({"type": "user", "message": {"role": "user", "content": format!("{space}{text}")}})
 }
 
-/// From the reply to `initialize`.
+/// Parses the reply to `initialize`.
 pub fn account(reply: &Value) -> Account {
     let field = |name: &str| reply["account"][name].as_str();
     let (key, token) =
@@ -163,7 +163,7 @@ pub fn account(reply: &Value) -> Account {
         "vertex" => Payer::Vertex,
         "foundry" => Payer::Foundry,
         "firstParty" if key.is_some() => Payer::ApiKey,
-        // Also what a later CLI may add, so that the unknown is gated.
+        // This includes sources that a later CLI may add, so that the gate applies to them.
         "firstParty" if subscribed => Payer::Subscription,
         "firstParty" if token == Some("none") => Payer::Nobody,
         "firstParty" => Payer::ApiKey,
@@ -178,9 +178,9 @@ pub fn account(reply: &Value) -> Account {
     }
 }
 
-/// Whether `served` will do for `asked`. Only an exact id can be missed: an alias has no one answer.
+/// Whether `served` satisfies `asked`. Only an exact id can mismatch, since an alias may vary.
 pub fn is_same_model(asked: &str, served: &str) -> bool {
-    // Without a provider's prefix and suffix, and with the date apart.
+    // Strips a provider's prefix and suffix, and splits off the date.
     let parts = |id: &str| {
         let id = id[id.find("claude-")?..].split(['[', ':']).next()?.replace('@', "-");
         let id = id

@@ -26,14 +26,14 @@ use crate::sys::process::detach;
 use crate::sys::{clock, disk, json_lines};
 
 pub const ROLE: &str = "probe";
-/// After this the daemon counts it as failed, and leaves it running.
+/// After this time the daemon counts the probe as failed, but leaves it running.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 struct Probe {
     pub launch: Launch,
     pub state_file: PathBuf,
-    /// Held while it runs, so that probes which hang cannot pile up.
+    /// Held while a probe runs, so that probes which hang cannot pile up.
     pub lock: PathBuf,
     pub may_call_model: bool,
 }
@@ -66,7 +66,7 @@ fn prepare(claude: &Installation, options: ProbeOptions) -> anyhow::Result<Probe
     })??;
     flags::leave_no_trace(&mut launch);
     launch.option("model", Some("haiku"));
-    // Any of these would hide the subscription. The gateway that they were for must not get its token.
+    // These variables hide the subscription, and their gateway must not get its token.
     let hides = |name: &str| {
         matches!(name, "ANTHROPIC_API_KEY" | "ANTHROPIC_AUTH_TOKEN")
             || name.starts_with("CLAUDE_CODE_USE_")

@@ -27,9 +27,9 @@ use crate::text::count;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Key {
-    /// By its Claude folder.
+    /// A registry is keyed by its Claude folder.
     Registry(PathBuf),
-    /// These two are by their session's id.
+    /// Transcripts and projects are keyed by their session's id.
     Transcript(SessionId),
     Project(SessionId),
 }
@@ -78,7 +78,7 @@ impl Readers {
                 }
                 *self.logins.entry(folder).or_default() |= configured;
             }
-            // A script may give each run a folder of its own, whose parent would be watched for ever.
+            // A script may use a new folder for each run, so stop watching deleted ones.
             WatchRequest::LoginGone(folder) if self.logins.get(&folder) == Some(&false) => {
                 self.logins.remove(&folder);
                 self.transcripts.tell(TranscriptChange::FolderRemoved(root(&folder)));

@@ -58,7 +58,7 @@ impl RegistrySource {
                     (Some((last, _)), _) if *last == entry => return,
                     (_, None) => Now::read().event_time(),
                     (Some((last, since)), stamp) if last.status_updated_at == stamp => *since,
-                    // It changed after the last read, whatever a clock that was set back says.
+                    // The entry changed after the last read, even if the clock was set back.
                     (Some((last, _)), stamp) if last.status_updated_at > stamp => {
                         Now::read().event_time()
                     }
@@ -73,7 +73,7 @@ impl RegistrySource {
                     "its format has changed ({error}), so sessions are known from hooks alone"
                 ));
             }
-            // It is rewritten in place, and the rest of the write brings another event.
+            // The file is rewritten in place, and the rest of the write brings another event.
             Err(_) => {}
         }
     }

@@ -34,7 +34,7 @@ const SHELL_WORDS: [&str; 20] = [
 /// A command that does nothing but run the hook. A script around the hook is the user's.
 #[derive(Debug, PartialEq)]
 pub struct HookCommand {
-    /// As it is in the settings.
+    /// The command as it is written in the settings.
     pub text: String,
     /// 0.1.3 gave the hook no argument.
     pub is_current: bool,
@@ -64,7 +64,7 @@ impl HookCommand {
         });
         let tested = tested.flatten();
         words.retain(|word| !SHELL_WORDS.contains(word));
-        // Claude Code would not get the hook's answer.
+        // With its output discarded, the hook's answer would not reach Claude Code.
         let words_in_order = text.split_whitespace().collect::<Vec<_>>();
         if words_in_order.windows(2).any(|pair| pair == [ARGUMENT, ">/dev/null"]) {
             return None;
@@ -95,7 +95,7 @@ impl HookCommand {
         disk::wait(&self.program, find).ok()?
     }
 
-    /// Whether setup could have written it just so.
+    /// Whether setup could have written exactly this command.
     pub fn is_as_written(&self) -> bool {
         self.text == Self::text_for(&self.program)
     }
@@ -108,8 +108,8 @@ fn variable(name: &str) -> Option<String> {
     }
 }
 
-/// Fills in `~`, `$NAME`, `${NAME}` and `${NAME:-default}` where a shell would, and leaves the quotes.
-/// `quote` is the one that is open at the start.
+/// Fills in `~`, `$NAME`, `${NAME}` and `${NAME:-default}` where a shell would, and leaves the
+/// quotes. `quote` is the one that is open at the start.
 fn expand(
     command: &str,
     mut quote: Option<char>,
@@ -156,7 +156,7 @@ fn expand(
     expanded
 }
 
-/// Of the text after a `$`: the variable's name, its default, and what follows.
+/// Splits the text after a `$` into the variable's name, its default, and what follows.
 fn reference(text: &str) -> (&str, Option<&str>, &str) {
     let Some((inside, after)) = text.strip_prefix('{').and_then(|text| text.split_once('}')) else {
         let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');

@@ -110,8 +110,8 @@ impl Settings {
         self.remove(&format!("/permissions/allow/{index}")).map(|()| true)
     }
 
-    /// Registers `command` for each event, in place of any other entry of ours but one whose
-    /// command `works`. Returns how many of those went.
+    /// Registers `command` for each event. It replaces our other entries, except one whose command
+    /// `works`. Returns how many entries were removed.
     pub fn add_hooks(
         &mut self,
         command: &str,
@@ -140,7 +140,7 @@ impl Settings {
         Ok(replaced)
     }
 
-    /// Returns how many entries went.
+    /// Returns how many entries were removed.
     pub fn remove_hooks(&mut self, blanks: &Blanks) -> Result<usize, Unusable> {
         self.remove_ours(|_, _| false, blanks)
     }

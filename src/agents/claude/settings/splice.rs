@@ -15,7 +15,7 @@ use serde_json::ser::{PrettyFormatter, Serializer};
 struct Container {
     range: Range<usize>,
     members: Vec<Range<usize>>,
-    /// Of an object's members.
+    /// The keys of the members, if this is an object.
     keys: Vec<String>,
 }
 
