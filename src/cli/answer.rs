@@ -156,7 +156,7 @@ pub fn choose(
     let mut target = TargetFields::named_or_only(args.target);
     let mut answers: Vec<_> = choices.iter().map(|typed| read(typed)).collect();
     if answers.is_empty() && std::io::stdin().is_terminal() {
-        // From here on by its id, since the person may take a while.
+        // The request is named by id from here on, since the user may take a while.
         let detail = waiting(&mut client, &target)?;
         let id = detail.request.id();
         target = TargetFields::named_or_only(Some(id.to_string()));

@@ -35,7 +35,7 @@ pub fn print_script(shell: Shell) -> anyhow::Result<()> {
         Shell::Zsh => &env::Zsh,
         Shell::Fish => &env::Fish,
     };
-    // Under the name that it was run by, since `ccb` may be another program.
+    // Registers the name that this program was run by, since `ccb` may be another program.
     let program = std::env::args().next().context("the program has no name")?;
     let name = Path::new(&program).file_name().and_then(|name| name.to_str()).unwrap_or("ccbridge");
     let mut script = Vec::new();

@@ -33,7 +33,7 @@ pub enum Command {
         /// As in the file. Text needs no quotes
         #[arg(allow_hyphen_values = true)]
         value: String,
-        // Or clap's error would quote the rest of an unquoted password.
+        // Catches extra words, since clap's error would quote the rest of an unquoted password.
         #[arg(hide = true, allow_hyphen_values = true)]
         surplus: Vec<String>,
     },
@@ -142,7 +142,7 @@ pub fn change(
     Ok(config)
 }
 
-/// The daemon, if it runs. Any refusal but the guard's is of the file, which an edit may mend.
+/// Checks the guard, and returns the daemon if it runs. An edit may fix any other refusal.
 pub fn past_guard(paths: &Paths) -> anyhow::Result<Option<Client>> {
     let mut daemon = Client::connect(paths).ok();
     match daemon.as_mut().map(|daemon| daemon.ask(command::ApplyConfig { keys: Some(Vec::new()) }))

@@ -19,7 +19,7 @@ pub struct Cli {
     command: install::Command,
 }
 
-/// `serve` gets the role of one of the daemon's helpers.
+/// `serve` runs the daemon, or the helper that `--role` names.
 pub fn main(serve: fn(Option<&str>) -> anyhow::Result<()>) -> ExitCode {
     let words: Vec<_> = env::args_os().skip(1).collect();
     let served =
@@ -27,7 +27,7 @@ pub fn main(serve: fn(Option<&str>) -> anyhow::Result<()>) -> ExitCode {
             [] => serve(None),
             ["--role", role] => serve(Some(role)),
             ["--detached"] => {
-                // So that closing the terminal does not end it.
+                // Starts a new session, so that closing the terminal does not end the daemon.
                 let _ = rustix::process::setsid();
                 serve(None)
             }

@@ -16,7 +16,7 @@ pub fn period(typed: &str, now: &ZonedDateTime) -> anyhow::Result<Range<i64>> {
     period_from(i64::MIN, typed, now)
 }
 
-/// The same, but "dec 31" or "sunday" is the coming one if the last was before `start`.
+/// Like `period`, but "dec 31" or "sunday" means the next one if the last was before `start`.
 pub fn period_from(start: i64, typed: &str, now: &ZonedDateTime) -> anyhow::Result<Range<i64>> {
     let second = |at: DateTime| anyhow::Ok(now.time_zone().to_timestamp(at)?.as_second());
     let (typed, today) = (typed.trim(), now.date());
@@ -73,7 +73,7 @@ fn moment(second: i64) -> Range<i64> {
     second..second + 1
 }
 
-/// `1st` as `1`.
+/// Strips an ordinal's suffix: `1st` becomes `1`.
 fn plain(word: &str) -> &str {
     if word.starts_with(|c: char| c.is_ascii_digit()) {
         word.trim_end_matches(['s', 't', 'n', 'd', 'r', 'h'])
@@ -82,7 +82,7 @@ fn plain(word: &str) -> &str {
     }
 }
 
-/// What is left out is the newest that is not in the future.
+/// Parses a named date. Omitted parts take the latest value that is not in the future.
 fn named(words: &str, dotted: bool, today: Date) -> anyhow::Result<(Date, Span)> {
     let read = |format: &str| {
         let long = format.replace("%b", "%B").replace("%a", "%A");

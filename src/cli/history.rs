@@ -25,7 +25,7 @@ pub struct Options {
     format: Format,
 }
 
-/// Which rows: up to `limit` that are older than `before`.
+/// A page of history: up to `limit` rows that are older than `before`.
 #[derive(Clone, Copy)]
 struct Page {
     limit: u32,
@@ -76,7 +76,7 @@ pub fn run(paths: &Paths, Options { session, limit, format }: Options) -> anyhow
     output::print([format!("{}]}}", opening.unwrap_or_default())])
 }
 
-/// Newest last, beside the prompt. It reads twice: to measure the columns, and to print.
+/// Prints the newest row last. The history is read twice: to measure the columns, then to print.
 pub fn print_table(paths: &Paths, session: Option<String>, limit: u32) -> anyhow::Result<()> {
     let mut listing = Listing { client: Client::connect(paths)?, session };
     let (mut pages, mut widths, mut oldest) = (Vec::new(), [0; HEADER.len()], None);

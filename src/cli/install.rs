@@ -91,7 +91,7 @@ fn cancel_tasks(paths: &Paths, yes: bool) -> anyhow::Result<Vec<Report>> {
     let Ok(snapshot) = Client::connect(paths).and_then(|client| client.snapshot()) else {
         return stop_runners(paths, yes);
     };
-    // Queued ones first, or one would start in the place of a cancelled one.
+    // Queued tasks are cancelled first, or one would start in place of a cancelled one.
     let mut under_way = Vec::new();
     for status in [
         TaskStatus::Queued,
@@ -105,7 +105,7 @@ fn cancel_tasks(paths: &Paths, yes: bool) -> anyhow::Result<Vec<Report>> {
         }
     }
     if under_way.is_empty() {
-        // The daemon knows of none while it cannot open its database.
+        // The daemon lists no tasks while it cannot open its database.
         return stop_runners(paths, yes);
     }
     output::print(super::task::table(under_way.iter(), &paths.home))?;
@@ -116,7 +116,7 @@ fn cancel_tasks(paths: &Paths, yes: bool) -> anyhow::Result<Vec<Report>> {
     Ok(vec![Report::Changed(format!("Cancelled {count}."))])
 }
 
-/// Without the daemon, a task that runs is found by its runner's socket, which is named by its mark.
+/// Without the daemon, running tasks are found by their runners' sockets, named after their marks.
 fn stop_runners(paths: &Paths, yes: bool) -> anyhow::Result<Vec<Report>> {
     let live_mark = |entry: std::fs::DirEntry| {
         let mark = entry.file_name().to_str()?.strip_suffix(".sock")?.to_owned();

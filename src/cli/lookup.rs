@@ -1,4 +1,4 @@
-//! `ccbridge show` of what is no live session: a task, or a session that has ended.
+//! `ccbridge show` for a task, or for a session that has ended.
 
 use std::process::ExitCode;
 
@@ -21,7 +21,7 @@ pub fn show(paths: &Paths, args: TargetArgs, follow: bool) -> anyhow::Result<Exi
     if let Some(session) = refusal.and_then(|refusal| refusal.ended.as_deref()) {
         return show_ended(paths, session, format).map(|()| ExitCode::SUCCESS);
     }
-    // Asking would make the tasks' database.
+    // Asking for a task would create the task database if there is none.
     let Some(typed) = typed.filter(|_| refusal.is_some() && paths.tasks_database().exists()) else {
         return Err(error);
     };

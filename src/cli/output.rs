@@ -29,10 +29,10 @@ pub fn print(lines: impl IntoIterator<Item = String>) -> anyhow::Result<()> {
     write(&lines.into_iter().map(|line| line + "\n").collect::<String>()).map(drop)
 }
 
-/// Returns whether anybody still reads.
+/// Writes to standard output. Returns false once the reader has closed the pipe.
 pub fn write(text: &str) -> anyhow::Result<bool> {
     match anstream::stdout().write_all(text.as_bytes()) {
-        // `| head` has seen enough.
+        // A reader such as `head` has closed the pipe.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         written => written.map(|()| true).context("cannot write the output"),
     }
@@ -94,7 +94,7 @@ pub fn width_before_last(header: &[&str], rows: &[Vec<String>]) -> usize {
     widths_before_last(header, rows).iter().map(|width| width + 2).sum()
 }
 
-/// Of each column but the last, which `rows` do not have yet.
+/// The width of each column but the last, which `rows` do not have yet.
 pub fn widths_before_last(header: &[&str], rows: &[Vec<String>]) -> Vec<usize> {
     let mut table = Table::new();
     table.add_row(&header[..header.len() - 1]).add_rows(rows);
@@ -117,7 +117,7 @@ pub fn state(state: SessionState) -> String {
     paint(style(tone), word)
 }
 
-/// Wrapped on a terminal, so that a long row stays behind its gutter.
+/// Wraps rows on a terminal, so that a long row stays behind its gutter.
 pub fn rows(rows: impl IntoIterator<Item = Row>) -> Vec<String> {
     let width = columns();
     let wrapped = rows
@@ -154,7 +154,7 @@ pub fn prose(line: &str) -> String {
         .join("\t")
 }
 
-/// A model's answer. In a pipe it is whole, but for the controls that a terminal would act on.
+/// Prints a model's answer. In a pipe, only its control characters are changed.
 pub fn answer(text: &str) -> anyhow::Result<()> {
     let harmless = |c: char| match c.is_control() && c != '\t' {
         true => text::line(c.to_string()).into(),

@@ -117,7 +117,7 @@ fn ntfy(paths: &Paths, options: Ntfy, json: bool) -> anyhow::Result<ExitCode> {
         .unwrap_or(old.server.clone());
     let (moved, fresh) =
         (server != old.server, || format!("ccb-{}", uuid::Uuid::new_v4().simple()));
-    // What is exported for the ntfy command is likely for a private server.
+    // NTFY_TOKEN and NTFY_USER are likely for a private server, so ntfy.sh never gets them.
     let private = server != config::Ntfy::default().server;
     let mut edits = vec![("server", server.0)];
     if moved || options.new_topic || old.topic.0.is_empty() {
@@ -184,7 +184,7 @@ fn settled(paths: &Paths, channel: &str) -> Option<Health> {
         let health = client::ask(paths, command::Status {}).ok()?.health.remove(channel)?;
         let patience = match health.state {
             HealthState::Ok => Duration::ZERO,
-            // One failure may pass, so the first retry counts too.
+            // One failure may be transient, so this waits for the first retry too.
             HealthState::Failing => Duration::from_secs(1),
             HealthState::Off => Duration::from_secs(5),
         };

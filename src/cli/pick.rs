@@ -13,7 +13,7 @@ use crate::protocol::{SessionDetail, Snapshot, TargetFields, command};
 use crate::text::{self, Untrusted};
 use crate::view;
 
-/// The usual menus, and whether each needs Wayland. None of them is to read markup or reorder.
+/// The usual menus, and whether each needs Wayland. None may parse markup or reorder lines.
 const MENUS: [(&[&str], bool); 5] = [
     (&["fuzzel", "--dmenu", "--width=90"], true),
     (
@@ -32,7 +32,7 @@ const MENUS: [(&[&str], bool); 5] = [
     (&["bemenu", "-i", "-l", "20", "-p", "ccbridge"], false),
     (&["dmenu", "-i", "-l", "20", "-p", "ccbridge"], false),
 ];
-/// A menu cuts a longer line without a word.
+/// A menu silently cuts a line that is longer than this.
 const RULE_COLUMNS: usize = 80;
 
 enum MenuAction {
@@ -46,7 +46,7 @@ pub fn run(paths: &Paths, menu: Option<String>, format: Format) -> anyhow::Resul
     let mut client = Client::connect(paths)?;
     let menu = match menu {
         Some(command) => Argv::shell(command),
-        // The daemon's, and not the file's, which a session could have edited.
+        // Uses the daemon's config, since a session could have edited the file.
         None => {
             serde_json::from_value::<Config>(client.ask(command::Config {})?.config)?.pick.command
         }
@@ -96,7 +96,7 @@ fn installed() -> anyhow::Result<Argv> {
     Ok(Argv(words.iter().map(|&word| word.into()).collect()))
 }
 
-/// Each line starts with our own word, and has the id that makes it unlike any other.
+/// Each line starts with our own word, and includes an id that makes it unique.
 fn entries(snapshot: &Snapshot) -> Vec<(String, MenuAction)> {
     let mut entries: Vec<_> = snapshot
         .requests
@@ -150,7 +150,7 @@ fn actions(request: &Request, session: Untrusted) -> Vec<(String, MenuAction)> {
     }
 }
 
-/// `None` if the person backs out. Typing in a menu filters its lines, so words get an empty one.
+/// `None` if the user cancels. Typing filters a menu's lines, so free text gets an empty menu.
 fn ask(menu: &Argv, detail: &RequestDetail, question: &Question) -> anyhow::Result<Option<Choice>> {
     let is_plan = detail.request.kind == RequestKind::Plan;
     let (heading, own) = match (is_plan, question.multi_select) {

@@ -27,7 +27,7 @@ const SURFACES: [&str; 4] = ["desktop", "ble", "http", "ctrl"];
 enum Observed {
     Raised(RequestId),
     Typed(String),
-    /// With what the hook printed.
+    /// Holds what the hook printed.
     HookEnded(String),
 }
 
@@ -75,7 +75,7 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
                     "n" | "no" => Decision::Deny,
                     _ => continue,
                 };
-                // If another answer was first, the hook tells of that one.
+                // If another answer came first, the hook reports that one.
                 let _ = client::ask(
                     paths,
                     command::Permission { target: TargetFields::from(id), decision, message: None },
@@ -86,7 +86,7 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
         }
     };
     let _ = hook.kill();
-    // By now each phone channel has tried to send it.
+    // By now each phone channel has tried to send the request.
     let (later, mut surfaces) = (client::ask(paths, command::Status {})?.health, surfaces);
     for (name, health) in surfaces.iter_mut().filter(|(name, _)| CHANNELS.contains(name)) {
         if let Some(failing) =
@@ -99,7 +99,7 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
     outcome(paths, &session, &printed, &surfaces, format)
 }
 
-/// As Claude Code does. With no suggestions, no fallback can approve it and Always is not offered.
+/// Runs the hook as Claude Code does, but with no suggestions, so no fallback or Always applies.
 fn start_hook(
     command: &str,
     session: &str,
@@ -112,7 +112,7 @@ fn start_hook(
     });
     let mut shell = process::Command::new("/bin/sh");
     shell.args(["-c", command]).stdin(Stdio::piped()).stdout(Stdio::piped());
-    // Its session then ends with this process, however that ends.
+    // The made-up session then ends whenever this process does.
     shell.env("CLAUDE_PID", process::id().to_string()).env("CLAUDE_CODE_SESSION_ATTENDED", "1");
     let mut hook = shell.spawn().context("cannot run the hook")?;
     // A hook that is gone reads nothing, which shows as a request that never came.

@@ -82,11 +82,11 @@ impl Follower<'_> {
             return self.note("the daemon is down; waiting for it").map(|()| true);
         };
         let before = &self.last.session;
-        // By its process, which lasts through `/clear`.
+        // Matches the session by its process, which lasts through `/clear`.
         let same = |id: &str, pid| before.pid.map_or(*id == *before.id, |own| pid == Some(own));
         let Some(session) = snapshot.sessions.iter().find(|session| same(&session.id, session.pid))
         else {
-            // Between two sessions of one process, or the daemon has yet to hear of it again.
+            // The process may be between two sessions, or a restarted daemon may not know it yet.
             // A CLI also ends its session a moment before it exits, and no later state tells of that.
             if before.pid.is_some_and(|pid| !process::exits_within(pid, EXIT_LIMIT)) {
                 return Ok(true);
@@ -94,7 +94,7 @@ impl Follower<'_> {
             return self.note("the session has ended").map(|()| false);
         };
         let target = TargetFields::session(session, snapshot);
-        // It fails if the session or the daemon has just gone, which the next state will tell.
+        // This fails if the session or the daemon has just gone. The next snapshot shows that.
         let Ok(shown) = client::ask(self.paths, command::Show { target }) else {
             return Ok(true);
         };

@@ -89,7 +89,7 @@ pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
     }
 }
 
-/// A path as the transcripts have it, or else a name.
+/// Converts a typed path to the form that transcripts use. A plain name is kept.
 fn project(typed: &str, home: &Path) -> String {
     let path =
         Path::new(typed).strip_prefix("~").map_or_else(|_| typed.into(), |rest| home.join(rest));
@@ -100,7 +100,7 @@ fn project(typed: &str, home: &Path) -> String {
 
 fn fetch(paths: &Paths, query: TokenQuery) -> anyhow::Result<TokenReport> {
     let mut bar = None;
-    // Asking also shows that the daemon is at work, and not frozen.
+    // Asking for the status also checks that the daemon is not frozen.
     let report = Client::connect(paths)?.ask_patiently(command::Tokens { query }, || {
         if let Some(scan) = client::ask(paths, command::Status {})?.scan {
             let style = ProgressStyle::with_template(

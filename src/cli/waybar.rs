@@ -13,7 +13,7 @@ use crate::protocol::Snapshot;
 use crate::text::{self, markup};
 use crate::view;
 
-/// Of each list in the tooltip, which must fit on the screen.
+/// The most entries in each list of the tooltip, which must fit on the screen.
 const MAX_LISTED: usize = 12;
 
 #[derive(Args)]
@@ -35,7 +35,7 @@ pub struct Options {
 pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
     let (mut format, mut last) = (config::Waybar::default().format, None);
     let mut print = |snapshot: Option<&Snapshot>| {
-        // Read each time, so that an edit applies. The daemon reports a broken one.
+        // The config is read each time, so that an edit applies. The daemon reports a broken one.
         let configured =
             || config::load(&paths.config_file()).ok().map(|config| config.waybar.format);
         if let Some(newest) = options.format.clone().or_else(configured) {
@@ -61,7 +61,7 @@ pub fn run(paths: &Paths, options: Options) -> anyhow::Result<()> {
     })
 }
 
-/// It holds no text from a session, since each bar has a markup of its own.
+/// The bar's text includes nothing from a session, since each bar has its own markup.
 fn text(snapshot: &Snapshot, format: &config::BarFormat) -> (&'static str, String) {
     let (state, summary) = view::summary(snapshot);
     let Snapshot { total, running, waiting, .. } = *snapshot;

@@ -49,7 +49,7 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<()> {
         }
         Command::Revoke { dir, format } => {
             let path = absolute(dir)?;
-            // As it was named, since a folder may be revoked because it hangs.
+            // The path is not resolved, since a folder may be revoked because it hangs.
             let done = format!("{} is no longer trusted.", shown(path.clone()));
             (ask_slow(paths, command::WorkspaceRevoke { path })?, Some(done), format)
         }

@@ -12,10 +12,10 @@ use crate::sys::watcher::Watcher;
 const SILENCE: Duration = Duration::from_secs(15);
 /// A socket appears a moment before it listens.
 const SECOND_LOOK: Duration = Duration::from_millis(100);
-/// Only where no change to the runtime folder can tell that the daemon is back.
+/// The polling interval, used only when watching the runtime folder cannot detect a restart.
 const RETRY: Duration = Duration::from_secs(2);
 
-/// Gives `each` every new state, and `None` when the daemon is out of reach, until it breaks.
+/// Calls `each` with every new snapshot, or `None` if the daemon is unreachable, until it breaks.
 pub fn follow<T>(paths: &Paths, mut each: impl FnMut(Option<&Snapshot>) -> ControlFlow<T>) -> T {
     let mut last = None;
     let mut tell = |state: Option<Snapshot>| match last.as_ref() == Some(&state) {

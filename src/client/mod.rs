@@ -30,7 +30,7 @@ pub fn ask<R: DeserializeOwned>(paths: &Paths, command: impl Into<Typed<R>>) -> 
     Client::connect(paths)?.ask(command)
 }
 
-/// For a command about tasks or usage, whose ack waits to tell what came of it.
+/// Like `ask`, for a task or usage command, whose ack comes only once the outcome is known.
 pub fn ask_slow<R: DeserializeOwned>(
     paths: &Paths,
     command: impl Into<Typed<R>>,
@@ -98,7 +98,7 @@ impl Client {
         }
     }
 
-    /// The next line that is no ack, for which it waits `limit` or for ever.
+    /// The next line that is not an ack. With no `limit`, it waits forever.
     pub fn next<T: DeserializeOwned>(&mut self, limit: Option<Duration>) -> anyhow::Result<T> {
         self.reader.get_ref().set_read_timeout(limit)?;
         serde_json::from_str(&self.line()?).context(MISMATCH)

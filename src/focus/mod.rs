@@ -17,7 +17,7 @@ use crate::config::Argv;
 use crate::model::{Code, Refusal, Session};
 use crate::protocol::Focused;
 
-/// A notification waits for the answer, and comes anyway without one.
+/// How long a notification waits for the in-view check before it is shown anyway.
 const IN_VIEW_LIMIT: Duration = Duration::from_millis(400);
 
 /// `asker` is the lineage of the process that asks, if one does.

@@ -1,4 +1,4 @@
-//! What a terminal's process tells of where it is shown, and running the tools that act there.
+//! Finds the desktop and terminal that a process shows in, and runs tools against them.
 
 use std::collections::BTreeMap;
 use std::process::Stdio;
@@ -10,7 +10,7 @@ use tokio::process::Command;
 
 use crate::sys::{disk, process};
 
-/// All that is taken from a process's environment, which also holds its secrets.
+/// The only variables kept from a process's environment, which also holds secrets.
 const VARIABLES: [&str; 13] = [
     "DISPLAY",
     "HYPRLAND_INSTANCE_SIGNATURE",
@@ -28,8 +28,8 @@ const VARIABLES: [&str; 13] = [
 ];
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// A process that runs in a terminal. A service has no desktop in its own environment, so this
-/// one's is used.
+/// A process that runs in a terminal. Its environment identifies the desktop, which the
+/// environment of a service does not.
 pub struct Seat {
     /// The process, then its ancestors.
     pub lineage: Vec<u32>,

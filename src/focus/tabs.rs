@@ -15,7 +15,7 @@ pub enum Tab<'a> {
 }
 
 impl<'a> Tab<'a> {
-    /// `terminal` owns the window. If it has the same address, that is of the terminal that started it.
+    /// `terminal` owns the window. An address that it shares was inherited from another terminal.
     pub fn of(seat: &'a Seat, terminal: &Seat) -> Option<Self> {
         let own = |socket: &str, id: &str| {
             let address = seat.var(socket).zip(seat.var(id));
@@ -31,7 +31,7 @@ impl<'a> Tab<'a> {
         Ok(match *self {
             Self::Kitty { socket, id } => {
                 let windows = seat.json("kitty", &["@", "--to", socket, "ls"]).await?;
-                // Each tab calls one of its windows focused, also a tab that is hidden.
+                // Every tab marks one of its windows as focused, even a hidden tab.
                 let tabs = focused(&windows).flat_map(|window| focused(&window["tabs"]));
                 tabs.flat_map(|tab| focused(&tab["windows"])).any(|window| is(&window["id"], id))
             }
@@ -93,7 +93,7 @@ fn processes() -> HashMap<u32, (u32, i64)> {
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
 }
 
-/// Ttys that a tab's own programs open are no tabs.
+/// A tty that a program inside a tab opens does not count as another tab.
 fn has_only_tty_of(processes: &HashMap<u32, (u32, i64)>, terminal: u32, pid: u32) -> bool {
     let tty = |pid: u32| processes.get(&pid).map_or(0, |process| process.1);
     // A terminal that was started from another has that one's tty, and so have its helpers.

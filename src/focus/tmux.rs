@@ -8,7 +8,7 @@ pub struct Pane<'a> {
     seat: &'a Seat,
     pub socket: &'a str,
     pub id: &'a str,
-    /// The tmux session that it is in.
+    /// The tmux session that contains the pane.
     session: String,
 }
 
@@ -16,7 +16,7 @@ pub struct Client {
     tty: String,
     pub pid: u32,
     session: String,
-    /// The pane that it shows, and that pane's process.
+    /// The pane that the client shows, and that pane's process.
     pub pane: String,
     pane_pid: u32,
     active_at: u64,

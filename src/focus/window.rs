@@ -39,7 +39,7 @@ impl Desktop {
     pub async fn window(self, seat: &Seat) -> anyhow::Result<Window> {
         let windows = match self {
             Self::Sway => sway_windows(&seat.json("swaymsg", &["-r", "-t", "get_tree"]).await?),
-            // `focusHistoryID` would name the last window also when none has the focus now.
+            // `focusHistoryID` would name the last focused window even when none has the focus.
             Self::Hyprland => {
                 let clients = seat.json("hyprctl", &["-j", "clients"]).await?;
                 let active =
@@ -65,7 +65,7 @@ impl Desktop {
                 seat.run("niri", &["msg", "action", "focus-window", "--id", id]).await.map(drop)
             }
             Self::X11 => seat.run("wmctrl", &["-i", "-a", id]).await.map(drop),
-            // It fails with exit 0, and takes the second form when its config is in Lua.
+            // hyprctl exits 0 even on failure, and needs the second form if the config is Lua.
             Self::Hyprland => {
                 let (plain, lua) = (
                     format!("address:{id}"),
@@ -116,7 +116,7 @@ fn sway_windows(node: &Value) -> Vec<Window> {
     children.flat_map(sway_windows).chain(window(node, "id", node["focused"] == true)).collect()
 }
 
-/// Only those that the window manager lists, which leaves out a toolkit's hidden helpers.
+/// Only the windows that the window manager lists, which omits a toolkit's hidden ones.
 async fn x11_windows(seat: &Seat) -> anyhow::Result<Vec<Window>> {
     let list = seat.run("wmctrl", &["-lp"]).await?;
     let active = seat.run("xprop", &["-root", "_NET_ACTIVE_WINDOW"]).await.unwrap_or_default();

@@ -49,11 +49,11 @@ enum Set {
 struct Server {
     paths: Paths,
     set: Set,
-    /// `None` if their file could not be read at the start. Each use then tries again.
+    /// `None` if the presets file could not be read at startup. Each use then tries again.
     presets: Option<presets::Presets>,
 }
 
-/// What a tool does to the world.
+/// A tool's side effects.
 #[derive(Clone, Copy, PartialEq)]
 enum Does {
     Read,
@@ -138,7 +138,7 @@ impl Server {
         tokio::task::spawn_blocking(move || client::ask_slow(&paths, command)).await?
     }
 
-    /// Returns when the task's status or reason changes, or at once if it cannot by itself.
+    /// Returns when the task's status or reason changes, or at once if neither can change unaided.
     async fn watch(
         &self,
         task_id: String,

@@ -26,7 +26,7 @@ pub struct Preset {
     pub effort: Option<Effort>,
 }
 
-/// Whether loading failed because the file hangs or is no plain file. The server then runs without it.
+/// Whether the file hangs or is not a regular file. The server then runs without presets.
 pub fn is_unavailable(error: &anyhow::Error) -> bool {
     let kind = error.downcast_ref().map(io::Error::kind);
     matches!(kind, Some(ErrorKind::TimedOut | ErrorKind::InvalidInput))

@@ -1,4 +1,4 @@
-//! The default tools. None approves, trusts or authorizes.
+//! The default tools. None of them can approve a request, trust a folder or authorize anything.
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;

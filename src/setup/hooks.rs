@@ -28,7 +28,7 @@ impl Run<'_> {
         let mut hooked = self.receipt.hooked.get(path).cloned().unwrap_or_default();
         let edited =
             Settings::parse(before.clone().unwrap_or_default()).and_then(|mut settings| {
-                // An event that has no hook yet gets the path as the user spells it.
+                // A newly hooked event reuses an existing command, as the user spelled it.
                 let mut commands = EVENTS.iter().filter_map(|event| settings.hook_command(event));
                 let works = |command: &HookCommand| can_stay(command, program);
                 let command =
@@ -94,7 +94,7 @@ fn can_stay(command: &HookCommand, program: &str) -> bool {
         })
 }
 
-/// What keeps a settings file's hooks from being seen to work.
+/// Why a settings file's hooks cannot be confirmed to work.
 #[derive(Debug, thiserror::Error)]
 pub enum Unhooked {
     #[error("{0}")]
@@ -107,12 +107,12 @@ pub enum Unhooked {
     Missing { file: String, events: Vec<&'static str> },
 }
 
-/// The settings files that setup hooked, each with what has happened to its hooks, if anything has.
+/// The settings files that setup hooked, each with the problem that its hooks now have, if any.
 pub fn hooked_files(paths: &Paths) -> BTreeMap<PathBuf, Option<Unhooked>> {
     let files: Vec<_> = Receipt::load(paths).unwrap_or_default().hooked.into_keys().collect();
-    // All at once, so that any number of them costs one wait.
+    // Checks all files at once, so that any number of hung ones cost one wait.
     let hung = disk::hung_among(files.clone());
-    // A project that was deleted has lost nothing.
+    // A deleted project does not count as missing its hooks.
     let is_there = |file: &PathBuf| hung.contains(file) || file.parent().is_some_and(Path::exists);
     let files = files.into_iter().filter(is_there);
     files.map(|file| (file.clone(), check_hooks(&file, paths).err())).collect()

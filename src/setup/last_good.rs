@@ -9,7 +9,7 @@ use crate::store::file;
 const HEADING: &str = "# The config that ccbridged last ran on. It starts on this while config.toml \
                        is broken.\n# Edits here are overwritten.\n\n";
 
-/// Only its owner can read the copy. The defaults need none.
+/// Saves a copy that only its owner can read. A default config needs no copy.
 pub fn save(paths: &Paths, config: &Config) -> anyhow::Result<()> {
     let path = paths.last_good_config();
     if config::load(&path).is_ok_and(|kept| kept == *config) {
@@ -23,7 +23,7 @@ pub fn save(paths: &Paths, config: &Config) -> anyhow::Result<()> {
         .inspect_err(|_| drop(file::remove(&path)))
 }
 
-/// For an edit that no daemon is there to take. The old copy could bring back what it took away.
+/// Records an edit made while no daemon runs. The old copy could restore what the edit revoked.
 pub fn update(paths: &Paths, config: &Config) -> anyhow::Result<()> {
     match config::read(&paths.last_good_config()) {
         Ok(Some(_)) => save(paths, config),

@@ -13,7 +13,7 @@ const NAME: &str = "ccb";
 impl Run<'_> {
     pub(super) fn add_link(&mut self) -> anyhow::Result<()> {
         let program = PathBuf::from(program("ccbridge")?);
-        // A package's folder is not the user's to write in.
+        // The user cannot write to a package's folder.
         let link = match program.starts_with(&self.paths.home) {
             true => program.with_file_name(NAME),
             false => self.paths.home.join(".local/bin").join(NAME),
@@ -28,7 +28,7 @@ impl Run<'_> {
             None => {
                 let folder = link.parent().unwrap_or(&link);
                 let made = missing(folder);
-                // It is only a convenience.
+                // The link is only a convenience, so a failure does not fail setup.
                 match std::fs::create_dir_all(folder).and_then(|()| symlink(&program, &link)) {
                     Ok(()) => {
                         self.receipt.folders.extend(made);

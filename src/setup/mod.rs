@@ -59,7 +59,7 @@ pub fn install(
     run.receipt.claude = crate::sys::process::on_path("claude")
         .filter(|path| path.is_absolute())
         .or(run.receipt.claude.take());
-    // What was hooked earlier must follow an upgrade too, and the user should know that it still is.
+    // Files that were hooked earlier are upgraded and reported too.
     let earlier =
         run.receipt.hooked.keys().filter(|file| project.is_none() && !files.contains(file));
     let earlier: Vec<_> =
@@ -78,7 +78,7 @@ pub fn install(
     Ok(run.reports)
 }
 
-/// With a project, only unhooks that.
+/// With a project, unhooks only that project.
 pub fn uninstall(paths: &Paths, project: Option<&Path>) -> anyhow::Result<Vec<Report>> {
     let mut run = Run::new(paths)?;
     let mut files = settings_files(paths, project)?;
@@ -127,7 +127,7 @@ pub fn set_config(paths: &Paths, edits: &[(&str, &str)]) -> anyhow::Result<confi
     let before = file::read(&path)?.unwrap_or_else(|| config::EXAMPLE.into());
     let after = edits.iter().try_fold(before, |text, (key, typed)| config::set(&text, key, typed));
     let after = after.with_context(|| format!("{} was not changed", path.display()))?;
-    // Before a secret is in it. A new file is made that way.
+    // Makes the file private before a secret is written. A new file is created private.
     let edited = config::from_bytes(&path, after.as_bytes())?;
     if edited.has_secrets()
         && let Ok(meta) = path.metadata()
@@ -155,7 +155,7 @@ fn settings_files(paths: &Paths, project: Option<&Path>) -> anyhow::Result<Vec<P
     Ok(vec![project::local_settings(&root)])
 }
 
-/// For the user to paste into a shell.
+/// Quotes a path for the user to paste into a shell.
 fn quoted(program: &str) -> String {
     shlex::try_quote(program).map_or_else(|_| program.into(), Into::into)
 }
@@ -171,7 +171,7 @@ impl<'a> Run<'a> {
         result.map_err(|error| self.reports.push(Report::Failed(error))).is_ok()
     }
 
-    /// Waits for all the settings files at once. Those that hang then fail without a wait each.
+    /// Probes all the settings files at once, so that the hung ones later fail without a wait.
     fn find_hung(&self, files: &[PathBuf]) {
         crate::sys::disk::hung_among(files.iter().chain(self.receipt.hooked.keys()).cloned());
     }
@@ -223,11 +223,11 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Only those that setup made, and that are empty again.
+    /// Removes the folders that setup made, if they are empty again.
     fn remove_folders(&mut self) -> anyhow::Result<()> {
         let folders = self.receipt.folders.clone();
         if self.receipt.hooked.is_empty() && self.receipt.config.is_none() {
-            // First, since the receipt lies in one of them.
+            // The receipt is saved first, since it is in one of these folders.
             self.receipt.folders.clear();
             self.receipt.save(self.paths)?;
         }
@@ -236,7 +236,7 @@ impl<'a> Run<'a> {
     }
 }
 
-/// `folder` and its parents, as far as they have yet to be made.
+/// `folder` and those of its parents that do not exist yet.
 fn missing(folder: &Path) -> Vec<PathBuf> {
     let missing = folder.ancestors().take_while(|folder| folder.symlink_metadata().is_err());
     missing.map(Path::to_owned).collect()

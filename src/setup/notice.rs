@@ -21,16 +21,16 @@ pub enum NotShown {
     Silent,
 }
 
-/// Stays until it is dismissed.
+/// Shows a notice that stays until it is dismissed.
 pub fn alert(title: &str, body: &str) -> anyhow::Result<()> {
-    // Some servers drop markup, and others show its escapes. These look alike on all of them.
+    // Servers differ on markup and escapes, but all show these full-width characters alike.
     let body = text::block(body).join("\n").replace('<', "＜").replace('&', "＆");
     let mut notice = Notification::new();
     notice.summary(title).body(&body).urgency(Urgency::Critical).timeout(Timeout::Never);
     show(notice).context("cannot show a notice")
 }
 
-/// Goes by itself, and leaves nothing in the server's history.
+/// Shows a notice that expires by itself, and leaves nothing in the server's history.
 pub fn test() -> Result<(), NotShown> {
     let mut notice = Notification::new();
     notice.summary("ccbridge doctor").body("Notices reach this desktop.");

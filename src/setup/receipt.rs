@@ -22,9 +22,9 @@ pub struct Receipt {
     pub replaced_unit: Option<String>,
     /// The short name, if setup linked it.
     pub link: Option<PathBuf>,
-    /// The daemon that setup started for want of systemd.
+    /// The daemon that setup started itself because systemd was unavailable.
     pub daemon_pid: Option<u32>,
-    /// Where Claude Code was on the PATH, which a unit lacks.
+    /// Where setup found Claude Code, since a unit does not get the shell's PATH.
     pub claude: Option<PathBuf>,
 }
 

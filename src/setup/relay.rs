@@ -27,7 +27,7 @@ struct Findings {
     state_file: PathBuf,
 }
 
-/// Checks each, and has the relays' folder trusted if all is there.
+/// Checks what relays need. If all passes, marks the relays' folder as trusted.
 pub fn prepare(
     paths: &Paths,
     config: &Config,
@@ -58,7 +58,7 @@ pub fn examine(paths: &Paths) -> Vec<Check> {
         checks.push(Check::failing(NAME, "Claude Code does not trust the relays' folder", SET_UP));
     }
     checks.retain(|check| check.health.state != HealthState::Ok);
-    // Those that fail come first, so that the daemon's own report does not repeat one.
+    // Failed checks come first, so that the daemon's own report does not repeat one.
     checks.sort_by_key(|check| check.fix.is_none());
     checks.into_iter().map(|check| Check { name: NAME.into(), ..check }).collect()
 }
@@ -93,7 +93,7 @@ fn inspect(paths: &Paths, config: &Config, login: Option<PathBuf>) -> anyhow::Re
     let state_file = installation.state_file(&environment);
     store::make_parent(&folder.join("any"))?;
     let login = env.get(CONFIG_DIR).map_or_else(|| paths.home.join(".claude"), PathBuf::from);
-    // A thread that queues behind the daemon's lookup cannot be killed, so this program could not exit.
+    // Avoids a path that the daemon hangs on: a thread stuck there would keep us from exiting.
     let hung = status.as_ref().and_then(|status| status.health.get("paths"));
     if hung.is_some_and(|hung| hung.detail.contains(&*login.to_string_lossy())) {
         return Err(disk::hung_error(&login).into());
@@ -161,7 +161,7 @@ fn check_login(launch: Result<Launch, String>, state_file: &Path) -> Check {
     }
 }
 
-/// It is left to end by itself, since it may be renewing its login.
+/// Asks the CLI who pays. The CLI is left to exit by itself, since it may be renewing its login.
 fn payer(mut launch: Launch) -> Option<Payer> {
     flags::leave_no_trace(&mut launch);
     let ask = async {

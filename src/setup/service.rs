@@ -146,7 +146,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Returns its pid once it listens.
+    /// Starts the daemon, and returns its pid once it listens.
     fn spawn(&self, daemon: &str, log: &Path) -> anyhow::Result<u32> {
         store::make_parent(log)?;
         let output =
@@ -161,7 +161,7 @@ impl Run<'_> {
             .spawn()
             .with_context(|| format!("cannot run {daemon}"))?;
         let started = Instant::now();
-        // The control socket comes a moment after the hooks'.
+        // The control socket appears a moment after the hook socket.
         let has_ctrl = crate::config::usable(self.paths).emit.ctrl.enabled;
         while daemon_pid(self.paths) != Some(child.id())
             || has_ctrl && crate::client::Client::connect(self.paths).is_err()
@@ -176,7 +176,7 @@ impl Run<'_> {
 
     /// Stops the daemon if it is the one that setup started, and returns whether it was.
     fn stop_detached(&mut self) -> anyhow::Result<bool> {
-        // The socket's word, so that a pid which has been reused is never signalled.
+        // Confirms the pid with the socket, so that a reused pid is never signalled.
         let ours =
             self.receipt.daemon_pid.take().filter(|&pid| daemon_pid(self.paths) == Some(pid));
         let Some(pid) = ours.and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) else {

@@ -19,7 +19,7 @@ pub fn text(daemon: &str, environment: &[(&str, String)]) -> String {
     for (name, value) in environment {
         start += &format!("Environment={}\n", quote(&format!("{name}={value}")));
     }
-    // Or removing the programs would leave a unit that fails at each login.
+    // Without this condition, removing the programs would leave a unit that fails at each login.
     let condition = format!("[Unit]\nConditionFileIsExecutable={}\n", daemon.replace('%', "%%"));
     let unit = TEMPLATE.replace(PACKAGED_START, &start);
     let plain = !daemon.contains(char::is_control);

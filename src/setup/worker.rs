@@ -1,7 +1,7 @@
 //! Runs a command in a child process, so that a mount that hangs cannot keep it from ending.
 //!
-//! A thread that waits behind another process's look at such a mount cannot be killed. Its process
-//! then never exits, and the shell would wait for good.
+//! A thread that waits behind another process's access to such a mount cannot be killed. Its
+//! process then never exits, and the shell would wait forever.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -16,7 +16,7 @@ use crate::sys::process;
 /// A child that has finished and is not stuck exits well within this.
 const EXIT_WAIT: Duration = Duration::from_millis(200);
 
-/// The short commands that read the config and the files that it names.
+/// Whether this is one of the short commands that read the config and the files that it names.
 pub fn is_needed() -> bool {
     let commands = ["doctor", "config", "setup", "uninstall", "phone", "away", "undo-last-allow"];
     std::env::args_os().nth(1).is_some_and(|word| commands.iter().any(|command| word == *command))
@@ -45,7 +45,7 @@ pub fn run(command: fn() -> ExitCode) -> ExitCode {
     if !has_code || process::exits_within(child.unsigned_abs(), EXIT_WAIT) {
         let status = waitpid(Pid::from_raw(child), WaitOptions::empty()).ok().flatten();
         if !has_code {
-            // It has left by itself, as after a usage error, or was killed.
+            // The child exited without sending a code, as after a usage error, or was killed.
             let signal = status.and_then(|(_, status)| status.terminating_signal());
             let exit = status.and_then(|(_, status)| status.exit_status());
             code[0] = exit.or(signal.map(|signal| 128 + signal)).unwrap_or(2) as u8;
@@ -54,13 +54,13 @@ pub fn run(command: fn() -> ExitCode) -> ExitCode {
     code[0].into()
 }
 
-/// Or whoever reads the output would wait for its end.
+/// Redirects the standard streams to /dev/null, so that a reader does not wait on a stuck child.
 #[allow(unsafe_code)]
 fn close_standard_streams() {
     let _ = io::stdout().flush();
     let Ok(null) = File::options().read(true).write(true).open("/dev/null") else { return };
     for stream in 0..=2 {
-        // SAFETY: each stays open, and only leads elsewhere.
+        // SAFETY: each descriptor stays open, and is only redirected.
         unsafe { libc::dup2(null.as_raw_fd(), stream) };
     }
 }

@@ -1,4 +1,4 @@
-//! `ctrl.sock`: it frames lines for the API, and tells it which process sends them.
+//! `ctrl.sock`: splits the input into lines for the API, and identifies the sending process.
 
 use std::fs;
 use std::io::{self, ErrorKind, IoSlice};
@@ -22,7 +22,7 @@ use crate::protocol::MAX_LINE;
 use crate::sys::unix_socket;
 
 pub const NAME: &str = "ctrl";
-/// The most that the kernel takes in one call.
+/// The most buffers that the kernel accepts in one vectored write.
 const MAX_PIECES: usize = 1024;
 
 /// Returns when it is told to stop, or cannot listen. `owner` is the user's name.
@@ -104,9 +104,9 @@ impl Transport for LineSocket {
         }
     }
 
-    /// Writes the pieces from where they are, so that a stalled reader costs no copy.
+    /// Writes the pieces without copying them, so that a stalled reader costs no memory.
     async fn send(&mut self, mut pieces: &[impl AsRef<str>]) -> io::Result<()> {
-        // Of the first piece.
+        // The bytes of the first piece that are already written.
         let mut written = 0;
         while !pieces.is_empty() {
             self.output.writable().await?;
@@ -128,9 +128,9 @@ impl Transport for LineSocket {
     }
 }
 
-/// Completes when the client has closed both halves, which reading cannot tell from one.
+/// Completes when the client has closed both directions. A read cannot tell that from a half-close.
 fn hang_up(socket: &UnixStream) -> BoxFuture<'static, ()> {
-    // A second descriptor, since waiting clears the readiness that writes depend on.
+    // Uses a second descriptor, since waiting clears the readiness that writes depend on.
     let second = socket.as_fd().try_clone_to_owned();
     let wait = async {
         let socket = UnixStream::from_std(second?.into())?;

@@ -22,7 +22,7 @@ use crate::text;
 
 pub const NAME: &str = "http";
 
-/// Past this the oldest goes, so that clients which only sit there cannot lock out the next.
+/// Past this limit the oldest connection is closed, so that idle clients cannot block new ones.
 const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST: usize = 16 << 10;
 const MAX_TIME: Duration = Duration::from_secs(5);
@@ -36,7 +36,7 @@ pub async fn run(mut handle: Handle, config: Http) {
     };
     let bound = match config.address() {
         Ok(address) => TcpListener::bind(address).await,
-        // Only an edit of the config can mend this, so there is nothing to try again.
+        // Only a config edit can fix this, so there is no retry.
         Err(why) => {
             failing(why.into());
             let _ = handle.stopping.changed().await;
@@ -62,7 +62,7 @@ pub async fn run(mut handle: Handle, config: Http) {
         connections.retain(|connection| !connection.is_finished());
         connections.truncate(MAX_CONNECTIONS - 1);
         connections.push_front(AbortOnDropHandle::new(tokio::spawn(serve(stream, handle.clone()))));
-        // A burst of honest clients is served, and not pushed out by its own tail.
+        // Lets accepted connections run, so that a burst does not evict its own first clients.
         tokio::task::yield_now().await;
     }
 }

@@ -11,7 +11,7 @@ use crate::model::{Answer, Request, RequestDetail, RequestId, Session, Task, Tas
 use crate::protocol::{SessionDetail, Snapshot, TargetFields};
 use crate::view::{self, Row, Tone};
 
-/// Before this, a key may have been meant for what was selected before.
+/// How long a request must show before a key answers it. An earlier key may be meant for another.
 const SHOWN_FOR: Duration = Duration::from_millis(500);
 
 pub enum Input {
@@ -67,7 +67,7 @@ pub struct App {
     /// The selected item in full, and its rows at the width that they were last wrapped to.
     shown: Option<Box<SessionDetail>>,
     rows: Option<(usize, Vec<Row>)>,
-    /// The user moved to the selection while requests were waiting, so none of them takes it.
+    /// The user chose this selection while requests were waiting, so no request takes it over.
     chosen: bool,
     /// When each request could first be seen, or was last selected for the user.
     seen_at: HashMap<RequestId, Instant>,
@@ -172,7 +172,7 @@ impl App {
         request.or_else(|| Some(TargetFields::session(self.session()?, &self.snapshot)))
     }
 
-    /// Whether a key may answer the selected request. Each early one starts the wait again, so a
+    /// Whether a key may answer the selected request. An early key restarts the wait, so a
     /// key that is held down answers one request and no more.
     pub(super) fn is_armed(&mut self, now: Instant) -> bool {
         let Some(id) = self.request().map(Request::id) else { return false };
@@ -199,7 +199,7 @@ impl App {
     }
 
     fn keep_selection(&mut self, now: Instant) {
-        // What is being typed is about what was selected when it began.
+        // The selection must not move while the user types about it.
         if !matches!(self.mode, Mode::Browse) || self.request().is_some() {
             return;
         }

@@ -125,7 +125,7 @@ fn header(app: &App, painter: Painter) -> Line<'static> {
                 .map(|(tone, words)| painter.span(tone, format!("  {words}"))),
         )
         .chain(today)
-        // Whole or not at all: half a number would be another number.
+        // A span shows whole or not at all, since a cut number would read as another number.
         .take_while(|span| {
             used += span.width();
             used <= painter.width
@@ -133,7 +133,7 @@ fn header(app: &App, painter: Painter) -> Line<'static> {
         .collect()
 }
 
-/// Its lines, and which of them is selected.
+/// The list's lines, and the index of the selected one.
 fn list(app: &App, painter: Painter, now: i64) -> (Vec<Line<'static>>, usize) {
     let state = &app.snapshot;
     if state.sessions.is_empty() && state.active_tasks.is_empty() {
@@ -283,7 +283,7 @@ fn detail(frame: &mut Frame, app: &mut App, painter: Painter, area: Rect) {
     let (page, total) = (app.page, app.rows(painter.width).len());
     app.scroll = app.scroll.min(total.saturating_sub(page));
     let scroll = app.scroll;
-    // What is out of sight is announced first.
+    // The note counts the rows hidden below, or else those hidden above.
     let note = match (scroll, total.saturating_sub(scroll + page)) {
         (0, 0) => String::new(),
         (above, 0) => format!(" ↑ {above} more"),
@@ -316,7 +316,7 @@ fn footer(app: &App, painter: Painter) -> Vec<Line<'static>> {
     if !matches!(form.purpose, Purpose::Always(_)) {
         let end = &form.typed
             [form.typed.floor_char_boundary(form.typed.len().saturating_sub(4 * painter.width))..];
-        // A space that was just typed is no padding.
+        // Keeps trailing spaces, which the user has just typed.
         let typed = text::line(end.trim_end_matches(' ')).to_string()
             + &end[end.trim_end_matches(' ').len()..];
         lines.push(

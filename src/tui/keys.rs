@@ -29,7 +29,7 @@ pub enum Mode {
     #[default]
     Browse,
     Help,
-    /// It stays open if its request goes, or the rest of the typing would be taken for keys.
+    /// A form stays open if its request ends, or the rest of the typing would act as shortcuts.
     Form(Form),
 }
 
@@ -40,12 +40,12 @@ pub struct Form {
 }
 
 pub enum Purpose {
-    /// With the rule.
+    /// Holds the rule to add.
     Always(String),
     Deny,
-    /// With the session's name.
+    /// Holds the session's name.
     Send(String),
-    /// With the answers so far.
+    /// Holds the questions, and the answers so far.
     Answer(Vec<Question>, Vec<Choice>),
 }
 
@@ -116,7 +116,7 @@ impl App {
     }
 
     fn answer(&mut self, key: char, request: &Request) {
-        // As a name, for which the ack says what was settled.
+        // Sends the id as a name, since the ack then says what was settled.
         let target = TargetFields::named_or_only(Some(request.id().to_string()));
         let Some(detail) = self.detail() else {
             return self.refuse("It has only just appeared; press again");

@@ -37,7 +37,7 @@ pub fn run(paths: &Paths) -> anyhow::Result<()> {
         report(panic);
     }));
     let mut terminal = ratatui::try_init().context("cannot use the terminal")?;
-    // Or pasted text would be taken for keys, `y` among them.
+    // Without bracketed paste, pasted text would act as keys, including `y`.
     let _ = execute!(stdout(), EnableBracketedPaste);
 
     spawn(&tell, move |_| signals.forever().next().map_or(Input::Quit, |_| Input::Quit));
@@ -83,7 +83,7 @@ pub fn run(paths: &Paths) -> anyhow::Result<()> {
     };
     let _ = execute!(stdout(), DisableBracketedPaste, cursor::Show);
     let _ = ratatui::try_restore();
-    // Its drop prints a complaint if the terminal has gone, and that would panic.
+    // Dropping `terminal` prints an error if the tty has gone, and that print would panic.
     std::mem::forget(terminal);
     result.context("cannot draw")
 }

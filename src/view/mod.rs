@@ -30,7 +30,7 @@ pub struct Row {
     pub text: String,
 }
 
-/// Every row of a session's text is behind it, so that none can pass for one of ours.
+/// Precedes every row of a session's text, so that the text cannot imitate our own rows.
 const BAR: &str = "  │ ";
 
 impl Row {
@@ -90,7 +90,7 @@ pub fn within(cwd: &str, activity: Option<&str>) -> String {
     inside.unwrap_or_else(|| activity.into())
 }
 
-/// What follows the verb in the report of an answer.
+/// The report of an answer: its tone, its verb, and the text after the verb.
 pub fn answered(answered: &Answered) -> (Tone, &'static str, String) {
     use crate::model::{Delivery, Outcome};
     let (tone, confirmed, sent) = match answered.outcome {

@@ -87,7 +87,7 @@ fn diff(Change { before, after }: &Change) -> Vec<Row> {
     let runs: Vec<_> = diff.lines.chunk_by(|a, b| a.0 == b.0).collect();
     let mut rows = Vec::new();
     for (index, run) in runs.iter().enumerate() {
-        // Or in a large file the change would be far out of sight.
+        // Long unchanged runs are cut, or a change in a large file would be far out of sight.
         let head = if index == 0 { 0 } else { CONTEXT };
         let tail = if index + 1 == runs.len() { 0 } else { CONTEXT };
         if run[0].0 != Mark::Same || run.len() <= 2 * CONTEXT + 1 {

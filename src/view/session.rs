@@ -1,4 +1,4 @@
-//! A session in full, and all of them in a few words.
+//! Describes one session in full, or summarizes all sessions.
 
 use std::path::Path;
 
@@ -45,7 +45,7 @@ pub fn step(step: &Step) -> Row {
     Row::new(format!("  {} {mark} ", text::clock(step.at_ms / 1000, "%H:%M:%S")), tone, text)
 }
 
-/// The most pressing state, and a few words on it. None of them comes from a session.
+/// The most urgent state, and a short summary that includes no text from a session.
 pub fn summary(snapshot: &Snapshot) -> (&'static str, String) {
     let (waiting, busy) = counts(snapshot);
     let queued = snapshot.count_tasks(TaskStatus::Queued)

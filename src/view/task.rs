@@ -32,7 +32,7 @@ pub fn payer(payer: Payer) -> &'static str {
     }
 }
 
-/// Its goal, and what it is doing or waiting for.
+/// A task's goal, and what it is doing or waiting for.
 pub fn gist(task: &Task) -> String {
     let doing = task.message.as_ref().map(text::line).or(task.activity.clone());
     text::opening(&task.goal, 50).to_string()

@@ -1,4 +1,4 @@
-//! Stays with a task, printing its log as it grows.
+//! Follows a task, printing its log as it grows.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -34,7 +34,7 @@ impl Logs {
     }
 }
 
-/// A step was revealed as it was written. It is checked all the same, since a log is only a file.
+/// Steps are revealed when they are logged, but are checked again, since anyone may edit the file.
 fn reveal(line: &str) -> String {
     let unmarked = line.replace(['⏎', '⇥', '⟨', '⟩'], "_");
     if Attempt::is_step_line(line) && output::prose(&unmarked) == unmarked.trim_end_matches(' ') {
@@ -44,7 +44,7 @@ fn reveal(line: &str) -> String {
     }
 }
 
-/// Returns once the task no longer goes on by itself. It waits out a restart of the daemon.
+/// Returns once the task is no longer under way. Following continues across a daemon restart.
 pub fn follow(
     paths: &Paths,
     id: TaskId,

@@ -197,7 +197,7 @@ pub fn table<'a>(tasks: impl Iterator<Item = &'a Task>, home: &Path) -> Vec<Stri
     output::table(&header, rows)
 }
 
-/// Standard output is for the result alone.
+/// Follows a task to its end. Only the result goes to standard output.
 fn stay(paths: &Paths, task: Task, format: Format) -> anyhow::Result<ExitCode> {
     let aside = |lines: Vec<String>| {
         Ok(lines
@@ -212,7 +212,7 @@ fn stay(paths: &Paths, task: Task, format: Format) -> anyhow::Result<ExitCode> {
             .chain(task.warning.as_ref().map(|warning| text::line(warning).into()))
             .collect(),
     )?;
-    // The model's words wait for its next call, so that the last message shows once: as the result.
+    // Holds the model's text until its next call, so the last message shows only as the result.
     let mut held = Vec::<String>::new();
     let detail = follow::follow(paths, task.task_id, |lines| {
         held.extend(lines);

@@ -79,7 +79,7 @@ fn none_paired(known: &[KnownDevice], service: Uuid) -> Check {
 }
 
 fn paired(known: &KnownDevice, config: &Ble, link: Option<&Device>) -> Check {
-    // Enough to tell two apart, and too little to track one by.
+    // Shows enough of the address to tell two devices apart, but too little to track one.
     let it = format!("…{}", known.address.get(11..).unwrap_or_default());
     let failing = |what: &str, fix: &str| Check::failing("buddy", format!("{it} {what}"), fix);
     if config.entry(&known.address).is_some_and(|entry| entry.disabled) {

@@ -26,7 +26,7 @@ fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// This folder in each of Claude Code's, but for those that hang. The check of the hooks names them.
+/// `folder` under each Claude Code folder, except those that hang, which the hooks check reports.
 fn responsive(paths: &Paths, folder: impl Fn(&Path) -> PathBuf) -> impl Iterator<Item = PathBuf> {
     let folders: Vec<_> = claude_dirs(paths).iter().map(|dir| folder(dir)).collect();
     let hung = disk::hung_among(folders.clone());
@@ -63,7 +63,7 @@ pub fn cli() -> Check {
 pub fn hooks(paths: &Paths) -> Vec<Check> {
     let (mut users, projects): (Vec<_>, Vec<_>) =
         hooked_files(paths).into_keys().partition(|file| file.ends_with("settings.json"));
-    // Hooking projects alone is a choice.
+    // A user may choose to hook only projects, which is not a fault.
     if !users.is_empty() || projects.is_empty() {
         users.extend(claude_dirs(paths).iter().map(|dir| dir.join("settings.json")));
         users.sort();

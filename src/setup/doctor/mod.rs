@@ -48,7 +48,7 @@ impl Check {
 
 pub struct Findings {
     pub checks: Vec<Check>,
-    /// The daemon has told of its parts.
+    /// Whether the checks include the daemon's report on its components.
     pub is_complete: bool,
 }
 
@@ -69,7 +69,7 @@ const EXAMINATIONS: [(&str, Examination); 11] = [
 ];
 
 pub fn examine(paths: &Paths) -> Findings {
-    // Each on a thread of its own, since any path or program may hang.
+    // Each check runs on its own thread, since any path or program may hang.
     let running = EXAMINATIONS.map(|(name, examine)| {
         let (paths, (sender, found)) = (paths.clone(), mpsc::channel());
         std::thread::spawn(move || sender.send(examine(&paths)));
@@ -94,7 +94,7 @@ pub fn examine(paths: &Paths) -> Findings {
     Findings { checks, is_complete }
 }
 
-/// Adds the daemon's word on its parts. Each that fails is a problem, unless it is listed already.
+/// Adds the health of the daemon's components. A failure that is already listed counts once.
 fn add_parts(checks: &mut Vec<Check>, parts: BTreeMap<String, Health>) {
     let fails = |check: &Check| check.health.state == HealthState::Failing;
     for (name, mut health) in parts {
@@ -106,7 +106,7 @@ fn add_parts(checks: &mut Vec<Check>, parts: BTreeMap<String, Health>) {
         if checks.iter().any(|check| Some(check.name.as_str()) == read_here && fails(check)) {
             continue;
         }
-        // Their details name projects.
+        // The details of these components name projects, which a bug report must not.
         if matches!(name.as_str(), "settings" | "paths" | "folders")
             && health.state == HealthState::Failing
         {
@@ -184,7 +184,7 @@ fn part(name: &str, health: Health) -> Check {
     Check { name: name.into(), health, fix: Some(fix.into()).filter(|_| !fix.is_empty()) }
 }
 
-/// Takes out the home folder, a transcript's path, which spells its project's, and quoted values.
+/// Removes the home folder, quoted values, and transcript paths, which reveal their project.
 fn scrub(text: &str, home: &Path) -> String {
     let mut text = match home.to_str().filter(|home| home.len() > 1) {
         Some(home) => text.replace(home.trim_end_matches('/'), "~"),

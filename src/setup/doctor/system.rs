@@ -90,7 +90,7 @@ pub fn daemon(paths: &Paths, status: &anyhow::Result<Status>) -> Check {
     }
 }
 
-/// Sent from here, so that it tells a fault of the desktop from one of the daemon.
+/// Sends a notice without the daemon, to tell a desktop fault from a daemon fault.
 pub fn test_notice(paths: &Paths) -> Check {
     if !config::usable(paths).emit.notify.enabled {
         return Check::off("notice", "not turned on");
@@ -141,7 +141,7 @@ pub fn inotify() -> Check {
     }
 }
 
-/// Of each kind: how many are used, and how many may be.
+/// Checks each kind's count in use against its limit.
 fn room(kinds: [(&str, usize, usize); 2]) -> Check {
     let detail = kinds.map(|(kind, used, limit)| format!("{used} of {limit} {kind}")).join(", ");
     match kinds.into_iter().find(|&(_, used, limit)| used * 10 >= limit * 9) {

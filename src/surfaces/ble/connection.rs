@@ -11,7 +11,7 @@ use uuid::{Uuid, uuid};
 const UART_WRITE: Uuid = uuid!("6e400002-b5a3-f393-e0a9-e50e24dcca9e");
 const UART_NOTIFY: Uuid = uuid!("6e400003-b5a3-f393-e0a9-e50e24dcca9e");
 const ATT_HEADER: usize = 3;
-/// What every device takes, at the least MTU.
+/// The write size that every device accepts, even at the smallest MTU.
 const MIN_CHUNK: usize = 20;
 /// The longest value of an attribute. BlueZ loses a longer write, at times without an error.
 const MAX_CHUNK: usize = 512;
@@ -53,7 +53,7 @@ impl Connection {
         for adapter in manager.adapters().await? {
             let is_it = |device: &Peripheral| path.ends_with(&format!("/{}", device.id()));
             if let Some(device) = adapter.peripherals().await?.into_iter().find(is_it) {
-                // Some versions of BlueZ refuse to connect what is connected.
+                // Some versions of BlueZ refuse to connect a device that is already connected.
                 if let Err(error) = device.connect().await
                     && !device.is_connected().await?
                 {
@@ -68,7 +68,7 @@ impl Connection {
     pub async fn uart(&self, service: Uuid) -> anyhow::Result<Uart<'_>> {
         self.device.discover_services().await?;
         let all = self.device.characteristics();
-        // A service with a UUID of its own may have numbered its characteristics anew too.
+        // A service with a custom UUID may use custom UUIDs for its characteristics too.
         let find = |usual: Uuid, can: CharPropFlags| {
             let able =
                 all.iter().filter(|c| c.service_uuid == service && c.properties.intersects(can));
@@ -94,7 +94,7 @@ impl Uart<'_> {
     }
 
     pub async fn send(&self, bytes: &[u8]) -> anyhow::Result<()> {
-        // With a response, a slow device holds its writer back, and nothing old queues up in BlueZ.
+        // Writes with a response let a slow device pace us, so no stale data queues in BlueZ.
         let kind = match self.write.properties.contains(CharPropFlags::WRITE) {
             true => WriteType::WithResponse,
             false => WriteType::WithoutResponse,

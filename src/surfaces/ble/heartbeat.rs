@@ -1,5 +1,5 @@
-//! Fits a snapshot into the stock firmware's buffers. It cuts what is too long by bytes, and drops
-//! a line that is too long without a word.
+//! Fits a snapshot into the stock firmware's buffers. The firmware cuts long fields by bytes, and
+//! silently drops a line that is too long.
 
 use std::collections::HashSet;
 
@@ -12,7 +12,7 @@ use crate::text::{self, Untrusted};
 // All in bytes.
 const MAX_LINE: usize = 1023;
 const MAX_TOOL: usize = 19;
-/// It stores one more than it draws.
+/// The firmware stores one more byte than it draws.
 const MAX_HINT: usize = 42;
 const MAX_MSG: usize = 23;
 const MAX_ENTRY: usize = 91;
@@ -22,18 +22,18 @@ const MAX_CWD: usize = 63;
 const MAX_AGENT: usize = 23;
 
 const MAX_ENTRIES: usize = 8;
-/// So many entries get room before the lists do, since they are all that the stock screen shows.
+/// This many entries get room before the lists, since the stock screen shows only these.
 const FIRST_ENTRIES: usize = 3;
 /// The stock firmware wraps the entries, and drops the rows past this many.
 const MAX_ROWS: usize = 32;
-/// In bytes. A row has 21, of which an indent and a space may take two.
+/// The usable bytes of a row: 21, less an indent and a space.
 const ROW: usize = 19;
-/// ASCII, which every firmware's font has.
+/// Marks a cut. It is ASCII, which every firmware's font has.
 const MARK: &str = "[...]";
 
-/// Its entries are newest first.
+/// Builds a heartbeat, with the newest entry first.
 pub fn build(snapshot: &Snapshot) -> Value {
-    // A task is no session, but while it asks, a device must count it as one.
+    // A task is not a session, but a device must count it as one while it has a request.
     let tasks: HashSet<_> = snapshot.requests.iter().filter_map(|it| it.task_id.as_ref()).collect();
     let byte = |count: usize| u8::try_from(count).unwrap_or(u8::MAX);
     let mut beat = json!({
@@ -42,7 +42,7 @@ pub fn build(snapshot: &Snapshot) -> Value {
         "waiting": byte(snapshot.waiting.saturating_add(tasks.len())),
         "msg": start(&snapshot.msg, MAX_MSG),
         "entries": [],
-        // It wraps: a device takes a drop for a restart and counts on, but would stall at a ceiling.
+        // Wraps around: a device treats a drop as a restart, but would stall at a capped value.
         "tokens": snapshot.tokens as u32,
         "tokens_today": u32::try_from(snapshot.tokens_today).unwrap_or(u32::MAX),
     });
@@ -71,7 +71,7 @@ pub fn build(snapshot: &Snapshot) -> Value {
     beat
 }
 
-/// At least as many as the entry takes when it is wrapped between words.
+/// An upper bound on the rows that the entry takes when wrapped between words.
 fn rows(entry: &str) -> usize {
     let (mut rows, mut column) = (1, 0);
     for word in entry.split(' ').filter(|word| !word.is_empty()).map(str::len) {
@@ -99,7 +99,7 @@ fn fill(beat: &mut Value, key: &str, items: impl IntoIterator<Item = Value>) -> 
 }
 
 fn prompt(request: &Request) -> Value {
-    // The preview, since the snapshot's hint has lost the command's end.
+    // Uses the preview, since the snapshot's hint has lost the end of the command.
     let hint = match text::ends_of(&request.preview) {
         Some((start, end)) => join(&ascii(start), &ascii(end), MAX_HINT),
         None => ends(&ascii(&request.preview), MAX_HINT),
@@ -107,7 +107,7 @@ fn prompt(request: &Request) -> Value {
     json!({"id": request.id(), "tool": ends(&text::line(&request.prompt.tool), MAX_TOOL), "hint": hint})
 }
 
-/// The marks of revealed text, for a font that lacks them.
+/// Replaces the marks in revealed text with ASCII, for a font that lacks them.
 fn ascii(revealed: &str) -> String {
     revealed.replace('⏎', "[NL]").replace('⇥', "[TAB]").replace('⟨', "[").replace('⟩', "]")
 }

@@ -16,7 +16,7 @@ pub enum DeviceMessage {
         command: String,
         ok: bool,
     },
-    // A device made for 0.1.3 sends these three, where the stock firmware takes them.
+    // A device made for 0.1.3 sends these three commands; the stock firmware receives them.
     Status,
     Name(String),
     Unpair,
@@ -25,7 +25,7 @@ pub enum DeviceMessage {
 #[derive(Default)]
 pub struct Inbound {
     line: Vec<u8>,
-    /// The whole line goes, so that its end cannot pass for a line of its own.
+    /// An overlong line is dropped whole, so that its end is not read as a new line.
     too_long: bool,
 }
 

@@ -1,4 +1,4 @@
-//! One device's link: it connects, talks, and starts again when that ends.
+//! One device's link: connects, exchanges messages, and reconnects when the connection ends.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -25,11 +25,11 @@ use crate::sys::backoff::Backoff;
 use crate::sys::bluez::{Bluez, BluezEvent};
 use crate::text;
 
-/// After each burst, so that the firmware empties its receive ring before the next.
+/// The pause after each burst, in which the firmware empties its receive buffer.
 const REST: Duration = Duration::from_millis(100);
-/// A link that lasted this long was sound, and its end starts the back-off anew.
+/// A link that lasted this long counts as stable, and resets the back-off.
 const SOUND: Duration = Duration::from_secs(30);
-/// BlueZ looks for a device that is away for longer than this.
+/// BlueZ searches for an absent device for longer than this before it gives up.
 const SEARCH: Duration = Duration::from_secs(15);
 const MAX_COMMANDS: usize = 4;
 
@@ -56,7 +56,7 @@ impl DeviceLink {
             match Connection::connect(&self.path).await {
                 Err(error) => {
                     let problem = format!("cannot connect: {error}");
-                    // BlueZ has one word for keys that were refused and for a search that it gave up.
+                    // BlueZ gives the same error for refused keys and for an abandoned search.
                     let refused = problem.contains("abort-by-local") && tried.elapsed() < SEARCH;
                     self.lost(if refused { LinkState::Failing } else { LinkState::Away }, problem);
                 }
@@ -75,7 +75,7 @@ impl DeviceLink {
                     }
                 }
             }
-            // BlueZ may reconnect it sooner, of its own accord or the user's.
+            // BlueZ may reconnect the device sooner, by itself or at the user's request.
             connected.mark_unchanged();
             let is_back = async {
                 while connected.changed().await.is_ok() && !*connected.borrow() {}
@@ -144,7 +144,7 @@ impl DeviceLink {
                     }
                 }
                 Some((command, reply)) = commands.recv(), if idle => {
-                    // Nothing is done late, after its sender was told that it failed.
+                    // Skips a command whose sender was already told that it failed.
                     if !reply.is_closed() {
                         outbound.queue(command.clone());
                         unacked.retain(|(_, reply)| !reply.is_closed());
@@ -212,7 +212,7 @@ impl DeviceLink {
     fn lost(&self, link: LinkState, problem: String) {
         self.handle.devices.update(&self.address, |entry| {
             let device = &mut entry.device;
-            // Not for each try, while it stays away.
+            // Logs only a change of state, not every retry.
             if device.link != link {
                 tracing::info!(device = ?device.title(), "not linked: {}", text::line(&problem));
             }

@@ -36,7 +36,7 @@ struct Central {
     owner: Arc<str>,
 }
 
-/// The links of one run of bluetoothd, by address. They end with it.
+/// The links by address. They end when this run of bluetoothd ends.
 struct Links<'a> {
     central: &'a Central,
     tasks: BTreeMap<String, Task>,
@@ -126,7 +126,7 @@ impl Central {
         }
     }
 
-    /// A buddy that was left at home is no failure. The log has each change of this, once.
+    /// Reports the surface's health. A buddy that is out of range is not a failure.
     fn report(&self, fault: Option<Fault>) {
         let devices = self.handle.devices.list().devices;
         let linked = devices.iter().filter(|device| device.link == LinkState::Linked).count();
@@ -165,7 +165,7 @@ impl Links<'_> {
     fn reconcile(&mut self, bluez: &Bluez, mut known: Vec<KnownDevice>) {
         let central = self.central;
         known.retain(|device| device.paired && device.services.contains(&central.service));
-        // Of two adapters that have paired one device, always the same one that works.
+        // If two adapters have paired a device, the choice is stable and prefers a powered one.
         known.sort_by_key(|device| (device.powered, device.path.clone()));
         let known: BTreeMap<_, _> = known.iter().map(|device| (&device.address, device)).collect();
 

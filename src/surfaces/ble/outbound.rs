@@ -16,24 +16,24 @@ const KEEPALIVE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_secs(30);
 const MAX_OWNER: usize = 31;
 const MAX_ACKS: usize = 8;
-/// In seconds. More than this, and the wall clock was set or the machine slept.
+/// A drift of more seconds than this means that the clock was set or the machine slept.
 const MAX_DRIFT: u64 = 5;
 
 #[derive(Default)]
 pub struct Outbound {
-    /// Until it is sent.
+    /// The owner's name, until it has been sent.
     owner: Option<String>,
     clock: Option<Clock>,
-    /// The last heartbeat, and when.
+    /// The last heartbeat, and when it was sent.
     beat: Option<(Value, Instant)>,
     polled: Option<Instant>,
     command: Option<DeviceCommand>,
     acks: VecDeque<&'static str>,
-    /// It sends commands, as for 0.1.3, so it is not polled.
+    /// The device sends commands itself, as those made for 0.1.3 do, so it is not polled.
     reversed: bool,
 }
 
-/// What the device was told.
+/// The time and zone that the device was last sent.
 struct Clock {
     zone: TimeZone,
     offset: i32,
@@ -47,7 +47,7 @@ impl Outbound {
         Self { owner: Some(owner), ..Self::default() }
     }
 
-    /// It goes with the next burst.
+    /// Queues a command for the next burst.
     pub fn queue(&mut self, command: DeviceCommand) {
         self.command = Some(command);
     }
@@ -59,7 +59,7 @@ impl Outbound {
         }
     }
 
-    /// `None` before the first.
+    /// When the next keepalive is due. `None` before the first heartbeat.
     pub fn next_beat(&self) -> Option<Instant> {
         self.beat.as_ref().map(|(_, at)| *at + KEEPALIVE)
     }
@@ -94,7 +94,7 @@ impl Outbound {
             if command == "status" {
                 ack["data"] = json!({"name": "ccbridge"});
             }
-            // The stock firmware takes an ack for a heartbeat, and would clear its prompt.
+            // The stock firmware treats an ack as a heartbeat, and would clear its prompt.
             if let Some(prompt) = beat.get("prompt") {
                 ack["prompt"] = prompt.clone();
             }
@@ -108,8 +108,8 @@ impl Outbound {
         (!text.is_empty()).then(|| format!("{lead}{text}"))
     }
 
-    /// The stock firmware takes the last entry for the newest. It also takes any list of entries
-    /// for news that keeps its screen lit, and keeps the old list if it gets none.
+    /// The stock firmware expects the newest entry last. Any list of entries keeps its screen lit,
+    /// so an unchanged list is left out, and the firmware keeps the old one.
     fn as_sent(&self, mut beat: Value) -> Value {
         let unchanged =
             self.beat.as_ref().is_some_and(|(last, _)| last["entries"] == beat["entries"]);

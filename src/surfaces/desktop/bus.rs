@@ -78,7 +78,7 @@ impl Bus {
 pub struct Server {
     proxy: Proxy<'static>,
     pub owner: String,
-    /// Notification ids mean something only within this.
+    /// Identifies this run of the server. Notification ids are valid only within one run.
     pub instance: String,
     pub title: String,
     pub style: Style,
@@ -93,7 +93,7 @@ impl Server {
         bus_id: String,
     ) -> zbus::Result<Self> {
         let proxy = Proxy::new_owned(connection.clone(), owner.clone(), PATH, NAME).await?;
-        // Before anything is posted, and always drained: a full stream would stall the connection.
+        // Subscribes before any post, and keeps draining: a full stream stalls the connection.
         let mut stream = proxy.receive_all_signals().await?;
         let (sender, signals) = mpsc::unbounded_channel();
         let listener = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -142,7 +142,7 @@ impl Server {
         async move { proxy.call_method("GetServerInformation", &()).await.map(drop) }
     }
 
-    /// Some servers answer with an error if it has already gone, which is just as good.
+    /// Ignores errors, since some servers return one for a notification that is already closed.
     pub async fn close(&self, id: u32) {
         let _ = self.proxy.call_method("CloseNotification", &id).await;
     }

@@ -16,9 +16,9 @@ use crate::text::{self, Revealed, Untrusted};
 pub const ONCE: &str = "once";
 pub const ALWAYS: &str = "always";
 pub const DENY: &str = "deny";
-/// Servers run this one on a click on the body, so it never decides anything.
+/// The action that servers run on a click on the body. It never answers a request.
 pub const BODY: &str = "default";
-/// Before an option's number.
+/// The prefix of an option's action key. The option's number follows.
 pub const CHOICE: &str = "choice-";
 const REPLY: &str = "inline-reply";
 
@@ -35,7 +35,7 @@ pub struct Card {
     /// Keys and labels.
     pub buttons: Vec<(String, String)>,
     pub urgency: Urgency,
-    /// 0 keeps it until it is closed.
+    /// With 0, the card stays until it is closed.
     pub expire_ms: i32,
 }
 
@@ -69,7 +69,7 @@ pub fn request(
     // Room is given out in the order of what a person most needs to see.
     let options = option_actions(detail, style);
     let how = how_to_answer(request, options.is_some(), style);
-    // Where a change has a single line, its size takes the folder's place, which the path tells too.
+    // On a short card a change's size replaces the folder, which the file's path shows anyway.
     let note_below = (action.note.as_ref())
         .filter(|_| action.change.is_some() && style.lines <= 3)
         .map(|note| format!("{note} · {how}"))
@@ -151,7 +151,7 @@ pub fn request(
     }
 }
 
-/// A lone question's options, if it and all of them can be shown whole.
+/// The options of a single question, if the question and every option fit uncut.
 fn option_actions(detail: &RequestDetail, style: &Style) -> Option<Vec<(String, String)>> {
     let [question] = &detail.questions[..] else { return None };
     let labels: Vec<_> = question.options.iter().map(|option| text::line(&option.label)).collect();
@@ -170,7 +170,7 @@ fn option_actions(detail: &RequestDetail, style: &Style) -> Option<Vec<(String, 
         .then(|| (1..).zip(labels).map(action).collect())
 }
 
-/// The id also keeps servers from merging identical requests.
+/// The hint includes the request's id, which also keeps servers from merging identical cards.
 fn how_to_answer(request: &Request, has_options: bool, style: &Style) -> String {
     let id = request.id();
     match (request.kind, style.actions) {
@@ -188,7 +188,7 @@ fn how_to_answer(request: &Request, has_options: bool, style: &Style) -> String 
     }
 }
 
-/// Where it is, and `how` to answer.
+/// The footer's lines: the session's folder, and `how` to answer.
 fn footer(
     how: String,
     cwd: &str,
@@ -202,7 +202,7 @@ fn footer(
         .map(|spare| format!("{} · {how}", place(spare)));
     match together.find(is_one_line) {
         Some(line) => vec![line],
-        // The few lines that there are go to the request itself.
+        // A short card omits the folder, to leave its lines for the request.
         None if style.lines < 6 => vec![how],
         None => (0..style.columns).map(place).find(is_one_line).into_iter().chain([how]).collect(),
     }
@@ -268,7 +268,7 @@ pub fn done(done: &FinishedTurn, home: &Path, style: &Style, expire_ms: u64) -> 
         body_click: GO_TO,
         buttons: Vec::new(),
         urgency: Urgency::Normal,
-        // Work has stopped short, which must still be there when the user looks up.
+        // The card of a failed turn stays, so that the user cannot miss it.
         expire_ms: if done.turn.error.is_some() {
             0
         } else {

@@ -12,7 +12,7 @@ pub struct Outcome {
     request: Option<RequestId>,
     /// The card is no longer needed.
     worked: bool,
-    /// The click has closed its card, so silence would look like success.
+    /// An error to show. The click closed its card, so silence would look like success.
     problem: Option<String>,
 }
 
@@ -33,7 +33,7 @@ impl Desktop {
                 let repeated = std::mem::replace(&mut self.last_click, click.clone()) == click;
                 self.answer(id, answer, repeated);
             }
-            // Always text: a plan must not be approved by a stray digit.
+            // A reply is always text, so that a stray digit cannot approve a plan.
             Signal::Replied(id, text) => {
                 self.answer(id, Answer::Choices(vec![Choice::Text(text)]), false);
             }
@@ -44,7 +44,7 @@ impl Desktop {
         }
     }
 
-    /// The second half of a double click is `repeated`, and needs no word that it came late.
+    /// `repeated` marks the second click of a double click, which gets no "too late" notice.
     fn answer(&mut self, id: u32, answer: Answer, repeated: bool) {
         let (Some(request), Some(server)) = (self.cards.clicked(id), &self.server) else { return };
         let result = self.handle.ask(who(&server.title), command::answer(request, answer));
@@ -90,7 +90,7 @@ impl Desktop {
         let ping = server.ping();
         let settled = async move {
             let outcome = outcome.await;
-            // After this, it is known whether the server closed the card along with the click.
+            // Once the ping returns, we know whether the click also closed the card.
             if let Err(error) = ping.await {
                 tracing::debug!(%error, "the notification server did not answer after a click");
             }

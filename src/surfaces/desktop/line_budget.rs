@@ -3,9 +3,9 @@
 use super::style::Style;
 use crate::text;
 
-/// Of a change or a plan, so that three cards still fit on a screen.
+/// The most lines of a change or a plan, so that three cards still fit on a screen.
 const MAX_QUOTED: usize = 11;
-/// Of text that is run together because its lines do not fit.
+/// The most lines for text that is joined into one paragraph because its own lines do not fit.
 const MAX_FILLED: usize = 5;
 
 /// The lines of a body that are still free.
@@ -23,12 +23,12 @@ impl LineBudget<'_> {
         fits
     }
 
-    /// Our own `note`, then `raw` line by line, or else run together.
+    /// Lays out `note`, then `raw` line by line, or as one paragraph if there is no room.
     pub fn text(&mut self, note: &str, raw: &str) -> String {
         self.quote(note, raw).unwrap_or_else(|| self.fill(note, raw, MAX_FILLED))
     }
 
-    /// The same for marked lines. Before any change is cut, the unchanged ends of lines are.
+    /// Like `text`, for a diff. The unchanged ends of lines are cut before any change is.
     pub fn diff(&mut self, note: &str, marked: &str) -> String {
         let room = self.lines.min(MAX_QUOTED);
         let is_whole = |rows: &String| !rows.contains("\n⟨…⟩\n");
@@ -75,7 +75,7 @@ impl LineBudget<'_> {
         let shown = self
             .style
             .fit(lines, |width| joined(" ", &text::excerpt(raw, width)).trim_end().into());
-        // With no room for both, our own words say more than a few letters of `raw` would.
+        // If both do not fit, `lead` is more useful than a few letters of `raw`.
         let shown = match self.style.height(&shown) > lines && !lead.is_empty() {
             true => {
                 let (lead, mark) =

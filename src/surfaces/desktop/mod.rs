@@ -32,11 +32,11 @@ use crate::sys::backoff::Backoff;
 
 pub const NAME: &str = "desktop";
 
-/// A server that takes longer over a call counts as unable to bring an answer.
+/// A server that takes longer than this to reply counts as unavailable.
 const SLOW: Duration = Duration::from_secs(2);
-/// With no bus and no request to show, the bus is tried this often, and then when something happens.
+/// With no bus and no request to show, timed retries stop after this many. Activity still retries.
 const IDLE_TRIES: u32 = 5;
-/// A notice that a server keeps refusing must not keep the desktop out of use.
+/// Limits the tries for a notice, so that a refused one cannot keep the desktop unavailable.
 const NOTICE_TRIES: u32 = 4;
 
 struct Desktop {
@@ -50,13 +50,13 @@ struct Desktop {
     availability: Availability,
     cards: SentCards,
     notices: Arc<Notices>,
-    /// Of the clicks that the daemon has yet to answer.
+    /// The pending outcomes of clicks that the daemon has not answered yet.
     outcomes: JoinSet<Option<clicks::Outcome>>,
-    /// The card and the key.
+    /// The card id and action key of the last click, to detect a double click.
     last_click: Option<(u32, String)>,
-    /// The server is worth looking for even with nothing to show.
+    /// Whether to look for a server even with nothing to show.
     look: bool,
-    /// In a row.
+    /// The number of consecutive failures.
     failures: u32,
     retry_at: Instant,
 }
@@ -79,8 +79,8 @@ impl Availability {
         }
     }
 
-    /// Never gives up on a call: a frozen server would still post the card when it wakes, and
-    /// nothing would know its id to close it.
+    /// Awaits a call with no timeout. A frozen server would still post the card when it wakes,
+    /// and we need the card's id to close it.
     async fn patiently<T>(&mut self, call: impl Future<Output = T>) -> T {
         let mut call = std::pin::pin!(call);
         if let Ok(result) = timeout(SLOW, &mut call).await {
@@ -100,7 +100,7 @@ fn who(client: &str) -> Principal {
 
 /// Returns when the daemon stops.
 pub fn run(handle: Handle, config: Notify, paths: &Paths) -> impl Future<Output = ()> + use<> {
-    // Before the first poll, so that no early event or request finds the desktop absent.
+    // Subscribes before the first poll, so that no early event or request is missed.
     let events = handle.reporter.subscribe();
     let mut availability =
         Availability { handle: handle.clone(), presence: None, health: Health::off("") };
@@ -142,7 +142,7 @@ impl Desktop {
                 self.handle.report_dismissed(request);
             }
             let (backing_off, next_release) = (now < self.retry_at, self.cards.next_release());
-            // Cards come and go meanwhile: only what failed has to wait.
+            // The back-off delays only what failed. Other cards are still posted and closed.
             let ready = !backing_off || self.server.is_some();
             tokio::select! {
                 biased;
@@ -198,7 +198,7 @@ impl Desktop {
             self.notices.forget_done();
             self.failures = self.failures.saturating_add(1);
             self.retry_at = Instant::now() + Backoff::after(self.failures);
-            // A machine with no desktop has no bus for good, and that is no fault to keep waking for.
+            // A machine with no desktop never gets a bus, so the timed retries stop.
             self.look = self.bus.is_some() || self.failures < IDLE_TRIES;
             self.look || !self.cards.wanted(&self.handle.snapshot.borrow()).is_empty()
         })
@@ -223,7 +223,7 @@ impl Desktop {
                 self.notices.forget_done();
                 return Ok(false);
             }
-            // Only when needed: at login it could take the name before the desktop's own server.
+            // Only on demand: at login this server could take the name before the desktop's own.
             if needed {
                 self.availability.patiently(bus.start_server()).await.map_err(failing)?;
                 self.retry_at = Instant::now() + Backoff::after(1);
@@ -271,7 +271,7 @@ impl Desktop {
                 None if self.availability.presence.is_some() || self.cards.has_refused() => {
                     return Ok(false);
                 }
-                // What failed is no longer to be shown, so only a call can tell that all is well.
+                // Nothing is left to retry, so only a ping can show that the server has recovered.
                 None => {
                     self.availability.patiently(server.ping()).await.map_err(failing)?;
                     more = false;
@@ -347,7 +347,7 @@ impl Desktop {
         Ok(())
     }
 
-    /// The runtime folder is in memory, so this is no wait for a disk.
+    /// Writes synchronously, since the runtime folder is in memory.
     fn note_leftovers(&self) {
         if let Some(server) = &self.server {
             let ids: Vec<_> = self.cards.live_ids().iter().map(u32::to_string).collect();
@@ -355,7 +355,7 @@ impl Desktop {
         }
     }
 
-    /// The buttons of a card die with the connection that posted it.
+    /// Closes the cards, since their buttons stop working when this connection ends.
     async fn clear(mut self) {
         if let Some(server) = &self.server {
             for id in self.cards.live_ids() {

@@ -1,4 +1,4 @@
-//! The notices that wait to be shown. None is handed out once it has stopped being true.
+//! The queue of notices to show. A notice that is out of date is never handed out.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use crate::model::{Event, FinishedTurn, TaskEvent, TaskStatus};
 use crate::protocol::Snapshot;
 
-/// Of each kind, so that a burst of one pushes out none of another.
+/// The limit for each kind of notice, so that a burst of one kind cannot evict another.
 const MAX_WAITING: usize = 8;
 /// A task's event may come this long before the snapshot that agrees with it.
 const SNAPSHOT_LAG: Duration = Duration::from_secs(1);
@@ -27,7 +27,7 @@ pub enum Notice {
         event: Arc<TaskEvent>,
         at: Instant,
     },
-    /// Stands for the events of tasks that were missed, or too many to show.
+    /// Replaces the task events that were missed or were too many to show.
     TaskCounts,
 }
 
@@ -49,7 +49,7 @@ impl Notice {
     }
 }
 
-/// Shared with a listener of its own, which keeps up while a frozen server holds up the cards.
+/// Shared with a separate listener, which keeps reading events while the server is frozen.
 #[derive(Default)]
 pub struct Notices {
     waiting: Mutex<VecDeque<Notice>>,
@@ -90,7 +90,7 @@ impl Notices {
         }
     }
 
-    /// What was missed may have outdated what waits.
+    /// The missed events may have made the queued notices out of date.
     fn on_lag(&self) {
         self.remove(|old| matches!(old, Notice::Done(_) | Notice::Task { .. }));
         self.add(Notice::TaskCounts);
@@ -120,7 +120,7 @@ impl Notices {
         self.waiting().retain(|notice| !is_outdated(notice));
     }
 
-    /// With no desktop, "done" would be old news by the time that one appears.
+    /// Drops the "done" notices, which would be stale by the time a desktop appears.
     pub fn forget_done(&self) {
         self.remove(|notice| matches!(notice, Notice::Done(_)));
     }
@@ -129,13 +129,13 @@ impl Notices {
         self.waiting().is_empty()
     }
 
-    /// The oldest that is still true.
+    /// Takes the oldest notice that is still true.
     pub fn take(&self, snapshot: &Snapshot, now: Instant) -> Option<Notice> {
         let mut waiting = self.waiting();
         std::iter::from_fn(|| waiting.pop_front()).find(|notice| notice.is_true(snapshot, now))
     }
 
-    /// For one that the server would not take. It goes last, so that it holds up no other.
+    /// Requeues a notice that the server refused. It goes last, so that it blocks no other.
     pub fn put_back(&self, notice: Notice) {
         self.waiting().push_back(notice);
     }

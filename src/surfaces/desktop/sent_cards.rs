@@ -22,7 +22,7 @@ pub enum Step {
     Summarise(Vec<RequestId>, Option<u32>),
 }
 
-/// What became of a click on a request's card. The closing that goes with it is no dismissal.
+/// The result of a click on a request's card. A close caused by a click is not a dismissal.
 #[derive(Clone, Copy, PartialEq)]
 enum Click {
     UnderWay,
@@ -35,18 +35,18 @@ enum Click {
 #[derive(Default)]
 pub struct SentCards {
     cards: BTreeMap<RequestId, u32>,
-    /// Cards that were closed lately: a click may have crossed the closing.
+    /// Recently closed cards, kept because a click may arrive just after the close.
     retired: VecDeque<(u32, RequestId)>,
-    /// Not shown again, since the user has seen them.
+    /// Requests whose cards the user dismissed. They are not shown again.
     dismissed: HashSet<RequestId>,
-    /// Not shown again by the server that dropped them, or it might never stop.
+    /// Requests whose cards this server dropped. Posting them again could loop forever.
     dropped: HashSet<RequestId>,
-    /// Dismissals that the daemon is told of at these times, unless a click explains them.
+    /// When to report each dismissal to the daemon, unless a click turns out to have caused it.
     untold: HashMap<RequestId, Instant>,
     clicks: HashMap<RequestId, Click>,
     /// When each request was first in a snapshot. Its `since` moves with the wall clock.
     arrived: HashMap<RequestId, Instant>,
-    /// Requests whose session was looked for, each with the time until which it is held back.
+    /// Requests already checked for being in view, each with the time until which its card waits.
     looked: HashMap<RequestId, Option<Instant>>,
     /// Cards that the server refused: how often, and the time until which they are not sent again.
     refused: HashMap<RequestId, (Backoff, Option<Instant>)>,
@@ -57,7 +57,7 @@ pub struct SentCards {
 }
 
 impl SentCards {
-    /// The server has gone, and its ids with it.
+    /// Forgets the notification ids of a server that has gone.
     pub fn reset(&mut self) {
         let Self { dismissed, untold, arrived, .. } = std::mem::take(self);
         *self = Self { dismissed, untold, arrived, ..Self::default() };
@@ -95,7 +95,7 @@ impl SentCards {
         let mut shown = self.wanted(snapshot);
         let rest = shown.split_off(if shown.len() > SLOTS { SLOTS - 1 } else { shown.len() });
 
-        // Closed and not replaced, so that a click can never land on a card's successor.
+        // A card is closed rather than replaced, so that a click cannot hit another request.
         if let Some((&request, &id)) =
             self.cards.iter().find(|(request, _)| !shown.contains(request))
         {
@@ -149,7 +149,7 @@ impl SentCards {
         if self.has_room_for_notice(shared) { None } else { Some(self.notices.pop_front()?.0) }
     }
 
-    /// Whether it has yet to be asked if the user is looking at this request's session.
+    /// Returns true only once for a request: the time to check whether its session is in view.
     pub fn first_look(&mut self, request: RequestId) -> bool {
         self.looked.insert(request, None).is_none()
     }
@@ -162,7 +162,7 @@ impl SentCards {
         self.looked.insert(request, Some(until));
     }
 
-    /// The server would not take this card. The others do not wait for it.
+    /// Schedules a retry of a card that the server refused. Other cards do not wait for it.
     pub fn refused(&mut self, request: RequestId, now: Instant) {
         let (backoff, until) = self.refused.entry(request).or_default();
         *until = Some(now + backoff.next());
@@ -172,7 +172,7 @@ impl SentCards {
         !self.refused.is_empty()
     }
 
-    /// Ends the waits that are over, and returns the dismissals to tell of.
+    /// Ends the waits that are over, and returns the dismissals to report.
     pub fn release(&mut self, now: Instant) -> Vec<RequestId> {
         let retries = self.refused.values_mut().map(|(_, until)| until);
         for until in self.looked.values_mut().chain(retries) {
@@ -209,7 +209,7 @@ impl SentCards {
         self.notices.push_back((id, session));
     }
 
-    /// Returns the request whose card it is.
+    /// Records a click, and returns the request that the card belongs to.
     pub fn clicked(&mut self, id: u32) -> Option<RequestId> {
         let cards = self.cards.iter().map(|(&request, &card)| (card, request));
         let request = cards.chain(self.retired.iter().copied()).find(|card| card.0 == id)?.1;

@@ -12,7 +12,7 @@ use crate::text;
 
 /// Stands for `<` where a server would take that for the start of a tag and knows no escape.
 const WIDE_LESS_THAN: char = '＜';
-/// What a session's own `＜` becomes there, so that it cannot pass for `<`.
+/// Replaces a real `＜` on such servers, so that it cannot be mistaken for `<`.
 const WIDE_LESS_THAN_NAMED: &str = "⟨U+FF1C⟩";
 /// From this version GNOME keeps ten notifications of an app, and before it three.
 const GNOME_KEEPS_TEN: u32 = 48;
@@ -23,7 +23,7 @@ pub enum Actions {
     Buttons,
     /// `dunstctl context` offers them in a menu.
     Menu,
-    /// It draws nothing for them.
+    /// The server does not show actions.
     Hidden,
     /// Servers of this name differ, so there may be buttons or nothing.
     Unknown,
@@ -52,29 +52,29 @@ impl Escape {
 #[derive(Clone, Copy, Debug)]
 pub struct Style {
     pub columns: usize,
-    /// Of the body, under a title of one line.
+    /// The lines of the body that show under a one-line title.
     pub lines: usize,
     /// The most lines that one paragraph may wrap to.
     pub paragraph: usize,
     proportional: bool,
-    /// It draws `<b>` and `<i>`.
+    /// The server renders `<b>` and `<i>`.
     tags: bool,
-    /// It reads a body that has no tag as Markdown, as DankMaterialShell does.
+    /// The server reads a body that has no tag as Markdown, as DankMaterialShell does.
     needs_tag: bool,
     body_escape: Escape,
     title_escape: Escape,
     pub actions: Actions,
-    /// The most options of a question that it can offer.
+    /// The most options of a question that the server can offer.
     pub options: usize,
     pub inline_reply: bool,
-    /// It keeps only a few notifications of each app, whatever their urgency.
+    /// The server keeps only a few notifications of each app, whatever their urgency.
     pub few_slots: bool,
     /// Running an action always closes the card.
     pub action_closes: bool,
 }
 
 impl Style {
-    /// By name, since servers that draw no buttons advertise actions all the same.
+    /// Goes by the server's name, since servers that draw no buttons still advertise actions.
     pub fn of(server: &str, version: &str, capabilities: &[String]) -> Self {
         let has = |capability: &str| capabilities.iter().any(|own| own == capability);
         // COSMIC advertises markup, but decodes no entity.
@@ -93,7 +93,7 @@ impl Style {
             _ => (44, 8, 5, Actions::Unknown),
         };
         let (body_escape, title_escape) = match server {
-            // It advertises no markup, yet drops tags and decodes entities, in titles too.
+            // Noctalia advertises no markup, yet drops tags and decodes entities, in titles too.
             "noctalia" => (Escape::Entities, Escape::Entities),
             // Qt guesses whether a title is markup.
             "quickshell" if tags => (Escape::Entities, Escape::WideLessThan),
@@ -154,7 +154,7 @@ impl Style {
         halves.sum::<usize>().div_ceil(2)
     }
 
-    /// What `cut` gives at the greatest width for which that fits in one paragraph of `lines`.
+    /// Calls `cut` with the greatest width whose result fits in one paragraph of `lines` lines.
     pub fn fit(&self, lines: usize, cut: impl Fn(usize) -> String) -> String {
         let lines = lines.min(self.paragraph);
         let mut tries = (0..=self.columns * lines).rev().step_by(2).map(&cut);

@@ -28,7 +28,7 @@ const MAX_TRIES: u32 = 6;
 
 enum Failure {
     Failed(String),
-    /// It may have got through, so it is not run again.
+    /// The command was stopped, but may have reached the user, so it is not run again.
     Stopped(Duration),
 }
 
@@ -148,7 +148,7 @@ async fn execute(
             Ok(Ok(status)) if status.success() => Ok(()),
             Ok(Ok(status)) => Err(Failure::Failed(format!("it ended with {status}"))),
             _ => {
-                // It has not been reaped, so the group is still its own.
+                // The child has not been reaped, so its process group id cannot have been reused.
                 child
                     .id()
                     .and_then(|pid| Pid::from_raw(pid as i32))

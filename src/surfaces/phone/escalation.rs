@@ -1,4 +1,4 @@
-//! Which requests are due on the phone, and which news.
+//! Decides which requests and announcements are due on the phone.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -28,9 +28,9 @@ pub struct Escalation {
     events: broadcast::Receiver<Event>,
     presence: SelectivePresence,
     started: Instant,
-    /// What the phone held before a restart. These requests may not have come back yet.
+    /// The requests that were on the phone before a restart. They may not have come back yet.
     returning: Vec<RequestId>,
-    /// As of the last [`Self::due`].
+    /// The snapshot that [`Self::due`] last used.
     snapshot: Arc<Snapshot>,
     stages: BTreeMap<RequestId, Stage>,
 }
@@ -42,7 +42,7 @@ enum Stage {
     Due,
 }
 
-/// What may be worth an announcement.
+/// An event that may be worth announcing.
 pub enum Heard {
     Nothing,
     Event(Event),
@@ -55,12 +55,12 @@ pub struct News {
     pub message: Message,
     /// The session's id or the task's.
     pub about: String,
-    /// Its last words, as they were.
+    /// The final message of the turn or task, unaltered.
     pub said: String,
 }
 
 impl Escalation {
-    /// `held` is declared at once: a request that comes back past its timeout would not wait for it.
+    /// Declares `held` at once, or a request that returns past its timeout would end undeclared.
     pub fn new(
         handle: &Handle,
         config: &Phone,
@@ -83,12 +83,12 @@ impl Escalation {
         escalation
     }
 
-    /// The one that [`Self::due`] last went by.
+    /// The snapshot that [`Self::due`] last used.
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshot.clone()
     }
 
-    /// Oldest first. One that is due stays so when the user comes back.
+    /// The due requests, oldest first. A request stays due even if the user comes back.
     pub async fn due(&mut self) -> Vec<Arc<Request>> {
         let snapshot = self.handle.snapshot.borrow_and_update().clone();
         if snapshot.requests.iter().any(|request| !self.stages.contains_key(&request.id())) {
@@ -113,10 +113,10 @@ impl Escalation {
         if waits { Stage::Waiting(due_at) } else { Stage::Due }
     }
 
-    /// The wall clock can be set, so it is asked only for the age of a request from before a restart.
+    /// Uses the wall clock, which can be set, only for the age of a request from before a restart.
     fn delay(&self, request: &Request) -> Duration {
         let delay = Duration::from_millis(self.config.after_ms.min(u32::MAX.into()));
-        // Its second was rounded down.
+        // `since` was rounded down to a second, so one second is subtracted.
         let age = Duration::from_secs((clock::now() - request.since - 1).max(0).unsigned_abs());
         if self.started.elapsed() < COMEBACK * 2 { delay.saturating_sub(age) } else { delay }
     }
@@ -139,7 +139,7 @@ impl Escalation {
         self.presence.declare(offers);
     }
 
-    /// For a channel that cannot work, while it waits to try again.
+    /// Declines every request during `pause`, while a broken channel waits to retry.
     pub async fn decline_all_for(&mut self, pause: Duration) {
         let until = Instant::now() + pause;
         loop {
@@ -161,7 +161,7 @@ impl Escalation {
             event = self.events.recv() => match event {
                 Ok(event) => Heard::Event(event),
                 Err(RecvError::Lagged(_)) => Heard::Gap,
-                // The handle holds a sender.
+                // This cannot happen, since the handle holds a sender.
                 Err(RecvError::Closed) => std::future::pending().await,
             },
             Ok(()) = self.handle.snapshot.changed() => Heard::Nothing,
@@ -169,7 +169,7 @@ impl Escalation {
         }
     }
 
-    /// With a message of about `bytes`. `None` if it has just been settled.
+    /// The request's detail and a message of about `bytes`. `None` if it was just settled.
     pub async fn read(&self, id: RequestId, bytes: usize) -> Option<(RequestDetail, Message)> {
         let detail = self.handle.request_detail(id).await?;
         tracing::debug!(request = %id, "it goes to a phone");
@@ -212,7 +212,7 @@ impl Escalation {
         Some(News { message, about, said: body })
     }
 
-    /// Stands for announcements that were lost. It is about the first session that it names.
+    /// Replaces announcements that were lost. It is attributed to the first idle session.
     fn summary(&self, snapshot: &Snapshot) -> (String, (String, String)) {
         let idle = snapshot.sessions.iter().filter(|session| {
             session.state == SessionState::Idle

@@ -21,7 +21,7 @@ pub struct Filter {
 
 struct Folder {
     listed: PathBuf,
-    /// Where its symlinks lead. Claude Code gives a folder with them resolved.
+    /// The paths that the folder's symlinks lead to, since Claude Code reports resolved paths.
     aliases: Vec<PathBuf>,
 }
 
@@ -65,7 +65,7 @@ fn is_under(path: &Path, folders: &[Folder]) -> bool {
 }
 
 impl Folder {
-    /// If it hangs, all that is known of it is kept, so that an exclusion still holds.
+    /// If the path hangs, its known aliases are kept, so that an exclusion still applies.
     async fn refresh(&mut self) {
         let (listed, (tell, found)) = (self.listed.clone(), mpsc::channel());
         let follow = move || follow_links(listed, |alias| drop(tell.send(alias)));

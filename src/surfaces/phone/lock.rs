@@ -30,7 +30,7 @@ pub async fn run(handle: Handle) {
             );
             snapshot.mark_unchanged();
             tokio::time::sleep(Backoff::after(failures)).await;
-            // From then on only activity prompts a try, so that an idle daemon does not wake.
+            // From here on only activity triggers a retry, so that an idle daemon does not wake.
             if failures >= TIMED_TRIES {
                 let _ = snapshot.changed().await;
             }
@@ -45,7 +45,7 @@ pub async fn run(handle: Handle) {
 
 async fn follow(handle: &Handle) -> zbus::Result<std::convert::Infallible> {
     let bus = Connection::system().await?;
-    // Any of them only prompts a question to logind itself, so no other sender can fake a lock.
+    // A signal only triggers a query to logind, so no other sender can fake a lock.
     let mut signals = MessageStream::for_match_rule(
         &*format!("type='signal',path_namespace='{PATH}'"),
         &bus,
@@ -75,7 +75,7 @@ async fn follow(handle: &Handle) -> zbus::Result<std::convert::Infallible> {
     }
 }
 
-/// Every desktop of the user's must be locked. A login over SSH says nothing of where they are.
+/// True if all the user's desktops are locked. SSH logins do not count.
 async fn is_locked(bus: &Connection) -> zbus::Result<bool> {
     let reply = bus
         .call_method(
@@ -101,7 +101,7 @@ async fn is_locked(bus: &Connection) -> zbus::Result<bool> {
                 &"org.freedesktop.login1.Session",
             )
             .await;
-        // It may have just ended.
+        // The login session may have just ended.
         let Ok(properties) =
             asked.and_then(|reply| reply.body().deserialize::<HashMap<String, OwnedVariant>>())
         else {

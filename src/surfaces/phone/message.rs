@@ -8,7 +8,7 @@ use crate::model::{Action, Question, RequestDetail, RequestKind};
 use crate::protocol::Snapshot;
 use crate::text::{self, Untrusted, mask};
 
-/// Of a body as JSON. ntfy allows 4,000 bytes with the buttons, and the CLI 2,000 characters in a question.
+/// A body's limit as JSON. ntfy allows 4,000 bytes with buttons, and a CLI question 2,000 chars.
 pub const BODY_BYTES: usize = 1900;
 const FOOTER_BYTES: usize = 300;
 
@@ -17,7 +17,7 @@ pub struct Message {
     pub title: String,
     /// What is asked.
     pub text: String,
-    /// Where, and by which id.
+    /// Where the request comes from, and its id.
     pub footer: String,
     pub whole: bool,
 }
@@ -26,7 +26,7 @@ fn size(text: &str) -> usize {
     serde_json::json!(text).to_string().len()
 }
 
-/// With its line breaks if all of it fits. Also says whether it did.
+/// Fits `raw` into `bytes`, with its line breaks if it is whole. Also returns whether it is.
 pub fn fit(raw: &str, bytes: usize) -> (String, bool) {
     let masked = mask(raw);
     let whole = (masked.len() <= 4 * bytes)
@@ -42,7 +42,7 @@ pub fn fit(raw: &str, bytes: usize) -> (String, bool) {
     whole.map_or_else(|| (cut().into(), false), |whole| (whole, true))
 }
 
-/// Without the lines that were read from the user's file, which may hold secrets that no session saw.
+/// The body without lines read from the user's file, which may hold secrets that no session saw.
 fn shareable_body(action: &Action) -> Option<String> {
     let body = action.body.as_ref().map(Untrusted::raw)?;
     if !action.quotes_file {
@@ -65,14 +65,14 @@ impl Message {
         Self { title: short(title, 80), text: fit(body, BODY_BYTES).0, ..Self::default() }
     }
 
-    /// Its body takes about `bytes`.
+    /// Builds a request's message, with a body of about `bytes`.
     pub fn of(detail: &RequestDetail, snapshot: &Snapshot, home: &Path, bytes: usize) -> Self {
         let RequestDetail { request, action, .. } = detail;
         let footer_bytes = FOOTER_BYTES.min(bytes / 3);
         let room = bytes - footer_bytes;
         let (what, (text, whole)) = match request.kind {
             RequestKind::Permission => {
-                // A command's line breaks stay marks, so that none of it can pass for the footer.
+                // A command's line breaks are shown as marks, so that it cannot imitate the footer.
                 let (subject, whole) = fit(
                     action.subject.raw(),
                     if action.body.is_some() { room / 2 } else { room - 60 },
@@ -135,7 +135,7 @@ impl Message {
     }
 }
 
-/// With its numbered options, in about this many bytes.
+/// Formats a question and its numbered options in about `bytes`.
 pub fn question(question: &Question, bytes: usize) -> String {
     let each = bytes / 2 / question.options.len().max(1);
     let option = |(number, option): (usize, &crate::model::QuestionOption)| {

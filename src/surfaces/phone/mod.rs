@@ -22,7 +22,7 @@ fn secret() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
-/// What a channel left in the runtime folder, which is private and in memory.
+/// Reads the state that a channel saved in the runtime folder, which is private and in memory.
 fn recall<T: DeserializeOwned + Default>(file: &Path) -> T {
     crate::sys::disk::read(file)
         .ok()

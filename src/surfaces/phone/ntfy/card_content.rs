@@ -36,7 +36,7 @@ fn button(label: &str, press: Press) -> Button {
     Button { label: label.into(), secret: secret(), press }
 }
 
-/// One for each question, or else one. Each has a body of about `bytes`, and new secrets.
+/// One page for each question, or a single page. Each has a body of about `bytes`, and new secrets.
 pub fn pages(
     detail: &RequestDetail,
     message: Message,

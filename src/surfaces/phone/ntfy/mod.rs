@@ -27,14 +27,14 @@ use crate::protocol::command;
 use crate::sys::backoff::Backoff;
 
 pub const NAME: &str = "ntfy";
-/// The server gives a request back every five seconds, and bans those who insist.
+/// The server's rate limit refills one request every five seconds. It bans clients that persist.
 const BUSY_PAUSE: Duration = Duration::from_secs(10);
 const QUOTA_PAUSE: Duration = Duration::from_secs(1800);
 /// After a tap, clearing its card must not compete with the hook for a core.
 const HOOK_FIRST: Duration = Duration::from_millis(10);
 /// An outage may last this long before a request that has no card yet is declined.
 const BRIEF_OUTAGE: Duration = Duration::from_secs(5);
-/// And this long before one is declined whose card is out. Its buttons work when the server is back.
+/// The same limit for a request that has a card, whose buttons work again after the outage.
 const LONG_OUTAGE: Duration = Duration::from_secs(120);
 
 enum Link {
@@ -61,11 +61,11 @@ struct Channel {
     /// For each background request, whether buttons can answer it.
     answerable: BTreeMap<RequestId, bool>,
     link: Link,
-    /// Why sending last failed, for as long as that may still hold.
+    /// The last send failure, kept while it may still apply.
     failure: Option<Failure>,
-    /// Of sending, in a row.
+    /// The number of consecutive send failures.
     failures: u32,
-    /// Nothing is sent before this, and nothing that has failed before `retry_at`.
+    /// Nothing is sent before this time. What has failed also waits for `retry_at`.
     paused_until: Instant,
     retry_at: Instant,
     health: Option<Health>,
@@ -79,13 +79,13 @@ pub async fn run(mut handle: Handle, config: Phone, paths: Paths) {
         () = channel.serve() => {}
         _ = handle.stopping.changed() => {}
     }
-    // Cards outlive the daemon, but not being turned off. Another topic's channel clears them itself.
+    // Cards outlive the daemon, but are cleared if ntfy is off. A new topic clears them itself.
     if handle.config.borrow().emit.phone.ntfy.topic.0.is_empty() {
         tokio::spawn(state::abandon(&paths, None));
     }
 }
 
-/// For when ntfy was turned off while no daemon ran.
+/// Clears the cards that remain if ntfy was turned off while no daemon ran.
 pub fn clear_cards(paths: &Paths) -> impl Future<Output = ()> + use<> {
     state::abandon(paths, None)
 }
@@ -93,7 +93,7 @@ pub fn clear_cards(paths: &Paths) -> impl Future<Output = ()> + use<> {
 impl Channel {
     fn new(handle: &Handle, config: Phone, paths: &Paths, file: PathBuf) -> Self {
         let (mut state, address) = (recall::<State>(&file), Address::of(&config.ntfy));
-        // Their buttons have another reply topic, or other credentials.
+        // The old cards' buttons have another reply topic or other credentials.
         if state.address.as_ref().is_some_and(|before| *before != address) {
             state.cards.take_all_back();
         }
@@ -135,7 +135,7 @@ impl Channel {
                         ));
                     self.dirty = true;
                 } else if self.retry_at <= now {
-                    // Nothing is left to send that would show whether it still holds.
+                    // Drops the failure, since no send is left that could show a recovery.
                     self.failure.take_if(|failure| !failure.is_refusal());
                 }
             }
@@ -269,7 +269,7 @@ impl Channel {
         self.failure = Some(failure);
     }
 
-    /// Returns whether there is a shorter one to send in its place.
+    /// Shortens a message that was too long. Returns whether there is a shorter one to send.
     async fn shorten(&mut self, step: &Step, posted: bool) -> bool {
         let cards = &mut self.state.cards;
         match *step {

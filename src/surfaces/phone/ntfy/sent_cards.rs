@@ -10,7 +10,7 @@ use super::card_content::{CardContent, Press};
 use super::server::Failure;
 use crate::model::{Answer, Choice, RequestId};
 
-/// More follow as these clear, so that a burst does not use up a day's messages.
+/// The most cards at once, so that a burst does not use up the day's message quota.
 const MAX_CARDS: usize = 10;
 const MAX_SPENT: usize = 128;
 const MAX_NOTES: usize = 8;
@@ -25,10 +25,10 @@ const NOTE_LEFT_OUT: &str = "The rest is too long for this server.";
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Card {
-    /// One for each question. The first is the one that shows.
+    /// One page for each question. The first page is the one on the phone.
     pages: VecDeque<CardContent>,
     answers: Vec<Choice>,
-    /// Ends its sequence ids, so that clearing an earlier card for its request leaves it alone.
+    /// The suffix of this card's sequence ids, so that clearing an older card does not clear it.
     suffix: String,
     halvings: u32,
     /// A publish that failed may have arrived all the same.
@@ -42,13 +42,13 @@ struct Card {
 #[serde(default)]
 pub struct SentCards {
     cards: BTreeMap<RequestId, Card>,
-    /// The secrets of cards that have gone, to tell a late tap from a guess.
+    /// The secrets of removed cards, kept to tell a late tap from a guess.
     spent: VecDeque<(String, String)>,
     to_clear: VecDeque<String>,
     notes: VecDeque<Message>,
     /// Before 2.16 a server does not know sequence ids, and cannot clear.
     pub cannot_clear: bool,
-    /// Of the clear or note that is next.
+    /// How often the server has refused the next clear or note.
     #[serde(skip)]
     refusals: u32,
 }
@@ -97,7 +97,7 @@ impl SentCards {
         any
     }
 
-    /// Leaves nothing to do but to clear.
+    /// Withdraws every card, so that only clears remain to be sent.
     pub fn take_all_back(&mut self) {
         self.keep(|_| false);
         self.notes.clear();
@@ -107,7 +107,7 @@ impl SentCards {
         self.cards.get(&id).is_some_and(|card| card.posted)
     }
 
-    /// Its card is on the phone, or the user has answered its first questions there.
+    /// Whether the request's card is on the phone, or the user has begun to answer it there.
     pub fn is_delivered(&self, id: RequestId) -> bool {
         self.cards.get(&id).is_some_and(|card| card.posted || !card.answers.is_empty())
     }
@@ -116,7 +116,7 @@ impl SentCards {
         self.cards.keys().copied().filter(|&id| self.is_delivered(id))
     }
 
-    /// Its card does not get through, or has no button left to answer with.
+    /// Whether the request's card cannot be delivered, or has no button left to answer with.
     pub fn is_lost(&self, id: RequestId) -> bool {
         self.cards.get(&id).is_some_and(|card| {
             card.failures >= LOST_AFTER
@@ -140,7 +140,7 @@ impl SentCards {
         }
     }
 
-    /// The card that `step` posts, unless it has moved on since.
+    /// The card that `step` posts, unless the card has changed since.
     fn card_of(&mut self, step: &Step) -> Option<&mut Card> {
         let Step::Post(id, sequence, _) = step else { return None };
         self.cards.get_mut(id).filter(|card| sequence_id(*id, card) == *sequence)
@@ -182,7 +182,7 @@ impl SentCards {
         (halvings <= MAX_HALVINGS).then(|| BODY_BYTES >> halvings)
     }
 
-    /// `posted` says that the longer one is on the phone all the same. Its buttons stop working.
+    /// `posted` means that the longer card reached the phone anyway. Its buttons stop working.
     pub fn replace_with_shorter(
         &mut self,
         id: RequestId,
@@ -197,7 +197,7 @@ impl SentCards {
         self.cards.insert(id, card);
     }
 
-    /// Leaves the next note its title alone. Returns whether it had more.
+    /// Replaces the next note's text with `NOTE_LEFT_OUT`. Returns whether the text changed.
     pub fn shorten_note(&mut self) -> bool {
         self.notes.front_mut().is_some_and(|note| {
             std::mem::replace(&mut note.text, NOTE_LEFT_OUT.into()) != NOTE_LEFT_OUT
@@ -223,7 +223,7 @@ impl SentCards {
         let mut card = self.cards.remove(&id)?;
         let title = card.pages[0].message.title.clone();
         self.turn_page(id, &mut card);
-        // The server repeats it after each reconnection.
+        // The server replays old taps after each reconnection.
         self.spent.retain(|(spent, _)| spent != secret);
         let answer = match press {
             Press::Approve => Answer::Once,

@@ -1,4 +1,4 @@
-//! ntfy's HTTP interface. No error of it holds an address or a reply's text: both can name a topic.
+//! ntfy's HTTP interface. Its errors omit addresses and reply bodies, which can name a topic.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub struct Address {
     topic: String,
     reply_topic: String,
     login: Login,
-    /// What the buttons carry.
+    /// The credentials that the buttons carry.
     reply_login: Login,
 }
 
@@ -43,7 +43,7 @@ pub struct Server {
 pub enum Failure {
     DailyQuota,
     Busy(Option<Duration>),
-    /// A shorter message may get through. A server that takes attachments has `posted` it as one.
+    /// A shorter message may get through. `posted` means that it arrived as an attachment.
     TooLong {
         why: String,
         posted: bool,
@@ -167,7 +167,7 @@ impl Server {
         action
     }
 
-    /// For a card, says whether the server knew its sequence id.
+    /// Sends a step. For a card, returns whether the server supports sequence ids.
     pub async fn carry_out(&self, step: &Step) -> Result<bool, Failure> {
         let Address { server, topic, .. } = &self.address;
         let publish = |body: Value| self.client.post(format!("{server}/")).body(body.to_string());
@@ -192,7 +192,7 @@ impl Server {
         Ok(reply["sequence_id"].is_string())
     }
 
-    /// With all that the server has kept: a repeated tap does nothing, and no clock has to be right.
+    /// Asks for all stored taps. A repeated tap does nothing, and no clock has to be right.
     pub async fn subscribe(&self) -> Result<Taps, Failure> {
         let request = self.client.get(format!("{}/json?since=all", self.address.replies()));
         Ok(Taps(self.send(request).await?, Vec::new()))
@@ -218,7 +218,7 @@ impl Server {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
                 Failure::Refused(format!("the server said {status}; check the token or password"))
             }
-            // 2.21 says 500 to a long message if it takes attachments.
+            // ntfy 2.21 returns 500 for a long message if it accepts attachments.
             StatusCode::BAD_REQUEST
             | StatusCode::PAYLOAD_TOO_LARGE
             | StatusCode::INTERNAL_SERVER_ERROR => {
@@ -246,7 +246,7 @@ async fn small_json(mut response: Response) -> Value {
 }
 
 impl Taps {
-    /// `None` for any other line of ntfy's, such as a keepalive.
+    /// The next tap, or `None` for any other line, such as a keepalive.
     pub async fn next(&mut self) -> Result<Option<String>, Failure> {
         loop {
             if let Some(end) = memchr::memchr(b'\n', &self.1) {

@@ -1,4 +1,4 @@
-//! What is kept of the cards through a restart, and the clearing of those that a channel left behind.
+//! Saves the cards across a restart, and clears those that an earlier channel left behind.
 
 use std::path::{Path, PathBuf};
 
@@ -18,14 +18,14 @@ pub struct State {
     pub address: Option<Address>,
 }
 
-/// Cards belong to their topic, and to whether they may show details.
+/// The state file, which is specific to the server, the topic and the `details` setting.
 pub fn file(config: &Phone, paths: &Paths) -> PathBuf {
     let (server, topic) = (&config.ntfy.server.0, &config.ntfy.topic.0);
     let place = format!("(Server({server:?}), Topic({topic:?}), {})", config.details);
     paths.runtime.join(format!("ntfy-{:x}.json", xxhash_rust::xxh3::xxh3_64(place.as_bytes())))
 }
 
-/// Forgets the cards of every file but `kept` at once. The result clears them from the phone.
+/// Forgets the cards of every file but `kept` at once. The future clears them from the phone.
 pub fn abandon(paths: &Paths, kept: Option<&Path>) -> impl Future<Output = ()> + use<> {
     let entries = std::fs::read_dir(&paths.runtime).into_iter().flatten().flatten();
     let files = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"ntfy-"));
@@ -38,7 +38,7 @@ pub fn abandon(paths: &Paths, kept: Option<&Path>) -> impl Future<Output = ()> +
     async { drop(futures_util::future::join_all(clearing).await) }
 }
 
-/// It gives up in the end, since the old server may have gone for good.
+/// Clears the cards, but gives up eventually, since the old server may be gone for good.
 async fn clear(mut cards: SentCards, address: Address) {
     const MAX_FAILURES: u32 = 12;
     cards.take_all_back();

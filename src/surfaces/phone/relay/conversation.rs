@@ -12,18 +12,18 @@ use crate::model::{
     Answer, Choice, Question, QuestionOption, RequestDetail, RequestId, RequestKind,
 };
 
-/// Starts each message of ours, which the hook cannot otherwise tell from what the user typed.
+/// The prefix of our own messages, by which the hook tells them from what the user typed.
 pub const OURS: &str = "[ccbridge]";
 const APPROVE: &str = "Approve";
 const DENY: &str = "Deny";
-/// Of a plan that is too long for a question, and so goes ahead of it.
+/// The limit for a plan that is too long for a question, and is sent ahead of it.
 const PLAN_BYTES: usize = 30_000;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Conversation {
     pub title: String,
     pub asking: Option<Asking>,
-    /// The pending requests that have had their turn.
+    /// The pending requests that have already been asked.
     pub asked: BTreeSet<RequestId>,
 }
 
@@ -34,10 +34,10 @@ pub struct Asking {
     kind: Option<RequestKind>,
     questions: Vec<Question>,
     pub prompt: String,
-    /// The relay has read the prompt; and the call that shows the question.
+    /// Whether the relay has read the prompt. `call` is the tool call that shows the question.
     heard: bool,
     pub call: Option<String>,
-    /// It has been put to the user, by this process or an earlier one.
+    /// The question has been shown to the user, by this process or an earlier one.
     #[serde(default)]
     pub shown: bool,
     /// The daemon has restarted, and that call's hook has not come back: it may have given up.
@@ -47,7 +47,7 @@ pub struct Asking {
 
 pub enum Reaction {
     Reply(Option<Value>),
-    /// Keep the hook, to withdraw the question with.
+    /// Keep the hook waiting, so that it can withdraw the question later.
     Hold,
     Answer(RequestId, Answer),
     Typed(String),
@@ -183,7 +183,7 @@ impl Asking {
     }
 }
 
-/// By position. What is not wholly made of labels stays text, even if it is a number.
+/// Maps labels to option numbers. Any other reply stays text, even if it is a number.
 fn choice(question: &Question, said: &str) -> Choice {
     if let Some(index) = question.options.iter().position(|option| option.label.raw() == said) {
         return Choice::One(index as u64 + 1);
@@ -253,7 +253,7 @@ impl Conversation {
         }
     }
 
-    /// Each request is asked once, also if the user waves it away.
+    /// Each request is asked only once, even if the user dismisses the question.
     pub fn move_on(&mut self) {
         self.asked.extend(self.asking.take().map(|asking| asking.id));
     }

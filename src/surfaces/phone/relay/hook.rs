@@ -26,10 +26,10 @@ pub struct HookReport {
     pub payload: Value,
 }
 
-/// What to print.
+/// Carries the JSON that the hook is to print, if any.
 pub type HookReply = oneshot::Sender<Option<Value>>;
 
-/// It follows the daemon through a restart. With none, it lets nothing be asked or swallowed.
+/// Runs the hook, which reconnects across a daemon restart. With no daemon it uses `fallback`.
 pub fn main() -> anyhow::Result<()> {
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes)?;

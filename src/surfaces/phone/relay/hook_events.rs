@@ -44,7 +44,7 @@ impl Relays {
                 relay.fail(why);
                 relay.problem = relay.problem.take().filter(|_| relay.is_needed());
             }
-            // Esc ends the hook, and so does the CLI's death, which is told apart by the process.
+            // Both Esc and the CLI's exit end the hook. Only the process shows which it was.
             RelayEvent::HookGone(_) => {
                 if relay.held.take_if(|held| held.is_closed()).is_some() {
                     let pid = relay.saved.pid.unwrap_or_default();
@@ -166,7 +166,7 @@ impl Relays {
     }
 }
 
-/// Sends what was typed to the real session, and brings back what comes of it.
+/// Sends the user's message to the real session, and reports the result in the app.
 async fn pass_on(
     handle: Handle,
     target: TargetFields,
@@ -198,7 +198,7 @@ async fn pass_on(
         }
     };
     let _ = hook_reply.send(Some(relay::block(&news)));
-    // The app may not show a hook's words.
+    // The app may not show a hook's output, so the result is also sent as a note.
     if status != SendStatus::Delivered {
         note(news, None);
     }

@@ -38,13 +38,13 @@ pub const ROLE: &str = "relay";
 /// A process has no session for a moment during `/clear`.
 const ORPHAN_GRACE: Duration = Duration::from_secs(2);
 
-/// All but a note name their relay by its token, which a new process does not keep.
+/// Every event but `Note` names its relay by token. A new process gets a new token.
 enum RelayEvent {
     Hook(HookReport, HookReply),
     HookGone(String),
     Started(String, u32),
     Ended(String, String),
-    /// With the reply that it brings.
+    /// The last field is the session's reply, if the note carries one.
     Note(Subject, String, Option<String>),
 }
 
@@ -80,7 +80,7 @@ pub async fn run(mut handle: Handle, config: Phone, paths: Paths, installation: 
         () = this.serve(&file, saved, happenings) => {}
         _ = handle.stopping.changed() => {}
     }
-    // They outlive the daemon, but not being turned off.
+    // Relays outlive the daemon, but end when the channel is turned off.
     if !handle.config.borrow().emit.phone.claude.enabled {
         let _ = std::fs::remove_file(file);
         detach::end_all_tmux(&this.paths.runtime).await;
@@ -134,7 +134,7 @@ impl Relays {
         }
     }
 
-    /// Declines every request for as long as it cannot.
+    /// Binds the hook socket, and declines every request until that succeeds.
     async fn listen(&mut self) -> UnixListener {
         let (socket, mut backoff) = (tmux::hook_socket(&self.paths), Backoff::default());
         loop {
@@ -193,7 +193,7 @@ impl Relays {
         self.all.push(relay);
     }
 
-    /// `None` at the limit, if none can make room.
+    /// Finds or creates the subject's relay. `None` at the limit, if no relay can be evicted.
     fn relay_for(&mut self, subject: Subject, folder: &str, topic: &str) -> Option<&mut Relay> {
         if self.all.iter().all(|relay| relay.saved.subject != subject) {
             if self.all.len() >= self.config.claude.max_relays.get() as usize {

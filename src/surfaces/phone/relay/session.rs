@@ -17,19 +17,19 @@ use crate::model::{Code, Refusal, ReplyTo, Request, RequestId, Session};
 use crate::protocol::{Opened, Snapshot};
 use crate::sys::backoff::Backoff;
 
-/// For the CLI to start, and for its model to ask.
+/// The time allowed for the CLI to start, and for its model to ask.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_NOTES: usize = 16;
 /// Each try costs quota, so after this many the request is left to the other surfaces.
 const MAX_FAILURES: u32 = 6;
-/// After this many it is still tried, but a hidden prompt no longer waits for it.
+/// After this many failures the relay is still retried, but a hidden prompt no longer waits.
 const DECLINE_AFTER: u32 = 3;
 /// The inbox socket is made a moment after the first hook, so it is tried at short intervals.
 const INBOX_POLL: Duration = Duration::from_millis(200);
 const INBOX_WAIT: Duration = Duration::from_secs(10);
 pub const NOT_ASKED: &str = "a relay's model did not ask";
 
-/// Whose relay it is. A process keeps its relay through `/clear`.
+/// What a relay belongs to. A process keeps its relay through `/clear`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Subject {
     Process(u32),
@@ -59,7 +59,7 @@ impl Subject {
     }
 }
 
-/// What a restarted daemon needs to go on with it.
+/// What a restarted daemon needs to resume a relay.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct SavedRelay {
     pub subject: Subject,
@@ -77,19 +77,19 @@ pub struct Relay {
     pub life: Option<AbortOnDropHandle<()>>,
     pub held: Option<HookReply>,
     pub notes: VecDeque<String>,
-    /// Each typed message holds a copy until its reply is back.
+    /// Counts awaited replies: each typed message holds a clone until its reply arrives.
     pub awaited: Arc<()>,
     /// The last reply, which needs no announcing.
     pub replied: Option<String>,
     pub opening: Vec<ReplyTo<Opened>>,
-    /// When it counts as stuck; and before when it is left alone.
+    /// When the relay counts as stuck. `not_before` is the earliest time for its next try.
     pub due: Option<Instant>,
     pub not_before: Instant,
     pub failures: u32,
     pub problem: Option<String>,
     pub used_at: Instant,
     pub orphaned_at: Option<Instant>,
-    /// Since when its inbox has taken nothing.
+    /// Since when writes to the relay's inbox have failed.
     pub unreachable_since: Option<Instant>,
 }
 
@@ -132,7 +132,7 @@ impl Relay {
             .map(|asking| asking.id)
     }
 
-    /// For a request of its session's.
+    /// What this relay can offer for a request of its session.
     pub fn offer(&self, id: RequestId, hold_ms: u64) -> Offer {
         let conversation = &self.saved.conversation;
         let is_notice =
@@ -153,7 +153,7 @@ impl Relay {
         self.notes.extend((self.notes.len() < MAX_NOTES).then(|| format!("{OURS} {text}")));
     }
 
-    /// Its question is no longer to be answered.
+    /// Withdraws the open question, which no longer needs an answer.
     pub fn withdraw(&mut self) {
         self.held.take().map(|held| held.send(Some(relay::withdraw(SETTLED))));
         if self.saved.conversation.asking.take().is_some() {
@@ -176,7 +176,7 @@ impl Relay {
         self.saved.conversation.asking.iter_mut().for_each(|asking| asking.start_over());
     }
 
-    /// Why its process is to be replaced, if it is.
+    /// Why the relay's process must be replaced, or `None` if it is not stuck.
     pub fn why_stuck(&self, now: Instant) -> Option<&'static str> {
         if self.is_needed() && self.unreachable_since.is_some_and(|at| at + INBOX_WAIT <= now) {
             return Some("a relay's inbox takes no messages");
@@ -187,7 +187,7 @@ impl Relay {
             .map(|_| if started { NOT_ASKED } else { "a relay did not get past its start" })
     }
 
-    /// Writes what is owed to its inbox. Notes wait while a question is open, and go ahead of the next.
+    /// Writes pending messages to the inbox. Notes wait for an open question, and precede the next.
     pub async fn speak(&mut self) {
         let Some(socket) = self
             .saved

@@ -23,7 +23,7 @@ pub fn hook_socket(paths: &Paths) -> PathBuf {
     paths.runtime.join("relay.sock")
 }
 
-/// The CLI and its environment, if it could reach the app. Each step names the path that it can hang on.
+/// The CLI and its environment, if it can reach the app. Each step names the path it may hang on.
 async fn prepare(
     paths: &Paths,
     config: &Phone,
