@@ -34,12 +34,12 @@ use std::process::ExitCode;
 
 /// Runs `ccbridge` with this process's arguments.
 pub fn cli_main() -> ExitCode {
-    if setup::worker::is_needed() { setup::worker::run(cli::main) } else { cli::main() }
+    if cli::may_hang() { sys::process::forked::run(cli::main) } else { cli::main() }
 }
 
 /// Runs `ccbridged` with this process's arguments.
 pub fn daemon_main() -> ExitCode {
-    cli::daemon::main(daemon::run)
+    cli::ccbridged::main(daemon::run)
 }
 
 /// Runs `ccbridge-mcp` with this process's arguments.

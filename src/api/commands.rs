@@ -188,6 +188,7 @@ impl Handle {
         &self,
         command::Send { target, text, wait }: command::Send,
     ) -> Result<MessageReceipt, Refusal> {
+        target.target()?;
         if text.trim().is_empty() {
             return Err(Refusal::new(Code::Malformed, "the message is empty"));
         }
@@ -199,6 +200,7 @@ impl Handle {
     }
 
     async fn open(&self, target: &TargetFields) -> Result<Opened, Refusal> {
+        target.target()?;
         let off = || Refusal::failed("the Claude app is not set up; run: ccbridge phone claude");
         let opener = self.shared.relay_opener.borrow().clone().filter(|it| !it.is_closed());
         let (opener, (reply, opened)) = (opener.ok_or_else(off)?, oneshot::channel());
@@ -236,7 +238,7 @@ impl Handle {
         let mut detail = SessionDetail { session: session.clone(), requests, ..Default::default() };
         if !is_task {
             detail.tokens = actors.tokens.totals.borrow().of(&session.id);
-            let recent = |reply| sessions::Message::Recent(session, reply);
+            let recent = |reply| sessions::Message::RecentSteps(session, reply);
             (detail.last_prompt, detail.recent) = actors.sessions.ask(recent).await?;
         }
         Ok(detail)

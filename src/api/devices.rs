@@ -13,7 +13,7 @@ use crate::text;
 /// The stock firmware cuts a longer name.
 const MAX_NAME: usize = 23;
 /// How long to wait for a device. It is less than a client waits for its ack.
-const PATIENCE: Duration = Duration::from_secs(4);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum DeviceCommand {
@@ -56,7 +56,7 @@ impl DeviceList {
         let (reply, acked) = oneshot::channel();
         let queued = commands.ok_or_else(unlinked)?.try_send((command, reply));
         queued.map_err(|_| refuse(Code::Failed, "is busy; try again"))?;
-        match timeout(PATIENCE, acked).await {
+        match timeout(REPLY_TIMEOUT, acked).await {
             Ok(Ok(result)) => result.map(|()| device),
             Ok(Err(_)) => Err(refuse(Code::Failed, "lost its link before it acknowledged")),
             Err(_) => {

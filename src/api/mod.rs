@@ -1,17 +1,17 @@
 //! The one way into the daemon: it checks the caller, routes each command to its owner, and
 //! publishes the snapshot.
 
+mod answering_surfaces;
 mod away;
 mod commands;
 pub mod connection;
 pub mod devices;
-mod presence;
 mod principal;
 mod rights;
 mod snapshot;
 mod targets;
 
-pub use presence::{Offer, Presence, SelectivePresence};
+pub use answering_surfaces::{Offer, Presence, SelectivePresence};
 pub use principal::Principal;
 
 use std::sync::Arc;
@@ -52,7 +52,7 @@ pub type RelayOpener = mpsc::UnboundedSender<(Session, ReplyTo<Opened>)>;
 struct Shared {
     actors: Actors,
     snapshot: watch::Sender<Arc<Snapshot>>,
-    presences: watch::Sender<presence::Presences>,
+    presences: watch::Sender<answering_surfaces::Presences>,
     away: away::AwaySwitch,
     relay_opener: watch::Sender<Option<RelayOpener>>,
     started_at: i64,

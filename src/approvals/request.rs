@@ -33,7 +33,7 @@ pub struct Pending {
     pub incoming: Option<IncomingRequest>,
 }
 
-fn bounded<T: for<'a> From<&'a str>>(name: &str) -> T {
+fn truncated<T: for<'a> From<&'a str>>(name: &str) -> T {
     name[..name.floor_char_boundary(MAX_NAME)].into()
 }
 
@@ -51,11 +51,19 @@ impl Pending {
     ) -> Self {
         let prompt = Prompt {
             id,
-            tool: bounded(&incoming.tool),
+            tool: truncated(&incoming.tool),
             hint: incoming.call.hint(),
-            session_id: bounded(&requester.id),
-            cwd: bounded(if incoming.cwd.is_empty() { requester.cwd.raw() } else { &incoming.cwd }),
-            agent_type: incoming.agent_id.as_ref().and(incoming.agent_type.as_deref()).map(bounded),
+            session_id: truncated(&requester.id),
+            cwd: truncated(if incoming.cwd.is_empty() {
+                requester.cwd.raw()
+            } else {
+                &incoming.cwd
+            }),
+            agent_type: incoming
+                .agent_id
+                .as_ref()
+                .and(incoming.agent_type.as_deref())
+                .map(truncated),
         };
         let subject = incoming.call.subject(MAX_STORED);
         Self::new(prompt, incoming.kind, subject, requester, Some(incoming), now)
@@ -71,8 +79,8 @@ impl Pending {
             id,
             tool: "Terminal".into(),
             hint: about.into(),
-            session_id: bounded(&requester.id),
-            cwd: bounded(requester.cwd.raw()),
+            session_id: truncated(&requester.id),
+            cwd: truncated(requester.cwd.raw()),
             agent_type: None,
         };
         Self::new(prompt, RequestKind::Terminal, about.into(), requester, None, now)
@@ -91,7 +99,7 @@ impl Pending {
             id: prompt.id,
             asked_at: now.wall_time_of(asked_at) / 1000,
             session_id: prompt.session_id.clone(),
-            session_name: bounded(requester.name.raw()),
+            session_name: truncated(requester.name.raw()),
             cwd: prompt.cwd.clone(),
             agent_type: prompt.agent_type.clone(),
             kind,
@@ -148,7 +156,7 @@ impl Pending {
 
     pub fn set_call(&mut self, call: Option<&String>) {
         if self.view.tool_use_id.as_ref() != call {
-            self.row.tool_use_id = call.map(|call| bounded(call));
+            self.row.tool_use_id = call.map(|call| truncated(call));
             Arc::make_mut(&mut self.view).tool_use_id = self.row.tool_use_id.clone();
         }
     }

@@ -179,7 +179,7 @@ impl Service {
 
     fn record(&self, row: Box<HistoryRow>) {
         tracing::info!(request = %row.id, kind = ?row.kind, outcome = ?row.outcome, via = ?row.via, "request");
-        tracing::debug!(request = %row.id, tool = ?row.tool, subject = %row.subject, client = ?row.client, delivery = ?row.delivery);
+        tracing::debug!(request = %row.id, tool = ?row.tool.raw(), subject = %row.subject, client = ?row.client, delivery = ?row.delivery);
         self.names.send_modify(|names| names.note_request(row.id));
         // A task is no live session, and a session may end before it is listed.
         if !self.names.borrow().sessions.contains_key(&row.session_id) {

@@ -160,7 +160,7 @@ pub fn past_guard(paths: &Paths) -> anyhow::Result<Option<Client>> {
 }
 
 pub fn set(paths: &Paths, key: &str, typed: &str) -> anyhow::Result<()> {
-    let key = &config::proper_key(key);
+    let key = &config::canonical_key(key);
     let config = change(paths, &[(key, typed)])?;
     let value = config::flatten(&config.redacted()).remove(key).unwrap_or_default();
     let next = (key == "claude.dirs" && !config.claude.dirs.is_empty())

@@ -1,26 +1,27 @@
 //! The command lines of `ccbridge` and `ccbridged`.
 
 mod answer;
+pub mod ccbridged;
 mod complete;
 mod config;
-pub mod daemon;
 mod dates;
 mod device;
 mod doctor;
 mod events;
+mod focus;
 mod help;
 mod history;
 mod install;
 mod lookup;
 mod ls;
-mod manual;
+mod man_pages;
 mod output;
 mod phone;
 mod pick;
 mod selftest;
+mod send;
 mod show;
 mod status;
-mod steer;
 mod task;
 mod tokens;
 mod usage;
@@ -87,7 +88,7 @@ enum Command {
     /// Answer a question or a plan
     Answer(answer::Choices),
     /// Send a session a message
-    Send(steer::Message),
+    Send(send::Message),
     /// Go to a session's tmux pane and window
     Focus(TargetArgs),
     /// Answer from fuzzel, wofi, rofi or another dmenu-style menu
@@ -136,7 +137,7 @@ enum Command {
     #[command(subcommand)]
     Device(device::Command),
     /// Print the JSON Schema of the control socket's protocol
-    Schema,
+    Schema(Format),
     /// Write the man pages into a folder
     #[command(hide = true)]
     Manual { folder: std::path::PathBuf },
@@ -195,8 +196,8 @@ pub fn main() -> ExitCode {
             Command::Ok { args, mode: None } => answer::decide(&paths, args, Decision::Once),
             Command::Ok { args, mode: Some(mode) } => answer::approve_plan(&paths, args, mode),
             Command::Answer(choices) => answer::choose(&paths, choices),
-            Command::Send(message) => return steer::send(&paths, message),
-            Command::Focus(args) => steer::focus(&paths, args),
+            Command::Send(message) => return send::send(&paths, message),
+            Command::Focus(args) => focus::focus(&paths, args),
             Command::Pick { menu, format } => pick::run(&paths, menu, format),
             Command::Phone(options) => return phone::run(&paths, options),
             Command::Away { switch, format } => phone::away(&paths, switch, format),
@@ -216,8 +217,8 @@ pub fn main() -> ExitCode {
             Command::Workspace(command) => workspace::run(&paths, command),
             Command::Events(options) => events::run(&paths, options),
             Command::Device(command) => device::run(&paths, command),
-            Command::Schema => output::print([format!("{:#}", crate::protocol::schema())]),
-            Command::Manual { folder } => manual::write(&folder),
+            Command::Schema(_) => output::print([format!("{:#}", crate::protocol::schema())]),
+            Command::Manual { folder } => man_pages::write(&folder),
             Command::Status(format) => status::run(&paths, format),
             Command::Install(command) => return install::run(&paths, command),
         }
@@ -248,4 +249,10 @@ fn fail(program: &str, error: &anyhow::Error) -> ExitCode {
             | Code::UnknownEvent
     );
     ExitCode::from(if absent { 1 } else { 2 })
+}
+
+/// Whether this is one of the short commands that read the config and the files that it names.
+pub fn may_hang() -> bool {
+    let commands = ["doctor", "config", "setup", "uninstall", "phone", "away", "undo-last-allow"];
+    std::env::args_os().nth(1).is_some_and(|word| commands.iter().any(|command| word == *command))
 }

@@ -5,7 +5,7 @@ use std::process::{self, Stdio};
 
 use anyhow::{Context, bail, ensure};
 
-use super::{Format, answer, steer};
+use super::{Format, answer, focus};
 use crate::client::{self, Client};
 use crate::config::{Argv, Config, Paths};
 use crate::model::{Choice, Decision, Question, Request, RequestDetail, RequestId, RequestKind};
@@ -75,7 +75,7 @@ pub fn run(paths: &Paths, menu: Option<String>, format: Format) -> anyhow::Resul
             let Some(answers) = answers? else { return Ok(()) };
             client::ask(paths, command::Answer { target: by_id(id), answers })?
         }
-        MenuAction::GoTo(target) => return steer::go_to(paths, target, format),
+        MenuAction::GoTo(target) => return focus::go_to(paths, target, format),
         MenuAction::Nothing => return Ok(()),
     };
     answer::report(answered, format)

@@ -49,7 +49,7 @@ fn subscribe(paths: &Paths) -> anyhow::Result<(Client, Snapshot)> {
 fn wait_for_daemon(paths: &Paths) -> (Client, Snapshot) {
     let (watcher, runtime) = (Watcher::new(), [paths.runtime.clone()]);
     let mut watch = watcher.watch(drop);
-    let mut stirred = true;
+    let mut folder_changed = true;
     loop {
         let added = watch.set(&runtime, || runtime.to_vec());
         let absent = match subscribe(paths) {
@@ -57,10 +57,10 @@ fn wait_for_daemon(paths: &Paths) -> (Client, Snapshot) {
             Err(_) => super::daemon_pid(paths).is_none() || !paths.ctrl_socket().exists(),
         };
         let wait = match watch.is_complete() {
-            true if stirred || !added.is_empty() => SECOND_LOOK,
+            true if folder_changed || !added.is_empty() => SECOND_LOOK,
             true if absent => Duration::MAX,
             _ => RETRY,
         };
-        stirred = watcher.wait(wait);
+        folder_changed = watcher.wait(wait);
     }
 }

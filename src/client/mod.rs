@@ -17,7 +17,7 @@ use crate::protocol::{Ack, Command, MAX_LINE, Snapshot, Typed};
 pub use crate::agents::claude::headless::{CONFIG_DIR, caller};
 pub use follow::follow;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The pid of the daemon that is listening, as the kernel has it.
 pub fn daemon_pid(paths: &Paths) -> Option<u32> {
@@ -50,8 +50,8 @@ impl Client {
     pub fn connect(paths: &Paths) -> anyhow::Result<Self> {
         let stream =
             UnixStream::connect(paths.ctrl_socket()).map_err(|error| unreachable(paths, error))?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
         let mut client = Self { reader: BufReader::new(stream), heartbeat: String::new() };
         let _hello = client.line()?;
         client.heartbeat = client.line()?;

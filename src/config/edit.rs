@@ -1,4 +1,4 @@
-//! The config as dotted keys: setting one, and holding back those that grant power.
+//! The config as dotted keys, and setting one of them.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use toml_edit::{DocumentMut, Item, Table};
 
 use super::mistake::{closest, quoted_if_ours};
 use super::spelling::{as_toml, is_name};
-use super::{Config, Redact, load};
+use super::{Config, load};
 
 /// Every key that takes a value, with that value.
 pub fn flatten(config: &Value) -> BTreeMap<String, Value> {
@@ -22,30 +22,8 @@ pub fn flatten(config: &Value) -> BTreeMap<String, Value> {
     table.iter().flat_map(under).collect()
 }
 
-/// The config to run on: `file`, with `running`'s values for the held keys that are not `released`.
-/// Also gives the edits that go on waiting, without their secrets.
-pub fn keep_held(
-    running: &Config,
-    file: &Config,
-    released: impl Fn(&str) -> bool,
-) -> (Config, BTreeMap<String, Value>) {
-    let (mut merged, mut waiting) = (json!(file), BTreeMap::new());
-    let (mut shown, keys) = (flatten(&file.redacted()), Config::keys());
-    let is_held = |name: &str| keys.iter().any(|key| key.is_held && key.name == name);
-    let held =
-        flatten(&json!(running)).into_iter().filter(|(key, _)| is_held(key) && !released(key));
-    for (key, value) in held {
-        let slot = merged.pointer_mut(&format!("/{}", key.replace('.', "/")));
-        if let Some(slot) = slot.filter(|slot| **slot != value) {
-            *slot = value;
-            waiting.extend(shown.remove_entry(&key));
-        }
-    }
-    (serde_json::from_value(merged).unwrap_or_else(|_| running.clone()), waiting)
-}
-
 /// The key as the manual spells it, if there is such a key.
-pub fn proper_key(typed: &str) -> String {
+pub fn canonical_key(typed: &str) -> String {
     let mut keys = flatten(&json!(Config::default())).into_keys();
     keys.find(|key| is_name(typed, key)).unwrap_or_else(|| typed.into())
 }
@@ -116,6 +94,7 @@ pub fn set(text: &str, key: &str, typed: &str) -> anyhow::Result<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::{Redact, keep_held};
 
     #[test]
     fn the_keys_that_grant_power_are_held() {

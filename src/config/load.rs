@@ -8,8 +8,8 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::deserializer::Reader;
 use super::mistake::{Mistake, line_number};
-use super::reader::Reader;
 use super::{Config, Paths, spelling};
 use crate::sys::disk;
 

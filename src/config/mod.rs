@@ -3,14 +3,15 @@
 #[macro_use]
 mod keys;
 
-mod bar;
 mod ble;
+mod deserializer;
 mod edit;
+mod held_edits;
 mod load;
 mod mistake;
 mod paths;
-mod reader;
 mod spelling;
+mod status_bar;
 mod values;
 
 use std::net::SocketAddr;
@@ -20,11 +21,12 @@ use std::path::PathBuf;
 use keys::SecretWords;
 use serde::{Deserialize, Serialize};
 
-pub use bar::{BarField, BarFormat};
-pub use edit::{flatten, keep_held, proper_key, set};
+pub use edit::{canonical_key, flatten, set};
+pub use held_edits::keep_held;
 pub use keys::{Key, Redact};
 pub use load::{from_bytes, last_good, load, read, usable};
 pub use paths::Paths;
+pub use status_bar::{BarField, BarFormat};
 pub use values::{Argv, Percent, Rooted};
 
 /// The reference, which is also the file that `setup` writes.

@@ -42,7 +42,7 @@ pub fn run(role: Option<&str>) -> anyhow::Result<()> {
         None => std::sync::LazyLock::force(&crate::sys::process::detach::DAEMON),
     };
     logging::start();
-    crate::sys::process::never_hoard_memory();
+    crate::sys::process::fix_mmap_threshold();
     let paths = Paths::from_env()?;
     // The first reload reports any error in the file, once the surfaces are up.
     let loaded = config::load(&paths.config_file());

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use crate::client;
 use crate::config::Paths;
 use crate::setup::notice;
-use crate::store::file;
+use crate::store::user_file;
 use crate::sys::disk;
 
 const TITLE: &str = "ccbridge cannot start";
@@ -27,7 +27,7 @@ pub fn announce(paths: &Paths, error: &anyhow::Error) {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let reason = format!("{boot}{error:#}\n");
     let is_told =
-        |marker: &PathBuf| file::read(marker).is_ok_and(|told| told == Some(reason.clone()));
+        |marker: &PathBuf| user_file::read(marker).is_ok_and(|told| told == Some(reason.clone()));
     if markers(paths).iter().any(is_told) {
         return;
     }

@@ -60,10 +60,10 @@ fn start_phone(all: &mut JoinSet<()>, handle: &Handle, paths: &Paths) {
         |on: fn(&Phone) -> bool| move |config: &Config| Some(config.emit.phone.clone()).filter(on);
     let (for_ntfy, for_command, for_relay) = (paths.clone(), paths.clone(), paths.clone());
     all.spawn(supervise(
-        phone::lock::NAME,
+        phone::screen_lock::NAME,
         handle.clone(),
         |config| config.emit.phone.is_set_up().then_some(()),
-        |handle, ()| phone::lock::run(handle).boxed(),
+        |handle, ()| phone::screen_lock::run(handle).boxed(),
     ));
     all.spawn(supervise(
         phone::ntfy::NAME,

@@ -12,9 +12,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::{Config, Paths};
-use crate::model::{
-    HeadlessAgent, Health, Mailbox, Refusal, Reporter, RunEnvironment, SessionChange, Usage,
-};
+use crate::model::{HeadlessAgent, Health, Mailbox, Refusal, Reporter, SessionChange, Usage};
 use crate::protocol::Snapshot;
 use crate::store;
 use crate::sys::backoff::Backoff;
@@ -75,9 +73,7 @@ async fn forward_changes(
         tokio::select! {
             Ok(()) = config.changed() => mailbox.tell(REVIEW),
             Ok(()) = snapshot.changed() => {
-                let Snapshot { sessions, usage, .. } = &**snapshot.borrow();
-                let busy = sessions.iter().filter(|it| usage.authorized && it.running && !it.waiting);
-                if std::mem::replace(&mut told, busy.filter_map(|it| it.pid).collect()) != told {
+                if std::mem::replace(&mut told, usage::busy_pids(&snapshot.borrow())) != told {
                     mailbox.tell(Message::Usage(usage::Message::Busy(told.clone())));
                 }
             }
@@ -157,8 +153,13 @@ impl Services {
             headline,
             reporter: reporter.clone(),
         };
-        let for_tasks =
-            tasks::Wiring { mailbox: mailbox.map(Message::Tasks), approvals, summary, reporter };
+        let for_tasks = tasks::Wiring {
+            paths: wiring.paths.clone(),
+            mailbox: mailbox.map(Message::Tasks),
+            approvals,
+            summary,
+            reporter,
+        };
         Ok(Self {
             tasks: tasks::Service::new(tasks, for_tasks),
             usage: usage::Service::new(meter, usual_login, for_usage),
@@ -207,12 +208,9 @@ impl Services {
     fn deliver(&mut self, message: Message) {
         match message {
             Message::Usage(message) => self.usage.on_message(self.tasks.tasks.db(), message),
-            Message::Tasks(message) => self.tasks.on_message(message, || {
-                let Wiring { paths, config, agent, .. } = &self.wiring;
-                let usual = vec![agent.login_folder(&RunEnvironment::default())];
-                [config.borrow().claude_dirs(paths), usual, self.usage.meter.authorized_logins()]
-                    .concat()
-            }),
+            Message::Tasks(message) => {
+                self.tasks.on_message(message, self.usage.meter.authorized_logins())
+            }
         }
     }
 
@@ -236,10 +234,11 @@ impl Services {
 
     /// After a failure, only a successful write shows that the database has recovered.
     fn report_health(&mut self, reviewed: Result<(), Refusal>) {
-        let in_doubt = self.tasks.in_doubt || self.usage.in_doubt;
-        let checked = reviewed
-            .and_then(|()| if in_doubt { self.tasks.tasks.check_writable() } else { Ok(()) });
-        (self.tasks.in_doubt, self.usage.in_doubt) = (checked.is_err(), false);
+        let database_failed = self.tasks.database_failed || self.usage.database_failed;
+        let checked = reviewed.and_then(|()| {
+            if database_failed { self.tasks.tasks.check_writable() } else { Ok(()) }
+        });
+        (self.tasks.database_failed, self.usage.database_failed) = (checked.is_err(), false);
         let health = match checked {
             Ok(()) => {
                 (self.backoff, self.retry_at) = (Backoff::default(), None);

@@ -8,7 +8,7 @@ mod window;
 use std::time::Duration;
 
 use anyhow::Context;
-use process::Seat;
+use process::TerminalProcess;
 use tabs::Tab;
 use tmux::Pane;
 use window::Desktop;
@@ -40,7 +40,7 @@ async fn travel(
     reached: &mut Vec<String>,
 ) -> anyhow::Result<()> {
     let pid = session.pid.context("its process is not known")?;
-    let own = Seat::of(pid).await?;
+    let own = TerminalProcess::of(pid).await?;
     // A pane's parent is the tmux server; the window is that of an attached client.
     let terminal_pid = match Pane::of(&own).await? {
         Some(pane) => {
@@ -56,7 +56,7 @@ async fn travel(
         }
         None => pid,
     };
-    let seat = Seat::of(terminal_pid).await?;
+    let seat = TerminalProcess::of(terminal_pid).await?;
     if let Some((program, arguments)) = command.0.split_first() {
         let variables = [
             ("CCBRIDGE_SESSION_ID", session.id.to_string()),
@@ -77,7 +77,7 @@ async fn travel(
     let window = desktop.window(&seat).await?;
     desktop.raise(&seat, &window).await?;
     reached.push("its window".into());
-    if let Some(tab) = Tab::of(&seat, &Seat::of(window.pid).await?)
+    if let Some(tab) = Tab::of(&seat, &TerminalProcess::of(window.pid).await?)
         && !tabs::is_only_tab(&seat, window.pid).await
     {
         tab.select(&seat).await.context("cannot select its tab")?;
@@ -90,10 +90,10 @@ async fn travel(
 pub async fn in_view(session: &Session) -> bool {
     let look = async {
         let pid = session.pid.context("its process is not known")?;
-        let own = Seat::of(pid).await?;
+        let own = TerminalProcess::of(pid).await?;
         let Some(pane) = Pane::of(&own).await? else { return has_focus(&own).await };
         for client in pane.clients().await?.iter().filter(|client| client.pane == pane.id) {
-            let seen = async { has_focus(&Seat::of(client.pid).await?).await };
+            let seen = async { has_focus(&TerminalProcess::of(client.pid).await?).await };
             if is_known_true(seen.await) {
                 return Ok(true);
             }
@@ -103,13 +103,13 @@ pub async fn in_view(session: &Session) -> bool {
     tokio::time::timeout(IN_VIEW_LIMIT, look).await.is_ok_and(is_known_true)
 }
 
-async fn has_focus(seat: &Seat) -> anyhow::Result<bool> {
+async fn has_focus(seat: &TerminalProcess) -> anyhow::Result<bool> {
     let Some(desktop) = Desktop::of(seat) else { return Ok(false) };
     let window = desktop.window(seat).await?;
     if !window.focused || tabs::is_only_tab(seat, window.pid).await {
         return Ok(window.focused);
     }
-    match Tab::of(seat, &Seat::of(window.pid).await?) {
+    match Tab::of(seat, &TerminalProcess::of(window.pid).await?) {
         Some(tab) => tab.is_focused(seat, window.pid).await,
         None => Ok(false),
     }

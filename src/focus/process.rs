@@ -26,17 +26,17 @@ const VARIABLES: [&str; 13] = [
     "WINDOWID",
     "XAUTHORITY",
 ];
-const PATIENCE: Duration = Duration::from_secs(3);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A process that runs in a terminal. Its environment identifies the desktop, which the
 /// environment of a service does not.
-pub struct Seat {
+pub struct TerminalProcess {
     /// The process, then its ancestors.
     pub lineage: Vec<u32>,
     variables: BTreeMap<&'static str, String>,
 }
 
-impl Seat {
+impl TerminalProcess {
     /// Reading the environment of a process that is stuck on a hung mount can hang too.
     pub async fn of(pid: u32) -> anyhow::Result<Self> {
         let read = move || Self {
@@ -78,7 +78,7 @@ pub async fn output(command: &mut Command) -> anyhow::Result<String> {
     let program = command.as_std().get_program().display().to_string();
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let run = async { process::spawn(command).await?.wait_with_output().await };
-    let ended = tokio::time::timeout(PATIENCE, run).await;
+    let ended = tokio::time::timeout(REPLY_TIMEOUT, run).await;
     let output = ended
         .with_context(|| format!("{program} did not finish"))?
         .with_context(|| format!("cannot run {program}"))?;

@@ -5,7 +5,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::process::Seat;
+use super::process::TerminalProcess;
 use crate::sys::disk;
 
 /// A session's tab, in a terminal that can be asked about it.
@@ -16,7 +16,7 @@ pub enum Tab<'a> {
 
 impl<'a> Tab<'a> {
     /// `terminal` owns the window. An address that it shares was inherited from another terminal.
-    pub fn of(seat: &'a Seat, terminal: &Seat) -> Option<Self> {
+    pub fn of(seat: &'a TerminalProcess, terminal: &TerminalProcess) -> Option<Self> {
         let own = |socket: &str, id: &str| {
             let address = seat.var(socket).zip(seat.var(id));
             address.filter(|_| address != terminal.var(socket).zip(terminal.var(id)))
@@ -27,7 +27,11 @@ impl<'a> Tab<'a> {
         kitty.or(wezterm.map(|(_, id)| Self::WezTerm { id }))
     }
 
-    pub async fn is_focused(&self, seat: &Seat, terminal_pid: u32) -> anyhow::Result<bool> {
+    pub async fn is_focused(
+        &self,
+        seat: &TerminalProcess,
+        terminal_pid: u32,
+    ) -> anyhow::Result<bool> {
         Ok(match *self {
             Self::Kitty { socket, id } => {
                 let windows = seat.json("kitty", &["@", "--to", socket, "ls"]).await?;
@@ -46,7 +50,7 @@ impl<'a> Tab<'a> {
         })
     }
 
-    pub async fn select(&self, seat: &Seat) -> anyhow::Result<()> {
+    pub async fn select(&self, seat: &TerminalProcess) -> anyhow::Result<()> {
         let selected = match *self {
             Self::Kitty { socket, id } => {
                 let matching = format!("id:{}", id.parse::<u64>()?);
@@ -71,7 +75,7 @@ fn is(number: &Value, id: &str) -> bool {
 }
 
 /// Whether the terminal has no tty but that of `seat`, and so no other tab.
-pub async fn is_only_tab(seat: &Seat, terminal_pid: u32) -> bool {
+pub async fn is_only_tab(seat: &TerminalProcess, terminal_pid: u32) -> bool {
     let Some(&pid) = seat.lineage.first() else { return false };
     let scan = move || has_only_tty_of(&processes(), terminal_pid, pid);
     let found = disk::try_run(format!("/proc/{terminal_pid}"), scan).await;

@@ -2,10 +2,10 @@
 
 use anyhow::Context;
 
-use super::process::Seat;
+use super::process::TerminalProcess;
 
 pub struct Pane<'a> {
-    seat: &'a Seat,
+    seat: &'a TerminalProcess,
     pub socket: &'a str,
     pub id: &'a str,
     /// The tmux session that contains the pane.
@@ -24,7 +24,7 @@ pub struct Client {
 
 impl<'a> Pane<'a> {
     /// `None` outside tmux, also for a program that only inherited its variables.
-    pub async fn of(seat: &'a Seat) -> anyhow::Result<Option<Self>> {
+    pub async fn of(seat: &'a TerminalProcess) -> anyhow::Result<Option<Self>> {
         let socket = seat.var("TMUX").and_then(|tmux| tmux.rsplitn(3, ',').last());
         let Some((socket, id)) = socket.zip(seat.var("TMUX_PANE")) else { return Ok(None) };
         let mut pane = Self { seat, socket, id, session: String::new() };

@@ -3,7 +3,7 @@
 use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
-use super::process::Seat;
+use super::process::TerminalProcess;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Desktop {
@@ -21,7 +21,7 @@ pub struct Window {
 }
 
 impl Desktop {
-    pub fn of(seat: &Seat) -> Option<Self> {
+    pub fn of(seat: &TerminalProcess) -> Option<Self> {
         let sockets = [
             ("SWAYSOCK", Self::Sway),
             ("HYPRLAND_INSTANCE_SIGNATURE", Self::Hyprland),
@@ -36,7 +36,7 @@ impl Desktop {
             .and(Some(Self::X11)))
     }
 
-    pub async fn window(self, seat: &Seat) -> anyhow::Result<Window> {
+    pub async fn window(self, seat: &TerminalProcess) -> anyhow::Result<Window> {
         let windows = match self {
             Self::Sway => sway_windows(&seat.json("swaymsg", &["-r", "-t", "get_tree"]).await?),
             // `focusHistoryID` would name the last focused window even when none has the focus.
@@ -58,7 +58,11 @@ impl Desktop {
         choose(windows, &seat.lineage, seat.var("WINDOWID").filter(|_| self == Self::X11))
     }
 
-    pub async fn raise(self, seat: &Seat, Window { id, .. }: &Window) -> anyhow::Result<()> {
+    pub async fn raise(
+        self,
+        seat: &TerminalProcess,
+        Window { id, .. }: &Window,
+    ) -> anyhow::Result<()> {
         match self {
             Self::Sway => seat.run("swaymsg", &[&format!("[con_id={id}] focus")]).await.map(drop),
             Self::Niri => {
@@ -117,7 +121,7 @@ fn sway_windows(node: &Value) -> Vec<Window> {
 }
 
 /// Only the windows that the window manager lists, which omits a toolkit's hidden ones.
-async fn x11_windows(seat: &Seat) -> anyhow::Result<Vec<Window>> {
+async fn x11_windows(seat: &TerminalProcess) -> anyhow::Result<Vec<Window>> {
     let list = seat.run("wmctrl", &["-lp"]).await?;
     let active = seat.run("xprop", &["-root", "_NET_ACTIVE_WINDOW"]).await.unwrap_or_default();
     let number =

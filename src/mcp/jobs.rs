@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::presets::{self, Presets};
-use super::{Does, Server, arguments, caller, tool};
+use super::{Server, SideEffect, arguments, caller, tool};
 use crate::model::{Effort, Reason, Submission, TaskDetail, TaskMode, TaskStatus};
 use crate::protocol::command;
 
@@ -56,7 +56,7 @@ struct Followup {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Which {
+struct JobIdArgs {
     job_id: String,
 }
 
@@ -68,7 +68,7 @@ pub fn tools(presets: &Presets) -> Vec<Tool> {
     vec![
         tool::<Start>(
             "start",
-            Does::Work,
+            SideEffect::Work,
             job,
             format!(
                 "Start a Claude Code job, with a model and instructions or with a preset.{listed}"
@@ -76,20 +76,20 @@ pub fn tools(presets: &Presets) -> Vec<Tool> {
         ),
         tool::<Progress>(
             "progress",
-            Does::Read,
+            SideEffect::Read,
             job,
             "A job's status: queued or running, then completed (with `result`), failed, cancelled, interrupted or approval_required. \
              Also the model that served it, the `reason` for any wait, and the `blocked` tool and action.",
         ),
         tool::<Followup>(
             "followup",
-            Does::Work,
+            SideEffect::Work,
             job,
             "Go on in the same session, with a job that is no longer queued or running.",
         ),
-        tool::<Which>(
+        tool::<JobIdArgs>(
             "cancel",
-            Does::Stop,
+            SideEffect::Stop,
             job,
             "End a job and all its processes. What it has already changed stays.",
         ),
@@ -140,7 +140,8 @@ impl Server {
                 self.ask(command::TaskResume { task_id, prompt, deadline: None, caller }).await
             }
             "cancel" => {
-                self.ask(command::TaskCancel { task_id: arguments::<Which>(given)?.job_id }).await
+                self.ask(command::TaskCancel { task_id: arguments::<JobIdArgs>(given)?.job_id })
+                    .await
             }
             _ => return Ok(None),
         };

@@ -55,7 +55,7 @@ struct Server {
 
 /// A tool's side effects.
 #[derive(Clone, Copy, PartialEq)]
-enum Does {
+enum SideEffect {
     Read,
     /// Safe to repeat.
     Note,
@@ -98,15 +98,15 @@ fn serve(set: Set) -> anyhow::Result<()> {
 /// `always` names the fields that each result has.
 fn tool<Input: JsonSchema + 'static>(
     name: &'static str,
-    does: Does,
+    does: SideEffect,
     always: &[(&str, &str)],
     description: impl Into<String>,
 ) -> Tool {
     let hints = ToolAnnotations::new()
-        .read_only(does == Does::Read)
-        .destructive(matches!(does, Does::Stop | Does::Work))
-        .idempotent(does != Does::Work)
-        .open_world(does == Does::Work);
+        .read_only(does == SideEffect::Read)
+        .destructive(matches!(does, SideEffect::Stop | SideEffect::Work))
+        .idempotent(does != SideEffect::Work)
+        .open_world(does == SideEffect::Work);
     let properties: Value =
         always.iter().map(|&(field, kind)| (field, json!({"type": kind}))).collect();
     let output = rmcp::model::object(json!({"type": "object", "properties": properties}));

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Does, Server, arguments, caller, tool};
+use super::{Server, SideEffect, arguments, caller, tool};
 use crate::model::{Effort, Submission, TaskMode};
 use crate::protocol::command;
 use crate::sys::clock;
@@ -67,7 +67,7 @@ struct Resume {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Which {
+struct TaskIdArgs {
     task_id: String,
 }
 
@@ -80,12 +80,12 @@ struct List {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Event {
+struct EventIdArgs {
     event_id: i64,
 }
 
 #[derive(JsonSchema)]
-struct Nothing {}
+struct NoArgs {}
 
 pub fn tools() -> Vec<Tool> {
     let (task, usage, event) = (
@@ -96,13 +96,13 @@ pub fn tools() -> Vec<Tool> {
     vec![
         tool::<Submit>(
             "submit_cc_task",
-            Does::Work,
+            SideEffect::Work,
             task,
             "Hand Claude Code a task in a folder. Returns once it is on disk, with who pays for it. It runs when the plan's quota allows.",
         ),
         tool::<Get>(
             "get_cc_task",
-            Does::Read,
+            SideEffect::Read,
             task,
             "A task's status, `reason`, `message` and latest `progress`. QUEUED, RUNNING and WAITING_USAGE_RESET go on by themselves, as does \
              NEEDS_INPUT with the reason prompt_pending. With approval_timeout or secret_lost, and when INTERRUPTED, resume it. \
@@ -110,50 +110,50 @@ pub fn tools() -> Vec<Tool> {
         ),
         tool::<Resume>(
             "resume_cc_task",
-            Does::Work,
+            SideEffect::Work,
             task,
             "Go on with a task that has stopped, or follow one up. It keeps its session, folder, mode, model and instructions.",
         ),
-        tool::<Which>(
+        tool::<TaskIdArgs>(
             "cancel_cc_task",
-            Does::Stop,
+            SideEffect::Stop,
             task,
             "End a task and all its processes. What it has already changed stays.",
         ),
-        tool::<List>("list_cc_tasks", Does::Read, &[("tasks", "array")], "The newest tasks."),
-        tool::<Nothing>(
+        tool::<List>("list_cc_tasks", SideEffect::Read, &[("tasks", "array")], "The newest tasks."),
+        tool::<NoArgs>(
             "get_cc_usage",
-            Does::Read,
+            SideEffect::Read,
             usage,
             "The cached usage of the limits that the subscription has: five_hour, weekly, spending, and single models'. `tightest` is the one nearest its ceiling. Trust the figures only while status is OK.",
         ),
-        tool::<Nothing>(
+        tool::<NoArgs>(
             "refresh_cc_usage",
-            Does::Note,
+            SideEffect::Note,
             usage,
             "Read usage again. Before next_request_at it gives the cached reading. Tasks do not need this.",
         ),
-        tool::<Nothing>(
+        tool::<NoArgs>(
             "get_cc_pending",
-            Does::Read,
+            SideEffect::Read,
             &[("events", "array")],
             "The events of tasks that are not done yet, oldest first, each with its type and task_id.",
         ),
-        tool::<Event>(
+        tool::<EventIdArgs>(
             "claim_cc_pending",
-            Does::Note,
+            SideEffect::Note,
             event,
             "Take an event on. first_claim is true for exactly one caller; if it is false, another agent has it.",
         ),
-        tool::<Event>(
+        tool::<EventIdArgs>(
             "done_cc_pending",
-            Does::Note,
+            SideEffect::Note,
             event,
             "Mark an event as handled, which takes it off the pending list.",
         ),
-        tool::<Nothing>(
+        tool::<NoArgs>(
             "list_cc_sessions",
-            Does::Read,
+            SideEffect::Read,
             &[("sessions", "array")],
             "The user's live Claude Code sessions, and what each is doing.",
         ),
@@ -215,7 +215,7 @@ impl Server {
                 json!(self.ask(resume).await?)
             }
             "cancel_cc_task" => {
-                let Which { task_id } = arguments(given)?;
+                let TaskIdArgs { task_id } = arguments(given)?;
                 json!(self.ask(command::TaskCancel { task_id }).await?)
             }
             "list_cc_tasks" => {
@@ -228,11 +228,11 @@ impl Server {
             }
             "get_cc_pending" => json!(self.ask(command::Events {}).await?),
             "claim_cc_pending" => {
-                let Event { event_id } = arguments(given)?;
+                let EventIdArgs { event_id } = arguments(given)?;
                 json!(self.ask(command::EventClaim { event_id }).await?)
             }
             "done_cc_pending" => {
-                let Event { event_id } = arguments(given)?;
+                let EventIdArgs { event_id } = arguments(given)?;
                 json!(self.ask(command::EventDone { event_id }).await?)
             }
             "list_cc_sessions" => json!({"sessions": self.ask(command::Ls {}).await?.sessions}),

@@ -53,7 +53,7 @@ pub struct RunEnvironment {
 
 /// Decides which variables an agent's runs get. A pattern may begin or end with `*`.
 #[derive(Clone)]
-pub struct Inheritance {
+pub struct EnvPolicy {
     pub daemon: Env,
     /// The agent's own variables of the kinds `Plain` and `Provider`.
     pub plain: &'static [&'static str],
@@ -79,7 +79,7 @@ fn route_hash(variables: &[(&String, &String)]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(serde_json::json!(variables).to_string().as_bytes())
 }
 
-impl Inheritance {
+impl EnvPolicy {
     pub fn kind_of(&self, name: &str) -> Option<Variable> {
         let kinds = [
             (is_among(name, PLAIN) || is_among(name, self.plain), Variable::Plain),

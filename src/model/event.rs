@@ -10,7 +10,7 @@ pub enum Event {
     /// A turn has just ended.
     Turn(Arc<Turn>),
     /// A turn ended a while ago, and its session has been left alone since.
-    Done(Arc<FinishedTurn>),
+    Done(Arc<IdleAfterTurn>),
     Task(Arc<super::TaskEvent>),
     /// Something about ccbridge itself that the user should hear.
     Notice {
@@ -29,12 +29,12 @@ pub struct Turn {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct FinishedTurn {
+pub struct IdleAfterTurn {
     pub session: Session,
     pub turn: Arc<Turn>,
 }
 
-impl FinishedTurn {
+impl IdleAfterTurn {
     pub fn what(&self) -> String {
         match self.turn.error.as_deref() {
             None => format!("{} is done", self.session.agent.names().short),

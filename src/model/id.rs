@@ -31,8 +31,14 @@ struct Machine([u8; 24]);
 #[serde(transparent)]
 pub struct SessionId(String);
 
-impl<T: Into<String>> From<T> for SessionId {
-    fn from(id: T) -> Self {
+impl From<String> for SessionId {
+    fn from(id: String) -> Self {
+        Self(id)
+    }
+}
+
+impl From<&str> for SessionId {
+    fn from(id: &str) -> Self {
         Self(id.into())
     }
 }

@@ -28,6 +28,7 @@ pub enum SendStatus {
 /// The end of the turn that handled a message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "evt", rename = "reply")]
+#[schemars(rename = "MessageReply")]
 pub struct MessageReply {
     pub message_id: u64,
     pub outcome: TurnEnd,

@@ -23,7 +23,7 @@ pub struct Usage {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spending: Option<UsageWindow>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub tightest: Option<Tightest>,
+    pub tightest: Option<TightestLimit>,
     pub fetched_at: Option<i64>,
     /// The time of the newest reading, once that is no longer fresh.
     pub last_valid_at: Option<i64>,
@@ -71,7 +71,7 @@ impl UsageWindow {
 
 /// The limit that has the least room below its ceiling.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Tightest {
+pub struct TightestLimit {
     /// The limit's name, not yet revealed.
     pub name: String,
     #[serde(flatten)]
@@ -132,7 +132,7 @@ impl Usage {
             Some((window.ceiling_pct? - window.used_pct, name, window))
         });
         let least = with_room.min_by(|one, other| one.0.total_cmp(&other.0));
-        let tightest = least.map(|(_, name, window)| Tightest { name: name.into(), window });
+        let tightest = least.map(|(_, name, window)| TightestLimit { name: name.into(), window });
         Self { tightest, ..self }
     }
 

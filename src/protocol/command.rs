@@ -60,7 +60,7 @@ macro_rules! commands {
 commands! {
     Subscribe { topics: Vec<Topic> } -> ();
     Unsubscribe { topics: Vec<Topic> } -> ();
-    /// Like the next two, it has no reply if it names its request with `id`.
+    /// As with `pass` and `answer`, the ack has no data if the request was named by `id`.
     Permission {
         #[serde(flatten)] target: TargetFields,
         decision: Decision,

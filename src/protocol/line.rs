@@ -27,6 +27,7 @@ pub enum Topic {
     Turn,
     Tasks,
     #[serde(other)]
+    #[schemars(skip)]
     Unknown,
 }
 
@@ -51,20 +52,20 @@ pub enum EventLine<'a> {
 }
 
 #[derive(Serialize, JsonSchema)]
-#[serde(tag = "type", rename = "text")]
 pub struct TextBlock<'a> {
+    r#type: &'a str,
     text: &'a str,
 }
 
 impl<'a> From<&'a Turn> for EventLine<'a> {
     fn from(Turn { session_id, text, truncated, error }: &'a Turn) -> Self {
         let (content, truncated, error) =
-            ([TextBlock { text: text.raw() }], *truncated, error.as_deref());
+            ([TextBlock { r#type: "text", text: text.raw() }], *truncated, error.as_deref());
         Self::Turn { role: "assistant", content, session_id, truncated, error }
     }
 }
 
-/// The daemon's answer to a line. `D` is the reply of its command.
+/// The daemon's answer to a line.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Ack<D = Value> {
     pub ack: String,

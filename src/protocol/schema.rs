@@ -25,6 +25,7 @@ pub fn schema() -> Value {
         json!({"if": is_its_ack, "then": {"properties": {"data": data}}})
     });
     types["Ack"]["allOf"] = data_by_command.collect();
+    types["Command"]["properties"]["ref"] = json!({"description": "Any value. The ack echoes it."});
     // Every heartbeat field has a default, so without this any object would match.
     types["Snapshot"]["required"] = json!(["total"]);
     let dialect = &generator.settings().meta_schema;

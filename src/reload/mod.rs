@@ -94,7 +94,9 @@ impl Service {
             let paths = self.wiring.paths.clone();
             let Ok(files) = tokio::task::spawn_blocking(move || FileContents::read(&paths)).await
             else {
-                return;
+                // The panic is in the log. Ending the daemon would only repeat it at each start.
+                due = None;
+                continue;
             };
             // No watch tells of a mount that comes back, or of a file's new mode.
             let is_incomplete =

@@ -4,7 +4,7 @@
 //! A plain state machine: events and time in, effects out.
 
 mod messages;
-mod recent;
+mod recent_steps;
 pub mod service;
 mod session;
 #[cfg(test)]
@@ -17,7 +17,7 @@ use messages::Messages;
 use session::Session;
 
 use crate::model::{
-    self, AgentEvent, Code, Event, FinishedTurn, Inbox, LiveSessions, MessageReply, Refusal,
+    self, AgentEvent, Code, Event, IdleAfterTurn, Inbox, LiveSessions, MessageReply, Refusal,
     ReplyTo, Requester, SentMessage, SessionChange, SessionEvent, SessionEventKind, SessionId,
     SessionKey, SessionStatus, Step, WaiterReply, WatchRequest,
 };
@@ -203,8 +203,10 @@ impl Sessions {
             }
             if session.done_due().is_some_and(|due| due <= now.steady) {
                 let turn = session.take_done().filter(|_| !asking(session.key));
-                let done = turn
-                    .map(|turn| FinishedTurn { session: session.view().with_request(false), turn });
+                let done = turn.map(|turn| IdleAfterTurn {
+                    session: session.view().with_request(false),
+                    turn,
+                });
                 self.out.effects.extend(done.map(|done| Effect::Emit(Event::Done(Arc::new(done)))));
             }
         }

@@ -25,7 +25,7 @@ const DELIVERY_LIMIT: Duration = Duration::from_secs(2);
 
 pub enum Message {
     /// Asks for the session's last prompt and steps.
-    Recent(Session, ReplyTo<(Option<Revealed>, Vec<Step>)>),
+    RecentSteps(Session, ReplyTo<(Option<Revealed>, Vec<Step>)>),
     Send(Session, String, ReplyTo<MessageReceipt>),
     Undelivered(u64, io::Error),
     ProcessExited(u32),
@@ -93,7 +93,7 @@ impl Service {
 
     fn on_message(&mut self, message: Message) {
         match message {
-            Message::Recent(session, reply) => {
+            Message::RecentSteps(session, reply) => {
                 _ = reply.send(Ok(self.sessions.recent(&session, Now::read())))
             }
             Message::Send(session, text, reply) => self.send(&session, text, reply),

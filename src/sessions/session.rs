@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::recent::Recent;
+use super::recent_steps::RecentSteps;
 use super::{Effect, Output};
 use crate::model::{
     self, Abilities, Activity, Agent, BackgroundWork, Dialog, Event, Inbox, Requester, SELFTEST,
@@ -40,7 +40,7 @@ pub struct Session {
     pub no_inbox: String,
     pub has_status: bool,
     agent: Agent,
-    pub recent: Recent,
+    pub recent: RecentSteps,
     /// Prompts arrive as events, so those in the transcript are not needed.
     prompts_heard: bool,
     name: Option<String>,

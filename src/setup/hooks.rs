@@ -11,7 +11,7 @@ use super::{Report, Run};
 use crate::agents::claude::hook::EVENTS;
 use crate::agents::claude::settings::{self, HookCommand, Settings};
 use crate::config::Paths;
-use crate::store::file;
+use crate::store::user_file;
 use crate::sys::hook_protocol::PERMISSION_REQUEST;
 use crate::sys::{disk, process};
 
@@ -24,7 +24,7 @@ impl Run<'_> {
     }
 
     fn try_add_hooks(&mut self, path: &Path, program: &str) -> anyhow::Result<()> {
-        let before = file::read(path)?;
+        let before = user_file::read(path)?;
         let mut hooked = self.receipt.hooked.get(path).cloned().unwrap_or_default();
         let edited =
             Settings::parse(before.clone().unwrap_or_default()).and_then(|mut settings| {
@@ -60,7 +60,7 @@ impl Run<'_> {
 
     pub(super) fn remove_hooks(&mut self, path: &Path) -> anyhow::Result<()> {
         let hooked = self.receipt.hooked.get(path).cloned().unwrap_or_default();
-        let edited = Settings::parse(file::read(path)?.unwrap_or_default())
+        let edited = Settings::parse(user_file::read(path)?.unwrap_or_default())
             .and_then(|mut settings| Ok((settings.remove_hooks(&hooked.blanks)?, settings)));
         let by_hand = || {
             format!("remove the entries that name ccbridge-hook from {} by hand", path.display())
@@ -69,11 +69,11 @@ impl Run<'_> {
         if removed == 0 {
             self.unchanged("No hooks of ccbridge's in", path);
         } else if hooked.created && settings.is_empty() {
-            file::remove(path)?;
+            user_file::remove(path)?;
             self.changed("Removed", path);
         } else {
             let blank = hooked.blank_text.filter(|_| settings.is_empty());
-            file::write(path, &blank.unwrap_or_else(|| settings.to_string()))
+            user_file::write(path, &blank.unwrap_or_else(|| settings.to_string()))
                 .with_context(by_hand)?;
             self.changed("Removed the hooks from", path);
         }
@@ -123,7 +123,7 @@ pub fn hook_command(paths: &Paths) -> Option<String> {
     let files =
         [paths.claude.join("settings.json")].into_iter().chain(hooked_files(paths).into_keys());
     let runs_hooks = |path: &PathBuf| {
-        file::read(path)
+        user_file::read(path)
             .ok()
             .flatten()
             .and_then(|text| Settings::parse(text).ok())
@@ -135,7 +135,7 @@ pub fn hook_command(paths: &Paths) -> Option<String> {
 /// The command that is registered for a prompt, or what is wrong with the file.
 pub fn check_hooks(path: &Path, paths: &Paths) -> Result<HookCommand, Unhooked> {
     let file = crate::text::tilde(path, &paths.home);
-    let text = file::read(path).map_err(|error| Unhooked::Unreadable(format!("{error:#}")))?;
+    let text = user_file::read(path).map_err(|error| Unhooked::Unreadable(format!("{error:#}")))?;
     let settings = match Settings::parse(text.unwrap_or_default()) {
         Ok(settings) => settings,
         Err(why) => return Err(Unhooked::Skipped { file, why }),

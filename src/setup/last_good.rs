@@ -4,7 +4,7 @@
 //! file applies nothing.
 
 use crate::config::{self, Config, Paths};
-use crate::store::file;
+use crate::store::user_file;
 
 const HEADING: &str = "# The config that ccbridged last ran on. It starts on this while config.toml \
                        is broken.\n# Edits here are overwritten.\n\n";
@@ -16,11 +16,11 @@ pub fn save(paths: &Paths, config: &Config) -> anyhow::Result<()> {
         return Ok(());
     }
     if *config == Config::default() {
-        return file::remove(&path);
+        return user_file::remove(&path);
     }
     // An older copy could grant what the user has since taken back.
-    file::write(&path, &format!("{HEADING}{}", toml::to_string(config)?))
-        .inspect_err(|_| drop(file::remove(&path)))
+    user_file::write(&path, &format!("{HEADING}{}", toml::to_string(config)?))
+        .inspect_err(|_| drop(user_file::remove(&path)))
 }
 
 /// Records an edit made while no daemon runs. The old copy could restore what the edit revoked.

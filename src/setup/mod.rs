@@ -4,13 +4,12 @@ pub mod doctor;
 pub mod guard;
 mod hooks;
 pub mod last_good;
-mod link;
 pub mod notice;
 mod receipt;
 pub mod relay;
 mod service;
+mod short_name;
 mod unit;
-pub mod worker;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -21,13 +20,13 @@ use anyhow::{Context, ensure};
 use receipt::Receipt;
 use tokio::sync::watch;
 
-use crate::agents::claude::headless::{Installation, inheritance};
+use crate::agents::claude::headless::{Installation, env_policy};
 use crate::agents::claude::project;
 use crate::agents::claude::settings::HOOK_PROGRAM;
 use crate::config::{self, Paths};
-use crate::store::file;
+use crate::store::user_file;
 
-pub use crate::agents::claude::undo::undo_last_allow;
+pub use crate::agents::claude::undo_rule::undo_last_allow;
 pub use hooks::{Unhooked, hook_command, hooked_files};
 
 /// One line of what setup tells the user.
@@ -118,13 +117,13 @@ fn program(name: &str) -> anyhow::Result<String> {
 /// Where this process would find Claude Code.
 pub fn installation(paths: &Paths, config: watch::Receiver<Arc<config::Config>>) -> Installation {
     let recorded = |paths: &Paths| Receipt::load(paths).ok()?.claude;
-    Installation { paths: paths.clone(), config, inheritance: inheritance(), recorded }
+    Installation { paths: paths.clone(), config, env_policy: env_policy(), recorded }
 }
 
 /// Sets keys in the config file, and returns the config that the file now holds.
 pub fn set_config(paths: &Paths, edits: &[(&str, &str)]) -> anyhow::Result<config::Config> {
     let path = paths.config_file();
-    let before = file::read(&path)?.unwrap_or_else(|| config::EXAMPLE.into());
+    let before = user_file::read(&path)?.unwrap_or_else(|| config::EXAMPLE.into());
     let after = edits.iter().try_fold(before, |text, (key, typed)| config::set(&text, key, typed));
     let after = after.with_context(|| format!("{} was not changed", path.display()))?;
     // Makes the file private before a secret is written. A new file is created private.
@@ -136,7 +135,7 @@ pub fn set_config(paths: &Paths, edits: &[(&str, &str)]) -> anyhow::Result<confi
         fs::set_permissions(&path, mode)
             .with_context(|| format!("cannot make {} private", path.display()))?;
     }
-    file::write(&path, &after)?;
+    user_file::write(&path, &after)?;
     Ok(edited)
 }
 
@@ -191,7 +190,7 @@ impl<'a> Run<'a> {
     /// Writes a file, and notes the folders that had to be made for it.
     fn write(&mut self, path: &Path, text: &str) -> anyhow::Result<()> {
         let missing = path.parent().map(missing).unwrap_or_default();
-        file::write(path, text)?;
+        user_file::write(path, text)?;
         self.receipt.folders.extend(missing);
         Ok(())
     }
@@ -212,9 +211,9 @@ impl<'a> Run<'a> {
     fn remove_config(&mut self) -> anyhow::Result<()> {
         last_good::save(self.paths, &config::Config::default())?;
         let path = self.paths.config_file();
-        match (file::read(&path)?, self.receipt.config.take()) {
+        match (user_file::read(&path)?, self.receipt.config.take()) {
             (Some(now), Some(written)) if now == written => {
-                file::remove(&path)?;
+                user_file::remove(&path)?;
                 self.changed("Removed", &path);
             }
             (Some(_), _) => self.unchanged("Kept your changed config", &path),

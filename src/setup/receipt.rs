@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::agents::claude::settings::Blanks;
 use crate::config::Paths;
-use crate::store::file;
+use crate::store::user_file;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Receipt {
     /// By settings file.
-    pub hooked: BTreeMap<PathBuf, Hooked>,
+    pub hooked: BTreeMap<PathBuf, HookedFile>,
     pub folders: BTreeSet<PathBuf>,
     /// The text of the config, if setup wrote it.
     pub config: Option<String>,
@@ -30,7 +30,7 @@ pub struct Receipt {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Hooked {
+pub struct HookedFile {
     pub created: bool,
     /// The file's text, if it had no JSON in it.
     pub blank_text: Option<String>,
@@ -40,7 +40,7 @@ pub struct Hooked {
 impl Receipt {
     pub fn load(paths: &Paths) -> anyhow::Result<Self> {
         let path = paths.receipt();
-        let receipt = file::read(&path)?.map(|text| serde_json::from_str(&text)).transpose();
+        let receipt = user_file::read(&path)?.map(|text| serde_json::from_str(&text)).transpose();
         Ok(receipt
             .with_context(|| format!("cannot read {}; mend or remove it", path.display()))?
             .unwrap_or_default())
@@ -51,9 +51,9 @@ impl Receipt {
         if *self == Self::load(paths)? {
             Ok(())
         } else if *self == Self::default() {
-            file::remove(&path)
+            user_file::remove(&path)
         } else {
-            file::write(&path, &(serde_json::to_string_pretty(self)? + "\n"))
+            user_file::write(&path, &(serde_json::to_string_pretty(self)? + "\n"))
         }
     }
 }

@@ -9,10 +9,10 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::doctor::Check;
+use crate::agents::claude::claude_json::{self, State};
 use crate::agents::claude::headless::stream::{self, INITIALIZE};
 use crate::agents::claude::headless::{CONFIG_DIR, Cli, Installation, flags};
 use crate::agents::claude::relay::{self, DOUBTFUL_SWITCHES, Obstacles, SWITCHES};
-use crate::agents::claude::state::{self, State};
 use crate::config::{self, Config, Paths};
 use crate::model::{AgentProcess, Health, HealthState, Launch, Payer};
 use crate::protocol::{Status, command};
@@ -35,7 +35,7 @@ pub fn prepare(
 ) -> anyhow::Result<Vec<Check>> {
     let Findings { mut checks, state_file } = inspect(paths, config, login)?;
     if checks.iter().all(|check| check.fix.is_none()) {
-        state::trust(&state_file, &paths.relay_folder().canonicalize()?)?;
+        claude_json::trust(&state_file, &paths.relay_folder().canonicalize()?)?;
         checks.push(Check::ok("folder", "Claude Code trusts the relays' empty folder"));
     }
     Ok(checks)
@@ -70,9 +70,9 @@ fn daemons_installation(paths: &Paths, config: &Config, status: Option<&Status>)
         let names = [&SWITCHES[..], &DOUBTFUL_SWITCHES, &["PATH", CONFIG_DIR]].concat();
         let theirs = process::variables(status.pid, &names);
         if !theirs.is_empty() {
-            installation.inheritance.daemon.retain(|name, _| !names.contains(&name.as_str()));
+            installation.env_policy.daemon.retain(|name, _| !names.contains(&name.as_str()));
             installation
-                .inheritance
+                .env_policy
                 .daemon
                 .extend(theirs.into_iter().map(|(name, value)| (name.into(), value)));
         }
@@ -168,9 +168,9 @@ fn payer(mut launch: Launch) -> Option<Payer> {
         let mark =
             |command: &mut std::process::Command| _ = command.env(process::tree::MARK, "probe");
         let mut cli = Cli::start(&launch, mark).ok()?;
-        let reply = cli.ask(INITIALIZE, json!({})).await.flatten();
+        let reply = cli.ask(INITIALIZE, json!({})).await;
         cli.finish().await;
-        Some(stream::account(&reply.ok()?).payer)
+        Some(stream::account(&reply.ok()?.ok()?).payer)
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
     runtime.block_on(async { tokio::time::timeout(Duration::from_secs(60), ask).await }).ok()?

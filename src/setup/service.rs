@@ -12,7 +12,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use super::{Report, Run, quoted, unit};
 use crate::client::daemon_pid;
 use crate::config::Paths;
-use crate::store::{self, file};
+use crate::store::{self, user_file};
 use crate::sys::process;
 
 pub(super) const UNIT: &str = "ccbridge.service";
@@ -29,18 +29,18 @@ impl Run<'_> {
 
     pub(super) fn remove_service(&mut self) -> anyhow::Result<()> {
         let path = self.paths.unit_file();
-        if file::read(&path)?.is_some_and(|text| unit::is_ours(&text)) {
+        if user_file::read(&path)?.is_some_and(|text| unit::is_ours(&text)) {
             let managed = has_user_manager(self.paths);
             if managed {
                 systemctl(self.paths, &["disable", "--now", UNIT])?;
                 self.reports.push(Report::Changed(format!("Stopped and disabled {UNIT}")));
             }
             if let Some(text) = self.receipt.replaced_unit.clone() {
-                file::write(&path, &text)?;
+                user_file::write(&path, &text)?;
                 self.receipt.replaced_unit = None;
                 self.changed("Put back your own", &path);
             } else {
-                file::remove(&path)?;
+                user_file::remove(&path)?;
                 self.changed("Removed", &path);
             }
             if managed {
@@ -73,7 +73,7 @@ impl Run<'_> {
 
     fn start_unit(&mut self, daemon: &str) -> anyhow::Result<()> {
         let (path, text) = (self.paths.unit_file(), unit::text(daemon, &self.moved_folders()));
-        let before = file::read(&path)?;
+        let before = user_file::read(&path)?;
         let rewritten = before.as_ref() != Some(&text);
         if rewritten {
             // Writing through a link would change a package's unit, or a masked one's /dev/null.

@@ -78,20 +78,20 @@ impl Log {
     }
 
     /// The additions that have not been undone, oldest first.
-    pub fn standing(&self) -> Vec<Addition> {
-        let mut standing: Vec<Addition> = Vec::new();
+    pub fn active_additions(&self) -> Vec<Addition> {
+        let mut active_additions: Vec<Addition> = Vec::new();
         let lines = self.text.trim_start_matches('\u{feff}').lines().filter_map(Line::parse);
         for Line { op, addition, .. } in lines {
             let same = |other: &Addition| {
                 (&other.pattern, &other.tool_use_id) == (&addition.pattern, &addition.tool_use_id)
             };
-            match (op.as_str(), standing.iter().rposition(same)) {
-                ("added", _) => standing.push(addition),
-                ("undone", Some(index)) => _ = standing.remove(index),
+            match (op.as_str(), active_additions.iter().rposition(same)) {
+                ("added", _) => active_additions.push(addition),
+                ("undone", Some(index)) => _ = active_additions.remove(index),
                 _ => {}
             }
         }
-        standing
+        active_additions
     }
 
     pub fn add(&mut self, addition: Addition) -> io::Result<()> {

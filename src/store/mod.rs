@@ -2,7 +2,7 @@
 //! own queries.
 
 pub mod allow_log;
-pub mod file;
+pub mod user_file;
 
 use std::fs::{DirBuilder, OpenOptions, Permissions};
 use std::io;
@@ -86,7 +86,7 @@ pub fn has_moved(db: &Connection) -> bool {
 
 /// Moves the database aside with its journal, which may hold its newest rows.
 fn set_aside(file: &Path) -> anyhow::Result<PathBuf> {
-    let (real, aside) = (file.canonicalize()?, file::set_aside(file)?);
+    let (real, aside) = (file.canonicalize()?, user_file::set_aside(file)?);
     for suffix in ["-wal", "-shm"] {
         let [from, to] =
             [&real, &aside].map(|path| [path.as_os_str(), suffix.as_ref()].join("".as_ref()));

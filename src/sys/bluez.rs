@@ -18,7 +18,7 @@ const DEVICE: &str = "org.bluez.Device1";
 const SERVICE: &str = "org.bluez.GattService1";
 const CHARACTERISTIC: &str = "org.bluez.GattCharacteristic1";
 const OBJECTS: &str = "org.freedesktop.DBus.ObjectManager";
-const PATIENCE: Duration = Duration::from_secs(10);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Properties = HashMap<String, OwnedVariant>;
 
@@ -71,7 +71,7 @@ pub struct Bluez {
 }
 
 pub async fn system_bus() -> Result<Connection, Fault> {
-    let connecting = zbus::connection::Builder::system().method_timeout(PATIENCE).build();
+    let connecting = zbus::connection::Builder::system().method_timeout(REPLY_TIMEOUT).build();
     connecting.await.map_err(|_| Fault::NoBus)
 }
 

@@ -138,7 +138,9 @@ pub async fn on_own_thread<T: Send + 'static>(
 ) -> io::Result<T> {
     let (sender, result) = tokio::sync::oneshot::channel();
     std::thread::Builder::new().name("checks".into()).spawn(move || drop(sender.send(work())))?;
-    let stuck = |_| io::Error::new(ErrorKind::TimedOut, "the agent's program does not load");
+    let stuck = |_| {
+        io::Error::new(ErrorKind::TimedOut, "a file or program that is needed does not respond")
+    };
     tokio::time::timeout(Duration::from_secs(30), result)
         .await
         .map_err(stuck)?

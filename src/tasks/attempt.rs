@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::runner_messages::Exit;
 use crate::model::{Task, TaskId, wire_name};
-use crate::store::file;
+use crate::store::user_file;
 use crate::text;
 
 const PROGRESS_CHARS: usize = 16_000;
@@ -55,7 +55,7 @@ impl Folder {
     }
 
     pub fn write_exit(&self, exit: &Exit) -> anyhow::Result<()> {
-        file::write(&self.0.join("exit.json"), &serde_json::to_string(exit)?)
+        user_file::write(&self.0.join("exit.json"), &serde_json::to_string(exit)?)
     }
 
     pub fn read_exit(&self) -> Option<Exit> {
@@ -105,8 +105,8 @@ impl Folder {
             attempt: task.attempt,
             report_sha256: sha256(report.as_bytes()),
         };
-        file::write(&self.report(), &report)?;
-        file::write(
+        user_file::write(&self.report(), &report)?;
+        user_file::write(
             &self.0.join("receipt.json"),
             &(serde_json::to_string_pretty(&receipt)? + "\n"),
         )?;

@@ -147,8 +147,7 @@ impl Tasks {
             None => {
                 let (needed, route) =
                     (record.environment.needed(record.task.payer), record.environment.route);
-                let secrets =
-                    self.agent.inheritance().take_secrets(&mut record.environment, caller);
+                let secrets = self.agent.env_policy().take_secrets(&mut record.environment, caller);
                 let missing: Vec<_> =
                     needed.into_iter().filter(|name| !secrets.contains_key(name)).collect();
                 // Without these secrets, another provider would get the conversation and the bill.

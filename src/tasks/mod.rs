@@ -3,10 +3,10 @@
 mod attempt;
 mod commands;
 mod find;
-mod gate;
 mod occupancy;
 pub mod preflight;
 mod prompts;
+mod quota_gate;
 mod record;
 pub mod runner;
 pub mod runner_link;
@@ -16,7 +16,7 @@ pub mod service;
 mod start;
 mod submit;
 mod table;
-mod wake;
+mod wake_command;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -43,7 +43,7 @@ use crate::text::Revealed;
 const MAX_IN_HEARTBEAT: usize = 50;
 
 enum Effect {
-    Attend(RunnerLink),
+    ConnectRunner(RunnerLink),
     Event(TaskEvent),
     /// A prompt for the approvals, with the channel back to the runner.
     Prompt(Arc<Task>, Prompt, mpsc::UnboundedSender<ToRunner>),
@@ -60,7 +60,7 @@ struct OpenTask {
     secrets: Option<Env>,
     run: Option<Run>,
     /// How many starts in a row have failed, and when to try the next.
-    false_starts: u32,
+    failed_starts: u32,
     paused_until: Option<Instant>,
     paths: PathState,
 }
@@ -156,9 +156,15 @@ impl Tasks {
         tasks.effects.extend(tasks.table.unwoken_events()?.into_iter().map(Effect::Event));
         for record in tasks.table.open_records()? {
             let (secrets, lost) =
-                tasks.agent.inheritance().recover(&record.environment, record.task.payer);
+                tasks.agent.env_policy().recover(&record.environment, record.task.payer);
             let run = record.running.clone().map(|(mark, session)| {
-                tasks.attend(&record, record.task.attempt, mark, Some(session), Begin::Adopt)
+                tasks.connect_runner(
+                    &record,
+                    record.task.attempt,
+                    mark,
+                    Some(session),
+                    Begin::Adopt,
+                )
             });
             tasks
                 .effects
@@ -262,7 +268,7 @@ impl Tasks {
     pub fn wake_command(&self) -> Vec<String> {
         let from_env = self
             .agent
-            .inheritance()
+            .env_policy()
             .daemon
             .get(WAKE_VARIABLE)
             .and_then(|json| serde_json::from_str(json).ok());
@@ -302,7 +308,7 @@ impl Tasks {
         self.runtime.join(format!("{mark}.sock"))
     }
 
-    fn attend(
+    fn connect_runner(
         &mut self,
         record: &Record,
         attempt: u32,
@@ -321,7 +327,7 @@ impl Tasks {
             Box::new(move || session.is_some_and(|id| agent.can_resume(&ran, &id).unwrap_or(true)));
         let (task, (to_runner, receiver)) = (record.task.task_id, mpsc::unbounded_channel());
         let (folder, socket) = (self.attempt_folder(task, attempt), self.socket(&mark));
-        self.effects.push(Effect::Attend(RunnerLink {
+        self.effects.push(Effect::ConnectRunner(RunnerLink {
             task,
             mark: mark.clone(),
             folder,

@@ -78,7 +78,7 @@ async fn start(
 }
 
 impl RunnerLink {
-    pub async fn attend(mut self, runtime: PathBuf, tell: impl Fn(LinkEvent)) {
+    pub async fn run(mut self, runtime: PathBuf, tell: impl Fn(LinkEvent)) {
         let (mut going, runs) =
             (matches!(self.begin, Begin::Adopt), matches!(self.begin, Begin::Start(_)));
         let mut line = match self.begin {

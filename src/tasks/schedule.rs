@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Instant;
 
-use super::gate::{self, Gate};
 use super::occupancy::Occupancy;
+use super::quota_gate::{self, Gate};
 use super::record::{Record, Texts};
 use super::runner_messages::{Exit, ToRunner};
 use super::{Effect, PathState, Purpose, RunOutcome, Tasks};
@@ -18,7 +18,7 @@ use crate::sys::clock::Anchor;
 use crate::sys::process::tree::Member;
 
 /// How many runners in a row may end before they send the prompt.
-const MAX_FALSE_STARTS: u32 = 6;
+const MAX_FAILED_STARTS: u32 = 6;
 
 impl Tasks {
     /// Returns the epoch second of the next review. The cost is linear in the queue's length.
@@ -71,7 +71,7 @@ impl Tasks {
         let mut needs = BTreeMap::<_, UsageNeed>::new();
         for entry in self.open.values() {
             let Record { task, environment, .. } = &entry.record;
-            if task.is_under_way() && gate::is_gated(&entry.record, &authorized) {
+            if task.is_under_way() && quota_gate::is_gated(&entry.record, &authorized) {
                 let need = needs.entry(task.login.as_path()).or_default();
                 need.active |= task.resume_at.is_none();
                 need.resume_at = need.resume_at.into_iter().chain(task.resume_at).min();
@@ -101,12 +101,14 @@ impl Tasks {
             return Ok(());
         };
         let (mut record, mut texts, mut paths) = (entry.record.clone(), None, entry.paths.clone());
-        let (mut false_starts, mut pause) = (0, None);
+        let (mut failed_starts, mut pause) = (0, None);
         match outcome {
             RunOutcome::Account(account) => {
                 record.on_account(account);
-                let open =
-                    matches!(gate::judge(&record, usage, &self.config.usage, now), Gate::Open);
+                let open = matches!(
+                    quota_gate::judge(&record, usage, &self.config.usage, now),
+                    Gate::Open
+                );
                 if let Some(session_id) = run.session_id.clone().filter(|_| open) {
                     record.running = Some((run.mark.clone(), session_id));
                     return self.go(record, now);
@@ -116,10 +118,10 @@ impl Tasks {
                 record.set(Status::Failed, Some(Reason::CannotStart), Some(why))
             }
             RunOutcome::NoSlot => {
-                (false_starts, pause) = (entry.false_starts, Some(Backoff::after(1)))
+                (failed_starts, pause) = (entry.failed_starts, Some(Backoff::after(1)))
             }
             RunOutcome::PathsRespond => {
-                (false_starts, paths) = (entry.false_starts, PathState::Fine)
+                (failed_starts, paths) = (entry.failed_starts, PathState::Fine)
             }
             RunOutcome::PathHangs(why) => {
                 let tries = if let PathState::Hung { tries, .. } = paths {
@@ -140,12 +142,12 @@ impl Tasks {
                 texts = Some(self.finish(&mut record, &exit, saved)?)
             }
             RunOutcome::Gone { exit: None, .. } => {
-                false_starts = entry.false_starts + 1;
-                pause = Some(Backoff::after(false_starts));
+                failed_starts = entry.failed_starts + 1;
+                pause = Some(Backoff::after(failed_starts));
                 if record.running.is_some() {
                     record.take_back_attempt();
                 }
-                if false_starts > MAX_FALSE_STARTS && !record.task.status.has_ended() {
+                if failed_starts > MAX_FAILED_STARTS && !record.task.status.has_ended() {
                     record.set(
                         Status::Failed,
                         Some(Reason::CannotStart),
@@ -158,7 +160,7 @@ impl Tasks {
             .extend(record.survivors.iter().map(|survivor| Effect::WatchProcess(survivor.pid)));
         self.save(record, texts.as_ref(), now)?;
         if let Some(entry) = self.open.get_mut(&id) {
-            (entry.run, entry.paths, entry.false_starts) = (None, paths, false_starts);
+            (entry.run, entry.paths, entry.failed_starts) = (None, paths, failed_starts);
             entry.paused_until = pause.map(|pause| Instant::now() + pause);
         }
         Ok(())
@@ -213,7 +215,7 @@ impl Tasks {
             return Ok(());
         };
         record.follow_clock(clock, now);
-        let at_ceiling = gate::is_at_ceiling(&record, usage, now);
+        let at_ceiling = quota_gate::is_at_ceiling(&record, usage, now);
         let stop = record
             .cancelling
             .then_some(Reason::Cancelled)
@@ -269,15 +271,15 @@ impl Tasks {
                 );
             }
             Status::Queued | Status::WaitingUsageReset if entry.secrets.is_none() => {
-                let inheritance = self.agent.inheritance();
-                let lost = inheritance.recover(&record.environment, record.task.payer).1.join(", ");
+                let env_policy = self.agent.env_policy();
+                let lost = env_policy.recover(&record.environment, record.task.payer).1.join(", ");
                 let message = format!(
                     "the daemon has restarted, and never stores {lost}. Resume the task from where that is set"
                 );
                 record.set(Status::NeedsInput, Some(Reason::SecretLost), Some(message));
             }
             Status::Queued | Status::WaitingUsageReset => {
-                match gate::judge(&record, usage, &self.config.usage, now) {
+                match quota_gate::judge(&record, usage, &self.config.usage, now) {
                     Gate::Unknown(reason, message) => {
                         record.set(record.task.status, Some(reason), Some(message))
                     }
@@ -285,7 +287,7 @@ impl Tasks {
                         record.set(Status::WaitingUsageReset, Some(reason), Some(message));
                         // Otherwise, revoking usage would release the task.
                         record.job &= !usage.authorized;
-                        if gate::explains_rate_limit(&record, usage, now) {
+                        if quota_gate::explains_rate_limit(&record, usage, now) {
                             record.limited_until = None;
                         }
                         (record.task.resume_at, record.manual_resume) =

@@ -12,10 +12,11 @@ use tokio::sync::{oneshot, watch};
 use super::preflight::resolve;
 use super::runner_link::LinkEvent;
 use super::runner_messages::Settled;
-use super::{Draft, Effect, Requeue, Tasks, prompts, wake};
+use super::{Draft, Effect, Requeue, Tasks, prompts, wake_command};
+use crate::config::Paths;
 use crate::model::{
-    Code, Event, Mailbox, Reason, Refusal, ReplyTo, Reporter, SessionChange, Task, TaskDetail,
-    TaskEvent, TaskId, TaskStatus,
+    Code, Event, Mailbox, Reason, Refusal, ReplyTo, Reporter, RunEnvironment, SessionChange, Task,
+    TaskDetail, TaskEvent, TaskId, TaskStatus,
 };
 use crate::protocol::{Command, Pruned, Reply, command};
 use crate::sys::{clock, disk, process};
@@ -60,6 +61,7 @@ pub struct Summary {
 
 #[derive(Clone)]
 pub struct Wiring {
+    pub paths: Paths,
     /// The service's own mailbox, for results from other threads.
     pub mailbox: Mailbox<Message>,
     pub approvals: Mailbox<SessionChange>,
@@ -93,7 +95,7 @@ struct Waiting {
 pub struct Service {
     pub tasks: Tasks,
     /// The database has failed, and no write has succeeded since.
-    pub in_doubt: bool,
+    pub database_failed: bool,
     wiring: Wiring,
     waiting: Vec<Waiting>,
     /// These replies are sent once the heartbeat shows the change.
@@ -109,13 +111,17 @@ impl Service {
         let ((to_wake, events), (wake_command, words)) =
             (Mailbox::for_task(), watch::channel(Vec::new()));
         let (woken, reporter) = (wiring.mailbox.map(Message::Woken), wiring.reporter.clone());
-        tokio::spawn(wake::run(events, words, woken, reporter));
-        let (in_doubt, waiting, replies, prompts) = Default::default();
-        Self { tasks, in_doubt, wiring, waiting, replies, prompts, to_wake, wake_command }
+        tokio::spawn(wake_command::run(events, words, woken, reporter));
+        let (database_failed, waiting, replies, prompts) = Default::default();
+        Self { tasks, database_failed, wiring, waiting, replies, prompts, to_wake, wake_command }
     }
 
-    /// `known_logins` gives the login folders that a person has named.
-    pub fn on_message(&mut self, message: Message, known_logins: impl FnOnce() -> Vec<PathBuf>) {
+    /// `authorized` are the logins whose usage a person has authorized.
+    pub fn on_message(&mut self, message: Message, authorized: Vec<PathBuf>) {
+        let known_logins = || {
+            let usual = self.tasks.agent.login_folder(&RunEnvironment::default());
+            [self.tasks.config.claude_dirs(&self.wiring.paths), vec![usual], authorized].concat()
+        };
         let (step, reply) = match message {
             Message::Command { command, by_agent, reply } => {
                 (self.begin(command, by_agent.then(known_logins)), reply)
@@ -126,7 +132,7 @@ impl Service {
             Message::Runner(id, mark, event) => return self.tasks.on_link_event(id, &mark, event),
             // If this is lost, the next daemon runs the wake command for it again.
             Message::Woken(event) => {
-                return self.in_doubt |= self.tasks.mark_woken(&event).is_err();
+                return self.database_failed |= self.tasks.mark_woken(&event).is_err();
             }
             Message::Review => return,
         };
@@ -153,7 +159,7 @@ impl Service {
                 });
             }
             Err(refusal) => {
-                self.in_doubt |= refusal.code == Code::Failed;
+                self.database_failed |= refusal.code == Code::Failed;
                 self.replies.push((reply, Err(refusal)));
             }
         }
@@ -261,7 +267,7 @@ impl Service {
         self.wiring.summary.send_replace(Summary { counts, active });
         let words = self.tasks.wake_command();
         if *self.wake_command.borrow() != words {
-            self.wiring.reporter.clear_health(wake::NAME);
+            self.wiring.reporter.clear_health(wake_command::NAME);
             self.wake_command.send_replace(words);
         }
         std::mem::take(&mut self.tasks.effects).into_iter().for_each(|effect| self.apply(effect));
@@ -290,10 +296,10 @@ impl Service {
     fn apply(&mut self, effect: Effect) {
         let mailbox = self.wiring.mailbox.clone();
         match effect {
-            Effect::Attend(link) => {
+            Effect::ConnectRunner(link) => {
                 let (id, mark) = (link.task, link.mark.clone());
                 let tell = move |event| mailbox.tell(Message::Runner(id, mark.clone(), event));
-                tokio::spawn(link.attend(self.tasks.runtime.clone(), tell));
+                tokio::spawn(link.run(self.tasks.runtime.clone(), tell));
             }
             Effect::Event(event) => {
                 let event = Arc::new(event);

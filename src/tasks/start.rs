@@ -58,7 +58,13 @@ impl Tasks {
         });
         let begin =
             if purpose == Purpose::Paths { Begin::Check(prepare) } else { Begin::Start(prepare) };
-        let run = self.attend(&record, task.attempt + 1, mark, works.then_some(session_id), begin);
+        let run = self.connect_runner(
+            &record,
+            task.attempt + 1,
+            mark,
+            works.then_some(session_id),
+            begin,
+        );
         self.open.entry(id).and_modify(|entry| entry.run = Some(run));
         Ok(())
     }

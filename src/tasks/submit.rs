@@ -53,7 +53,7 @@ impl Draft {
         let workdir = resolve(&given.workdir)?;
         let asked =
             json!([workdir, given.prompt, given.mode, given.model, given.instructions]).to_string();
-        let (mut environment, secrets) = preflight.agent.inheritance().inherit(&given.caller);
+        let (mut environment, secrets) = preflight.agent.env_policy().inherit(&given.caller);
         environment.from_agent = agents_logins.is_some();
         let named = preflight.agent.login_folder(&environment);
         let login = disk::real_path(&named).map_err(Failure::from)?;

@@ -16,8 +16,8 @@ use crate::sys::{disk, process};
 
 /// Bytes of transcripts in one transaction. Small at first, so that the cores start to overlap;
 /// then large, since each transaction rewrites most of the table.
-const FIRST_WAVE: u64 = 128 << 20;
-const LARGEST_WAVE: u64 = 512 << 20;
+const FIRST_BATCH_BYTES: u64 = 128 << 20;
+const LARGEST_BATCH_BYTES: u64 = 512 << 20;
 
 pub struct Ledger {
     pub table: Table,
@@ -151,23 +151,24 @@ impl Ledger {
     }
 
     fn read(&mut self, mut files: &[&TranscriptFile]) -> Result<()> {
-        let (mut waiting, mut limit, progress) = (Vec::new(), FIRST_WAVE, self.progress.clone());
+        let (mut waiting, mut limit, progress) =
+            (Vec::new(), FIRST_BATCH_BYTES, self.progress.clone());
         while !files.is_empty() {
             let left: u64 = files.iter().map(|file| file.size).sum();
             // The last commit has nothing to run beside it, so the waves shrink again.
-            let (room, mut taken) = (limit.min(FIRST_WAVE.max(left / 2)), 0);
+            let (room, mut taken) = (limit.min(FIRST_BATCH_BYTES.max(left / 2)), 0);
             let count = files.iter().take_while(|file| {
                 taken += file.size;
                 taken - file.size < room
             });
-            let wave;
-            (wave, files) = files.split_at(count.count());
-            let wave = wave
+            let batch;
+            (batch, files) = files.split_at(count.count());
+            let batch = batch
                 .iter()
                 .map(|&file| Ok((file, self.table.position(&file.path)?)))
                 .collect::<Result<_>>()?;
             let (reads, committed) =
-                scan::read_all(wave, &progress, || self.commit(std::mem::take(&mut waiting)));
+                scan::read_all(batch, &progress, || self.commit(std::mem::take(&mut waiting)));
             committed?;
             for read in reads {
                 match read {
@@ -175,7 +176,7 @@ impl Ledger {
                     Err(problem) => self.problem = problem.or(self.problem.take()),
                 }
             }
-            limit = LARGEST_WAVE.min(limit * 2);
+            limit = LARGEST_BATCH_BYTES.min(limit * 2);
         }
         self.commit(waiting)
     }

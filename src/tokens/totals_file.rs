@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::table::Origin;
 use crate::model::TokenTotals;
-use crate::store::file;
+use crate::store::user_file;
 use crate::sys::disk;
 
 #[derive(Serialize, Deserialize)]
@@ -45,7 +45,7 @@ pub fn read(path: &Path) -> anyhow::Result<Found> {
             Ok(Found::Totals(Origin { since, carried: totals.cumulative.min(i64::MAX as u64) }))
         }
         Err(error) => {
-            let aside = file::set_aside(path)?;
+            let aside = user_file::set_aside(path)?;
             Ok(Found::SetAside(format!(
                 "{} could not be read ({error}). It is kept as {}.",
                 path.display(),
@@ -67,6 +67,6 @@ pub fn write(path: &Path, totals: &TokenTotals) -> anyhow::Result<()> {
         Err(error) if error.kind() != ErrorKind::NotFound => {
             anyhow::bail!(disk::cannot_read(path, &error))
         }
-        _ => file::write(path, &text),
+        _ => user_file::write(path, &text),
     }
 }

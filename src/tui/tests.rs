@@ -10,7 +10,7 @@ use super::draw;
 use crate::protocol::command;
 
 /// The dashboard, with a daemon that has these requests pending and answers at once.
-struct Desk {
+struct Fixture {
     app: App,
     now: Instant,
     pending: Vec<u8>,
@@ -25,17 +25,17 @@ fn request(number: u8) -> Value {
     })
 }
 
-impl Desk {
+impl Fixture {
     fn with(pending: &[u8]) -> Self {
-        let mut desk = Self {
+        let mut fixture = Self {
             app: App::default(),
             now: Instant::now(),
             pending: Vec::new(),
             sent: Vec::new(),
         };
-        desk.pending(pending);
-        desk.now += Duration::from_secs(1);
-        desk
+        fixture.pending(pending);
+        fixture.now += Duration::from_secs(1);
+        fixture
     }
 
     fn pending(&mut self, numbers: &[u8]) {
@@ -83,52 +83,52 @@ impl Desk {
 
 #[test]
 fn a_key_that_is_held_down_approves_one_request() {
-    let mut desk = Desk::with(&[1, 2]);
-    desk.press("y");
-    desk.pending(&[2]);
+    let mut fixture = Fixture::with(&[1, 2]);
+    fixture.press("y");
+    fixture.pending(&[2]);
     for _ in 0..100 {
-        desk.now += Duration::from_millis(30);
-        desk.press("y");
+        fixture.now += Duration::from_millis(30);
+        fixture.press("y");
     }
-    assert_eq!(desk.answers(), ["once 1"]);
-    desk.now += Duration::from_millis(500);
-    desk.press("y");
-    assert_eq!(desk.answers(), ["once 1", "once 2"]);
+    assert_eq!(fixture.answers(), ["once 1"]);
+    fixture.now += Duration::from_millis(500);
+    fixture.press("y");
+    assert_eq!(fixture.answers(), ["once 1", "once 2"]);
 }
 
 #[test]
 fn typing_and_pasting_never_approve() {
-    let mut desk = Desk::with(&[1, 2]);
-    desk.feed(Input::Terminal(Event::Paste("y\n".into())));
-    desk.press("ntr");
-    desk.pending(&[2]);
-    desk.now += Duration::from_secs(1);
-    desk.press("y yarn\ny");
+    let mut fixture = Fixture::with(&[1, 2]);
+    fixture.feed(Input::Terminal(Event::Paste("y\n".into())));
+    fixture.press("ntr");
+    fixture.pending(&[2]);
+    fixture.now += Duration::from_secs(1);
+    fixture.press("y yarn\ny");
     assert_eq!(
-        (desk.answers(), &desk.sent[0]["message"]),
+        (fixture.answers(), &fixture.sent[0]["message"]),
         (vec!["deny 1".into()], &json!("try yarn"))
     );
 }
 
 #[test]
 fn the_selection_stays_on_its_request_while_others_come_and_go() {
-    let mut desk = Desk::with(&[1, 2]);
-    desk.press("j");
-    desk.pending(&[2, 3]);
-    desk.press("A\n");
-    assert_eq!(desk.answers(), ["always 2"]);
+    let mut fixture = Fixture::with(&[1, 2]);
+    fixture.press("j");
+    fixture.pending(&[2, 3]);
+    fixture.press("A\n");
+    assert_eq!(fixture.answers(), ["always 2"]);
 }
 
 #[test]
 fn every_screen_can_be_drawn_at_any_size() {
     for keys in ["", "?", "n漢字 ", "A", "jjs", "  "] {
-        let mut desk = Desk::with(&[1, 2]);
-        desk.press(keys);
+        let mut fixture = Fixture::with(&[1, 2]);
+        fixture.press(keys);
         for (width, height) in
             (0..12).chain([40, 300]).flat_map(|width| (0..8).map(move |height| (width, height)))
         {
             let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
-            terminal.draw(|frame| draw::screen(frame, &mut desk.app, 0)).unwrap();
+            terminal.draw(|frame| draw::screen(frame, &mut fixture.app, 0)).unwrap();
             assert!(
                 width < 40
                     || height < 2

@@ -1,6 +1,6 @@
 //! The plan's quota for each login. The agent is asked for it, so no credential is read here.
 
-mod login;
+mod login_quota;
 pub mod service;
 #[cfg(test)]
 mod tests;
@@ -8,7 +8,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use login::Login;
+use login_quota::Login;
 use rusqlite::Connection;
 
 use crate::config;
@@ -18,7 +18,7 @@ use crate::model::{
 };
 use crate::sys::clock::Anchor;
 
-pub use login::Demand;
+pub use login_quota::Demand;
 
 pub enum Effect {
     Probe(Box<ProbeOptions>),
@@ -158,7 +158,7 @@ impl Meter {
     }
 
     /// A task's secrets serve its login's probes when no person has given any since the restart.
-    pub fn lend(&mut self, folder: &Path, from: &RunEnvironment, secrets: &Env) {
+    pub fn use_task_secrets(&mut self, folder: &Path, from: &RunEnvironment, secrets: &Env) {
         if let Some(entry) = self
             .logins
             .get_mut(folder)
@@ -236,7 +236,7 @@ impl Meter {
     }
 
     fn authorized(&mut self, folder: &Path) -> Result<&mut Entry, Refusal> {
-        let off = || Refusal::new(Code::NotAuthorized, login::OFF);
+        let off = || Refusal::new(Code::NotAuthorized, login_quota::OFF);
         self.logins.get_mut(folder).filter(|entry| entry.login.authorized).ok_or_else(off)
     }
 

@@ -13,6 +13,7 @@ use crate::model::{
     Agent, CallerEnv, Code, Env, HeadlessAgent, Mailbox, ProbeResult, Refusal, ReplyTo, Reporter,
     RunEnvironment, Usage, UsageNeed,
 };
+use crate::protocol::Snapshot;
 use crate::sys::{clock, disk};
 
 /// How long a reply waits for the new reading.
@@ -51,7 +52,7 @@ pub struct Wiring {
 pub struct Service {
     pub meter: Meter,
     /// The database has failed, and no write has succeeded since.
-    pub in_doubt: bool,
+    pub database_failed: bool,
     /// The logins whose reminders are due, until their events are stored.
     pub reminders: Vec<PathBuf>,
     wiring: Wiring,
@@ -65,15 +66,24 @@ pub struct Service {
 
 impl Service {
     pub fn new(meter: Meter, usual_login: PathBuf, wiring: Wiring) -> Self {
-        let (in_doubt, reminders, busy_pids, busy_logins, waiting) = Default::default();
-        Self { meter, in_doubt, reminders, wiring, usual_login, busy_pids, busy_logins, waiting }
+        let (database_failed, reminders, busy_pids, busy_logins, waiting) = Default::default();
+        Self {
+            meter,
+            database_failed,
+            reminders,
+            wiring,
+            usual_login,
+            busy_pids,
+            busy_logins,
+            waiting,
+        }
     }
 
     pub fn on_message(&mut self, db: &Connection, message: Message) {
         match message {
             Message::Command(operation, caller, reply) => {
                 let Wiring { mailbox, agent, .. } = self.wiring.clone();
-                let asker = agent.inheritance().inherit(&caller);
+                let asker = agent.env_policy().inherit(&caller);
                 let named = agent.login_folder(&asker.0);
                 tokio::spawn(async move {
                     match disk::on_own_thread(move || disk::real_path(&named)).await.flatten() {
@@ -98,7 +108,8 @@ impl Service {
                         (result, REFRESH_WAIT)
                     }
                 };
-                self.in_doubt |= result.as_ref().is_err_and(|refusal| refusal.code == Code::Failed);
+                self.database_failed |=
+                    result.as_ref().is_err_and(|refusal| refusal.code == Code::Failed);
                 self.waiting.push((result.map(|()| login), Instant::now() + wait, reply));
             }
             Message::Probed(login, result) => self.meter.on_outcome(&login, result, clock::now()),
@@ -138,7 +149,7 @@ impl Service {
         for (login, need) in needs {
             need.secrets
                 .into_iter()
-                .for_each(|(from, secrets)| self.meter.lend(login, from, secrets));
+                .for_each(|(from, secrets)| self.meter.use_task_secrets(login, from, secrets));
         }
         let demand = |login: &Path| Demand {
             tasks: needs.get(login).is_some_and(|need| need.active),
@@ -183,4 +194,10 @@ impl Service {
         }
         self.waiting.iter().map(|&(_, deadline, _)| deadline).min()
     }
+}
+
+/// The sessions whose work makes their login's usage worth reading.
+pub fn busy_pids(Snapshot { sessions, usage, .. }: &Snapshot) -> Vec<u32> {
+    let busy = sessions.iter().filter(|it| usage.authorized && it.running && !it.waiting);
+    busy.filter_map(|session| session.pid).collect()
 }

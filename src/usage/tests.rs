@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::login::{Demand, Login};
+use super::login_quota::{Demand, Login};
 use crate::agents::claude::headless::limits;
 use crate::config;
 use crate::model::{UsageProblem, UsageReading, UsageStatus as Status};

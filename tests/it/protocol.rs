@@ -47,13 +47,28 @@ fn commands_without_ref_are_carried_out_in_order_however_many_come_at_once() {
     let (_daemon, mut ctrl) = (home.daemon(), Ctrl::connect(&home));
     let round = ["workspace_trust", "workspace_list", "workspace_revoke", "workspace_list"];
     let names = round.repeat(40);
-    let commands = names.iter().map(|name| json!({"cmd": name, "path": home.project}));
+    let commands = names.iter().map(|name| json!({"cmd": name, "path": home.project, "ref": null}));
     write_all(&mut ctrl, &commands.collect::<Vec<_>>());
     for (place, name) in names.into_iter().enumerate() {
         let ack = next_ack(&mut ctrl);
         assert_eq!(ack["ack"], name);
         assert_eq!(list(&ack["data"]["workspaces"]).len(), usize::from(place % 4 < 2), "{place}");
     }
+}
+
+#[test]
+fn a_subscription_begins_in_its_turn() {
+    let home = Home::new();
+    let (_daemon, mut ctrl) = (home.daemon(), Ctrl::connect(&home));
+    let subscribe = json!({"cmd": "subscribe", "topics": ["heartbeat"]});
+    write_all(
+        &mut ctrl,
+        &[json!({"cmd": "away", "on": true}), json!({"cmd": "tokens"}), subscribe],
+    );
+    for name in ["away", "tokens", "subscribe"] {
+        assert_eq!(ctrl.read().unwrap()["ack"], name);
+    }
+    assert_eq!(ctrl.read().unwrap()["away"], true);
 }
 
 fn code_words(text: &str) -> BTreeSet<&str> {
@@ -119,7 +134,7 @@ fn the_manual_and_the_schema_have_the_same_commands_fields_and_errors() {
 
 #[test]
 fn the_debug_log_follows_a_request_from_its_hook_to_its_answer() {
-    let home = Home::new();
+    let mut home = Home::new();
     home.set_env("RUST_LOG", "debug");
     let (_daemon, mut ctrl) = bridge(&home);
     let session = Session::new(&home, "s");

@@ -8,8 +8,8 @@ use tokio::sync::oneshot;
 
 use crate::agents::claude::file_change::{FileCall, FileChange};
 use crate::agents::claude::hook::Environment;
-use crate::agents::claude::on_disk::OnDisk;
 use crate::agents::claude::rule::{self, NoRule, Rule};
+use crate::agents::claude::write_target::OnDisk;
 use crate::agents::claude::{bypass, other_hooks, project};
 use crate::config::Paths;
 use crate::model::{RequestKind, ToolCall};

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::on_disk::{Content, OnDisk};
 use super::tool::absolute;
+use super::write_target::{Content, OnDisk};
 use crate::model::{Action, Change};
 use crate::text::diff::{self, Diff, Mark};
 use crate::text::{self, count, size};
@@ -76,9 +76,9 @@ impl<'a> FileCall<'a> {
     pub fn describe(&self, on_disk: &OnDisk) -> FileChange {
         let found = &on_disk.content;
         let mut action = match self.kind {
-            Kind::Write { content } => write(content, found),
-            Kind::Edit { old, new, every_match } => edit(old, new, every_match, found),
-            Kind::Cell { mode, id, source } => cell(mode, id, source, found),
+            Kind::Write { content } => describe_write(content, found),
+            Kind::Edit { old, new, every_match } => describe_edit(old, new, every_match, found),
+            Kind::Cell { mode, id, source } => describe_cell(mode, id, source, found),
         };
         action.subject = self.path.into();
         action.quotes_file = action.change.is_some() && !matches!(self.kind, Kind::Edit { .. });
@@ -153,7 +153,7 @@ fn endings(diff: &Diff) -> String {
 }
 
 /// The first word of the note tells the most, since a small card keeps little more.
-fn write(content: &str, found: &Content) -> Action {
+fn describe_write(content: &str, found: &Content) -> Action {
     let new = format!("{}, {}", lines(content), size(content.len()));
     let replacing = |kind: &str, bytes: &u64| {
         format!("overwrites a {kind} file of {} with {new}", size(*bytes as usize))
@@ -175,7 +175,7 @@ fn write(content: &str, found: &Content) -> Action {
     with_text(note, content)
 }
 
-fn edit(old: &str, new: &str, every_match: bool, found: &Content) -> Action {
+fn describe_edit(old: &str, new: &str, every_match: bool, found: &Content) -> Action {
     let matches = match found {
         Content::Text(text) if every_match && !old.is_empty() => text.matches(old).count(),
         _ => 0,
@@ -188,7 +188,7 @@ fn edit(old: &str, new: &str, every_match: bool, found: &Content) -> Action {
     })
 }
 
-fn cell(mode: Option<&str>, id: Option<&str>, source: &str, found: &Content) -> Action {
+fn describe_cell(mode: Option<&str>, id: Option<&str>, source: &str, found: &Content) -> Action {
     let old = match (found, id) {
         (Content::Text(notebook), Some(id)) => cell_source(notebook, id),
         _ => None,

@@ -33,8 +33,8 @@ fn assert_revealed(shown: &str) {
 #[test]
 fn mending_changes_no_valid_json_and_needs_doing_once() {
     fuzz::bytes(&[r#"["\ud83d\ude00","\\ud83d \u00e9"]"#, r#""a\ud83d""#], |bytes| {
-        let mended = json::mend(bytes);
-        assert_eq!(json::mend(mended.as_bytes()), mended);
+        let mended = json::repair(bytes);
+        assert_eq!(json::repair(mended.as_bytes()), mended);
         assert!(serde_json::from_slice::<Value>(bytes).is_err() || mended.as_bytes() == bytes);
     });
 }

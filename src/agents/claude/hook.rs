@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{inbox, transcript};
+use super::{message_socket, transcript};
 use crate::model::{
     Agent, BackgroundWork, Payer, RawFields, SessionEvent, SessionEventKind, ToolCall, ToolInput,
     shallow_object,
@@ -95,7 +95,7 @@ fn background_work(tasks: &[BackgroundTask]) -> BackgroundWork {
 
 impl Payload {
     pub fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
-        let text = super::json::mend(bytes);
+        let text = super::json::repair(bytes);
         let mut fields: RawFields = serde_json::from_str(&text)?;
         let input = fields.remove("tool_input");
         let nested = ["permission_suggestions", "background_tasks", "error"];
@@ -124,7 +124,7 @@ impl Payload {
             agent_type: self.agent_type,
             unattended: env.unattended,
             provider: env.provider,
-            no_inbox: inbox::why_missing(None),
+            no_inbox: message_socket::why_missing(None),
         }
     }
 }

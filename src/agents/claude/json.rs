@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 /// `bytes` as text that serde accepts. JavaScript cuts strings inside a surrogate pair and writes
 /// the half as an escape; it becomes U+FFFD, which is also what Claude Code passes to a command.
-pub fn mend(bytes: &[u8]) -> Cow<'_, str> {
+pub fn repair(bytes: &[u8]) -> Cow<'_, str> {
     let mut text = String::from_utf8_lossy(bytes);
     let mut at = 0;
     while let Some(found) = text.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
@@ -36,7 +36,7 @@ mod tests {
             (r#""\ude00\ud83d\ud83d\ude00""#, "\u{fffd}\u{fffd}😀"),
             (r#""\\ud83d \u00e9 \\é""#, "\\ud83d é \\é"),
         ] {
-            assert_eq!(serde_json::from_str::<String>(&mend(json.as_bytes())).unwrap(), text);
+            assert_eq!(serde_json::from_str::<String>(&repair(json.as_bytes())).unwrap(), text);
         }
     }
 }

@@ -2,15 +2,15 @@
 
 pub mod bypass;
 mod call_checks;
+pub mod claude_json;
 pub mod file_change;
 #[cfg(test)]
 mod fuzz_tests;
 pub mod headless;
 pub mod hook;
 pub mod hook_socket;
-pub mod inbox;
 pub mod json;
-pub mod on_disk;
+pub mod message_socket;
 pub mod other_hooks;
 pub mod pending_call;
 pub mod project;
@@ -23,8 +23,8 @@ mod rule_log;
 pub mod service;
 pub mod settings;
 mod simulate;
-pub mod state;
 pub mod token_usage;
 pub mod tool;
 pub mod transcript;
-pub mod undo;
+pub mod undo_rule;
+pub mod write_target;

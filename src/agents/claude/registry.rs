@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::inbox::{self, InboxSocket};
+use super::message_socket::{self, InboxSocket};
 use crate::model::{Activity, Agent, Dialog, SessionStatus};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -28,7 +28,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
-        serde_json::from_str(&super::json::mend(bytes))
+        serde_json::from_str(&super::json::repair(bytes))
     }
 
     /// `login` is the Claude Code folder, and `since` when its status began, in event time.
@@ -38,7 +38,7 @@ impl Entry {
             activity: self.activity(),
             inbox: match self.messaging_socket_path {
                 Some(socket) => Ok(Arc::new(InboxSocket(socket))),
-                None => Err(inbox::why_missing(self.version.as_deref())),
+                None => Err(message_socket::why_missing(self.version.as_deref())),
             },
             session_id: self.session_id.into(),
             pid: self.pid,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::hook_socket::HookServer;
 use super::readers::Readers;
-use super::{simulate, undo};
+use super::{simulate, undo_rule};
 use crate::config::Paths;
 use crate::model::{AgentRequest, Mailbox, Refusal, ReplyTo, Undone};
 use crate::sys::disk;
@@ -45,6 +45,6 @@ pub fn start(
 }
 
 async fn undo_rule(paths: Paths, reply: ReplyTo<Undone>) {
-    let undone = disk::run(paths.allow_log(), move || undo::undo_last_allow(&paths)).await;
+    let undone = disk::run(paths.allow_log(), move || undo_rule::undo_last_allow(&paths)).await;
     let _ = reply.send(undone.unwrap_or_else(|error| Err(Refusal::failed(error.to_string()))));
 }

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 
 use super::file_change::FileCall;
-use super::on_disk::OnDisk;
+use super::write_target::OnDisk;
 use crate::model::{Action, Blocked, CallSummary, Fingerprint, RequestKind, ToolCall, ToolInput};
 use crate::text::{Revealed, count, excerpt};
 

@@ -64,7 +64,7 @@ pub fn label(tool: &str, input: &Value) -> Revealed {
 
 /// A line of a type that does not matter here has no items.
 pub fn parse(bytes: &[u8], home: &Path) -> serde_json::Result<TranscriptLine> {
-    let json = super::json::mend(bytes);
+    let json = super::json::repair(bytes);
     let raw: Raw = serde_json::from_str(&json)?;
     let stamp = raw.timestamp.as_ref().and_then(|at| at.as_str()?.parse::<jiff::Timestamp>().ok());
     let items = match (raw.kind.as_deref(), raw.message) {
@@ -198,7 +198,7 @@ pub fn is_resumable(file: &Path) -> bool {
     let lines =
         disk::open(file).map(|file| std::io::BufRead::split(std::io::BufReader::new(file), b'\n'));
     let is_prompt = |line: Vec<u8>| {
-        serde_json::from_str::<Raw>(&super::json::mend(&line))
+        serde_json::from_str::<Raw>(&super::json::repair(&line))
             .is_ok_and(|raw| raw.kind.as_deref() == Some("user"))
     };
     lines.is_ok_and(|lines| lines.map_while(Result::ok).any(is_prompt))

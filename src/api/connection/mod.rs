@@ -3,11 +3,11 @@
 //! It holds one outgoing line at a time, so a reader that stalls delays only itself, and gets the
 //! newest heartbeat when it wakes.
 
-mod acks;
 mod feed;
 mod heartbeat;
-mod pace;
 mod queue;
+mod throttle;
+mod write_ack;
 
 pub use feed::Feed;
 use std::io;
@@ -17,9 +17,9 @@ use std::time::Duration;
 use feed::Subscription;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use pace::Pace;
 use queue::Commands;
 use serde::Serialize;
+use throttle::Throttle;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
@@ -58,6 +58,7 @@ struct Connection<'a, T> {
     feed: Arc<Feed>,
     /// The client reads no more. What it has already sent is still carried out.
     closed: bool,
+    input_ended: bool,
     heartbeats: bool,
     presence: Option<Presence>,
     turns: Option<Subscription>,
@@ -66,7 +67,7 @@ struct Connection<'a, T> {
     replies: FuturesUnordered<oneshot::Receiver<MessageReply>>,
     /// A heartbeat is due, and waits for the rate limit.
     changed: bool,
-    pace: Pace,
+    throttle: Throttle,
     last_heartbeat: Instant,
 }
 
@@ -79,35 +80,36 @@ pub async fn serve(
     owner: &str,
 ) {
     let mut commands = Commands::new(handle.clone(), principal.clone());
-    let (closed, heartbeats, presence, turns, tasks, replies, changed) = Default::default();
-    let (pace, last_heartbeat) = (Pace::new(Instant::now()), Instant::now());
+    let (closed, input_ended, heartbeats, presence, turns, tasks, replies, changed) =
+        Default::default();
+    let (throttle, last_heartbeat) = (Throttle::new(Instant::now()), Instant::now());
     let mut this = Connection {
         transport,
         handle,
         principal,
         feed,
         closed,
+        input_ended,
         heartbeats,
         presence,
         turns,
         tasks,
         replies,
         changed,
-        pace,
+        throttle,
         last_heartbeat,
     };
     this.greet(owner).await;
-    let (mut input_ended, mut is_ending) = (false, false);
-    while !commands.is_empty() || !is_ending && (!input_ended || this.expects_more()) {
-        let due = if this.changed { this.pace.ready_at() } else { this.last_heartbeat + KEEPALIVE };
+    let mut is_ending = false;
+    while !commands.is_empty() || !is_ending && (!this.input_ended || this.expects_more()) {
+        let due =
+            if this.changed { this.throttle.ready_at() } else { this.last_heartbeat + KEEPALIVE };
         tokio::select! {
-            // The ack of a `subscribe` comes before its first event.
-            biased;
-            Some(finished) = commands.next() => this.acknowledge(finished).await,
+            Some(finished) = commands.next() => this.write_ack(finished).await,
             Ok(()) = this.handle.snapshot.changed(), if this.heartbeats && !this.changed => {
                 this.changed = true;
                 // A timer would round up to the next millisecond.
-                if this.pace.ready_at() <= Instant::now() {
+                if this.throttle.ready_at() <= Instant::now() {
                     this.heartbeat().await;
                 }
             }
@@ -116,12 +118,12 @@ pub async fn serve(
             Some(line) = next_event(&mut this.tasks) => this.write(&[&*line, "\n"]).await,
             Some(line) = next_event(&mut this.turns) => this.write(&[&*line, "\n"]).await,
             received = this.transport.receive(), if !is_ending && commands.has_room() => match received {
-                Received::Line(line) => commands.begin(&line, |topics, on| this.subscribe(topics, on)),
+                Received::Line(line) => commands.begin(&line),
                 Received::TooLong => {
                     commands.refuse(Refusal::new(Code::LineTooLong, "a line may be 1 MiB at most"));
                     is_ending = true;
                 }
-                Received::EndOfInput => (input_ended, this.presence) = (true, None),
+                Received::EndOfInput => (this.input_ended, this.presence) = (true, None),
                 Received::HungUp => (is_ending, this.closed) = (true, true),
             },
         }
@@ -156,13 +158,14 @@ impl<T: Transport> Connection<'_, T> {
         self.write(&heartbeat).await;
         let bytes = heartbeat.iter().map(|piece| piece.len()).sum();
         self.last_heartbeat = Instant::now();
-        self.pace.spend(bytes, self.last_heartbeat);
+        self.throttle.spend(bytes, self.last_heartbeat);
     }
 
     fn subscribe(&mut self, topics: &[Topic], on: bool) {
         if topics.contains(&Topic::Heartbeat) && self.heartbeats != on {
             self.heartbeats = on;
-            self.presence = on.then(|| self.handle.presence(self.principal.clone()));
+            let can_answer = on && !self.input_ended;
+            self.presence = can_answer.then(|| self.handle.presence(self.principal.clone()));
         }
         for (topic, events) in [(Topic::Turn, &mut self.turns), (Topic::Tasks, &mut self.tasks)] {
             if topics.contains(&topic) && events.is_some() != on {

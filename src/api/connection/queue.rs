@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::api::{Handle, Principal};
 use crate::model::{Code, Refusal};
-use crate::protocol::{Command, Reply, Topic};
+use crate::protocol::{Command, Reply, Topic, command};
 
 /// With this many commands under way, no line is read until one is acknowledged.
 const MAX_UNDER_WAY: usize = 64;
@@ -20,6 +20,8 @@ const MAX_UNDER_WAY: usize = 64;
 pub struct Finished {
     pub name: String,
     pub reference: Option<Value>,
+    /// The topics that the command turns on or off.
+    pub topics: Vec<Topic>,
     pub result: Result<Reply, Refusal>,
 }
 
@@ -45,8 +47,7 @@ impl Commands {
         self.in_order.len() + self.any_order.len() < MAX_UNDER_WAY
     }
 
-    /// `subscribe` gets the topics that the line turns on or off.
-    pub fn begin(&mut self, line: &[u8], subscribe: impl FnOnce(&[Topic], bool)) {
+    pub fn begin(&mut self, line: &[u8]) {
         let malformed = |why: String| Refusal::new(Code::Malformed, why);
         let value: Value = match serde_json::from_slice(line) {
             Ok(value) => value,
@@ -60,11 +61,6 @@ impl Commands {
                 .map_err(|error| Refusal::new(Code::UnknownCommand, error.to_string())),
             None => Err(malformed("expected an object with a `cmd`".into())),
         };
-        match &command {
-            Ok(Command::Subscribe(it)) => subscribe(&it.topics, true),
-            Ok(Command::Unsubscribe(it)) => subscribe(&it.topics, false),
-            _ => {}
-        }
         self.push(name.unwrap_or_default(), reference, command);
     }
 
@@ -74,7 +70,14 @@ impl Commands {
     }
 
     fn push(&mut self, name: String, reference: Option<Value>, command: Result<Command, Refusal>) {
-        let is_ordered = reference.is_none();
+        let is_ordered = reference.as_ref().is_none_or(Value::is_null);
+        let topics = match &command {
+            Ok(
+                Command::Subscribe(command::Subscribe { topics })
+                | Command::Unsubscribe(command::Unsubscribe { topics }),
+            ) => topics.clone(),
+            _ => Vec::new(),
+        };
         let (caller, turn) = (self.caller.clone(), is_ordered.then(|| self.turn.clone()));
         let only_waits = matches!(&command, Ok(Command::TaskGet(get)) if get.wait_ms > 0);
         let result = async move {
@@ -83,7 +86,7 @@ impl Commands {
                 .filter(|_| !only_waits);
             caller.0.execute(&caller.1, command?).await
         };
-        let finished = result.map(|result| Finished { name, reference, result }).boxed();
+        let finished = result.map(|result| Finished { name, reference, topics, result }).boxed();
         if is_ordered { self.in_order.push_back(finished) } else { self.any_order.push(finished) }
     }
 

@@ -53,7 +53,7 @@ impl SessionLog {
         let kept = sessions.iter().filter(|session| session.seen_at >= expired_before);
         let text: String = kept.map(line).collect();
         let is_shorter = self.file.metadata().is_ok_and(|file| (text.len() as u64) < file.len());
-        if is_shorter && let Err(error) = store::file::write(&self.file, &text) {
+        if is_shorter && let Err(error) = store::user_file::write(&self.file, &text) {
             tracing::debug!("{error:#}");
         }
     }

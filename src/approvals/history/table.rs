@@ -160,14 +160,14 @@ fn history_row(row: &Row) -> rusqlite::Result<HistoryRow> {
         session_name: text("session_name")?.into(),
         cwd: text("cwd")?.into(),
         agent_type: optional("agent_type")?.map(Into::into),
-        kind: unword(row, "kind")?,
+        kind: enum_from_column(row, "kind")?,
         tool: text("tool")?.into(),
         subject: Revealed::already(text("subject")?),
         tool_use_id: row.get("tool_use_id")?,
-        outcome: unword(row, "outcome")?,
-        delivery: unword(row, "delivery")?,
-        by: unword(row, "answered_by")?,
-        via: unword(row, "via")?,
+        outcome: enum_from_column(row, "outcome")?,
+        delivery: enum_from_column(row, "delivery")?,
+        by: enum_from_column(row, "answered_by")?,
+        via: enum_from_column(row, "via")?,
         client: row.get("client")?,
         note: optional("note")?.map(Revealed::already),
         waited_ms: row.get("waited_ms")?,
@@ -175,7 +175,7 @@ fn history_row(row: &Row) -> rusqlite::Result<HistoryRow> {
 }
 
 /// Enums are stored under their names on the wire, which never change.
-fn unword<T: DeserializeOwned>(row: &Row, column: &str) -> rusqlite::Result<T> {
+fn enum_from_column<T: DeserializeOwned>(row: &Row, column: &str) -> rusqlite::Result<T> {
     serde_json::from_value(Value::from(row.get::<_, Option<String>>(column)?))
         .map_err(|error| rusqlite::Error::FromSqlConversionFailure(0, Type::Text, error.into()))
 }

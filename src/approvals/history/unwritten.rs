@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::Query;
 use crate::model::{HistoryRow, Outcome, RequestId};
-use crate::store::file;
+use crate::store::user_file;
 
 const MAX_ROWS: usize = 10_000;
 
@@ -23,8 +23,8 @@ pub struct Unwritten {
 impl Unwritten {
     pub fn load(file: PathBuf) -> Self {
         let saved = || -> anyhow::Result<Vec<HistoryRow>> {
-            let Some(text) = file::read(&file)? else { return Ok(Vec::new()) };
-            file::remove(&file)?;
+            let Some(text) = user_file::read(&file)? else { return Ok(Vec::new()) };
+            user_file::remove(&file)?;
             Ok(serde_json::from_str(&text)?)
         };
         let rows = saved().unwrap_or_else(|error| {
@@ -47,7 +47,8 @@ impl Unwritten {
             return;
         }
         let json = serde_json::to_string(&Vec::from_iter(self.rows()));
-        if let Err(error) = json.map_err(Into::into).and_then(|json| file::write(&self.file, &json))
+        if let Err(error) =
+            json.map_err(Into::into).and_then(|json| user_file::write(&self.file, &json))
         {
             tracing::warn!(rows = self.rows.len(), "history rows are lost: {error:#}");
         }

@@ -121,7 +121,7 @@ pub fn run(paths: &Paths, command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::Run(description) => {
             let (format, detail) = submit(description, false)?;
-            return stay(paths, detail.task, format);
+            return follow_to_result(paths, detail.task, format);
         }
         Command::Result(which) => {
             return result(&ask_slow(paths, command::TaskGet::now(which.id, true))?, which.format);
@@ -198,7 +198,7 @@ pub fn table<'a>(tasks: impl Iterator<Item = &'a Task>, home: &Path) -> Vec<Stri
 }
 
 /// Follows a task to its end. Only the result goes to standard output.
-fn stay(paths: &Paths, task: Task, format: Format) -> anyhow::Result<ExitCode> {
+fn follow_to_result(paths: &Paths, task: Task, format: Format) -> anyhow::Result<ExitCode> {
     let aside = |lines: Vec<String>| {
         Ok(lines
             .iter()

@@ -11,7 +11,7 @@ use crate::model::{Device, LinkState};
 use crate::protocol::command;
 use crate::sys::bluez::{self, Bluez, Fault, Inventory, KnownDevice};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 const PAIR: &str = "run `bluetoothctl --agent KeyboardOnly`; there: `scan le`, `pair ADDRESS`, and the passkey that it shows";
 const PAIR_AGAIN: &str = "run `bluetoothctl remove ADDRESS`, and pair it again";
 
@@ -46,7 +46,7 @@ fn inventory() -> Result<Inventory, Fault> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(|_| Fault::NoBus)?.block_on(async {
         let ask = async { Bluez::find(&bluez::system_bus().await?).await?.inventory().await };
-        tokio::time::timeout(PATIENCE, ask).await.unwrap_or(Err(Fault::NoAnswer))
+        tokio::time::timeout(REPLY_TIMEOUT, ask).await.unwrap_or(Err(Fault::NoAnswer))
     })
 }
 

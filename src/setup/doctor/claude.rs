@@ -8,12 +8,12 @@ use super::system::VERSION;
 use super::{Check, READABLE, SETUP, version_of};
 use crate::agents::claude::registry::{self, Entry};
 use crate::agents::claude::settings::Settings;
-use crate::agents::claude::{hook, inbox, transcript};
+use crate::agents::claude::{hook, message_socket, transcript};
 use crate::config::Paths;
 use crate::setup::hooks::check_hooks;
 use crate::setup::receipt::Receipt;
 use crate::setup::{Unhooked, claude_dirs, hooked_files};
-use crate::store::file;
+use crate::store::user_file;
 use crate::sys::{disk, process};
 use crate::text::{self, count};
 
@@ -52,9 +52,9 @@ pub fn cli() -> Check {
             format!("{version} is older than {OLDEST}, the oldest known to work"),
             "claude update",
         ),
-        Some(version) if process::is_older(&version, inbox::NEEDS_VERSION) => Check::ok(
+        Some(version) if process::is_older(&version, message_socket::NEEDS_VERSION) => Check::ok(
             "claude",
-            format!("{version}; `ccbridge send` may need {}", inbox::NEEDS_VERSION),
+            format!("{version}; `ccbridge send` may need {}", message_socket::NEEDS_VERSION),
         ),
         Some(version) => Check::ok("claude", version),
     }
@@ -103,7 +103,7 @@ pub fn hooks(paths: &Paths) -> Vec<Check> {
         .chain(local);
     for (path, name) in sources {
         let Some(settings) =
-            file::read(&path).ok().flatten().and_then(|text| Settings::parse(text).ok())
+            user_file::read(&path).ok().flatten().and_then(|text| Settings::parse(text).ok())
         else {
             continue;
         };

@@ -26,9 +26,9 @@ use crate::sys::bluez::{Bluez, BluezEvent};
 use crate::text;
 
 /// The pause after each burst, in which the firmware empties its receive buffer.
-const REST: Duration = Duration::from_millis(100);
+const BURST_PAUSE: Duration = Duration::from_millis(100);
 /// A link that lasted this long counts as stable, and resets the back-off.
-const SOUND: Duration = Duration::from_secs(30);
+const STABLE_AFTER: Duration = Duration::from_secs(30);
 /// BlueZ searches for an absent device for longer than this before it gives up.
 const SEARCH: Duration = Duration::from_secs(15);
 const MAX_COMMANDS: usize = 4;
@@ -62,8 +62,8 @@ impl DeviceLink {
                 }
                 Ok(radio) => {
                     let began = Instant::now();
-                    let ended = self.talk(&radio).await;
-                    if began.elapsed() > SOUND {
+                    let ended = self.run_connection(&radio).await;
+                    if began.elapsed() > STABLE_AFTER {
                         backoff = Backoff::default();
                     }
                     match ended {
@@ -89,7 +89,7 @@ impl DeviceLink {
     }
 
     /// Returns when the device disconnects.
-    async fn talk(&self, radio: &Connection) -> anyhow::Result<()> {
+    async fn run_connection(&self, radio: &Connection) -> anyhow::Result<()> {
         let uart = &radio.uart(self.service).await?;
         let inventory = self.bluez.inventory().await?;
         // Connecting can take a minute, and the pairing may have been removed meanwhile.
@@ -117,7 +117,7 @@ impl DeviceLink {
                 busy = burst.map(|burst| {
                     async move {
                         uart.send(burst.as_bytes()).await?;
-                        sleep(REST).await;
+                        sleep(BURST_PAUSE).await;
                         Ok(())
                     }
                     .boxed()

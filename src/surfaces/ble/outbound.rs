@@ -30,7 +30,7 @@ pub struct Outbound {
     command: Option<DeviceCommand>,
     acks: VecDeque<&'static str>,
     /// The device sends commands itself, as those made for 0.1.3 do, so it is not polled.
-    reversed: bool,
+    legacy_protocol: bool,
 }
 
 /// The time and zone that the device was last sent.
@@ -53,7 +53,7 @@ impl Outbound {
     }
 
     pub fn ack(&mut self, command: &'static str) {
-        self.reversed = true;
+        self.legacy_protocol = true;
         if self.acks.len() < MAX_ACKS {
             self.acks.push_back(command);
         }
@@ -83,7 +83,7 @@ impl Outbound {
             }
             lines.push(line);
         }
-        if !self.reversed && self.polled.is_none_or(|at| now >= at + POLL) {
+        if !self.legacy_protocol && self.polled.is_none_or(|at| now >= at + POLL) {
             self.polled = Some(now);
             lines.push(json!({"cmd": "status"}));
         }
@@ -114,7 +114,7 @@ impl Outbound {
         let unchanged =
             self.beat.as_ref().is_some_and(|(last, _)| last["entries"] == beat["entries"]);
         match beat.as_object_mut() {
-            Some(_) if self.reversed => {}
+            Some(_) if self.legacy_protocol => {}
             Some(fields) if unchanged => _ = fields.remove("entries"),
             _ => beat["entries"].as_array_mut().into_iter().for_each(|entries| entries.reverse()),
         }

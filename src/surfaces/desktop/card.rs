@@ -8,7 +8,7 @@ use super::line_budget::LineBudget;
 use super::style::{Actions, Style};
 use crate::config::Urgency;
 use crate::model::{
-    Agent, FinishedTurn, Request, RequestDetail, RequestId, RequestKind, Session, TaskStatus,
+    Agent, IdleAfterTurn, Request, RequestDetail, RequestId, RequestKind, Session, TaskStatus,
 };
 use crate::protocol::Snapshot;
 use crate::text::{self, Revealed, Untrusted};
@@ -244,7 +244,7 @@ pub fn summary(ids: &[RequestId], snapshot: &Snapshot, style: &Style, urgency: U
     }
 }
 
-pub fn done(done: &FinishedTurn, home: &Path, style: &Style, expire_ms: u64) -> Card {
+pub fn done(done: &IdleAfterTurn, home: &Path, style: &Style, expire_ms: u64) -> Card {
     let tokens = Some(done.session.tokens)
         .filter(|&tokens| tokens > 0)
         .map(|tokens| format!(" · {} tokens", text::quantity(tokens)))

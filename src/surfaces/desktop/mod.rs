@@ -81,7 +81,7 @@ impl Availability {
 
     /// Awaits a call with no timeout. A frozen server would still post the card when it wakes,
     /// and we need the card's id to close it.
-    async fn patiently<T>(&mut self, call: impl Future<Output = T>) -> T {
+    async fn await_marking_slow<T>(&mut self, call: impl Future<Output = T>) -> T {
         let mut call = std::pin::pin!(call);
         if let Ok(result) = timeout(SLOW, &mut call).await {
             return result;
@@ -213,11 +213,13 @@ impl Desktop {
         let bus = match &mut self.bus {
             Some(bus) => bus,
             none => {
-                let connected = self.availability.patiently(Bus::connect()).await;
+                let connected = self.availability.await_marking_slow(Bus::connect()).await;
                 none.insert(connected.map_err(|e| Health::off(format!("no session bus ({e})")))?)
             }
         };
-        let Some(server) = self.availability.patiently(bus.server()).await.map_err(failing)? else {
+        let Some(server) =
+            self.availability.await_marking_slow(bus.server()).await.map_err(failing)?
+        else {
             if !bus.can_start_server().await {
                 self.availability.set(false, Health::off("no notification server is running"));
                 self.notices.forget_done();
@@ -225,7 +227,7 @@ impl Desktop {
             }
             // Only on demand: at login this server could take the name before the desktop's own.
             if needed {
-                self.availability.patiently(bus.start_server()).await.map_err(failing)?;
+                self.availability.await_marking_slow(bus.start_server()).await.map_err(failing)?;
                 self.retry_at = Instant::now() + Backoff::after(1);
             }
             self.availability
@@ -236,7 +238,7 @@ impl Desktop {
         let mut words = leftovers.split_whitespace();
         if words.next() == Some(&server.instance) {
             for id in words.filter_map(|id| id.parse().ok()) {
-                self.availability.patiently(server.close(id)).await;
+                self.availability.await_marking_slow(server.close(id)).await;
             }
         }
         self.availability.set(true, Health::ok(&server.title));
@@ -251,7 +253,7 @@ impl Desktop {
         let (style, urgency) = (&server.style, self.config.urgency);
         let mut more = true;
         match self.cards.next(&snapshot, style.few_slots) {
-            Some(Step::Close(id)) => self.availability.patiently(server.close(id)).await,
+            Some(Step::Close(id)) => self.availability.await_marking_slow(server.close(id)).await,
             Some(Step::Show(request)) => {
                 self.show(request, &snapshot).await;
                 return Ok(true);
@@ -261,7 +263,7 @@ impl Desktop {
                 let card = card::summary(&requests, &snapshot, style, urgency);
                 let id = self
                     .availability
-                    .patiently(server.post(&card, replaces))
+                    .await_marking_slow(server.post(&card, replaces))
                     .await
                     .map_err(failing)?;
                 self.cards.summarised(requests, id);
@@ -273,7 +275,7 @@ impl Desktop {
                 }
                 // Nothing is left to retry, so only a ping can show that the server has recovered.
                 None => {
-                    self.availability.patiently(server.ping()).await.map_err(failing)?;
+                    self.availability.await_marking_slow(server.ping()).await.map_err(failing)?;
                     more = false;
                 }
             },
@@ -304,7 +306,7 @@ impl Desktop {
         };
         tracing::debug!(%request, "it gets a notification");
         let card = card::request(&detail, snapshot, &self.home, &server.style, self.config.urgency);
-        match self.availability.patiently(server.post(&card, None)).await {
+        match self.availability.await_marking_slow(server.post(&card, None)).await {
             Ok(id) => {
                 self.cards.shown(request, id);
                 self.succeeded();
@@ -334,10 +336,10 @@ impl Desktop {
             }
         };
         if let Some(id) = self.cards.evict_notice(style.few_slots) {
-            self.availability.patiently(server.close(id)).await;
+            self.availability.await_marking_slow(server.close(id)).await;
         }
         if self.cards.has_room_for_notice(style.few_slots) {
-            let posted = self.availability.patiently(server.post(&card, None)).await;
+            let posted = self.availability.await_marking_slow(server.post(&card, None)).await;
             if posted.is_err() && self.failures + 1 < NOTICE_TRIES {
                 self.notices.put_back(notice);
             }

@@ -8,7 +8,7 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{Notify, broadcast};
 use tokio::time::Instant;
 
-use crate::model::{Event, FinishedTurn, TaskEvent, TaskStatus};
+use crate::model::{Event, IdleAfterTurn, TaskEvent, TaskStatus};
 use crate::protocol::Snapshot;
 
 /// The limit for each kind of notice, so that a burst of one kind cannot evict another.
@@ -22,7 +22,7 @@ pub enum Notice {
         title: String,
         body: String,
     },
-    Done(Arc<FinishedTurn>),
+    Done(Arc<IdleAfterTurn>),
     Task {
         event: Arc<TaskEvent>,
         at: Instant,

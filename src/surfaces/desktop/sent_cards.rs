@@ -42,7 +42,7 @@ pub struct SentCards {
     /// Requests whose cards this server dropped. Posting them again could loop forever.
     dropped: HashSet<RequestId>,
     /// When to report each dismissal to the daemon, unless a click turns out to have caused it.
-    untold: HashMap<RequestId, Instant>,
+    unreported_dismissals: HashMap<RequestId, Instant>,
     clicks: HashMap<RequestId, Click>,
     /// When each request was first in a snapshot. Its `since` moves with the wall clock.
     arrived: HashMap<RequestId, Instant>,
@@ -59,8 +59,8 @@ pub struct SentCards {
 impl SentCards {
     /// Forgets the notification ids of a server that has gone.
     pub fn reset(&mut self) {
-        let Self { dismissed, untold, arrived, .. } = std::mem::take(self);
-        *self = Self { dismissed, untold, arrived, ..Self::default() };
+        let Self { dismissed, unreported_dismissals, arrived, .. } = std::mem::take(self);
+        *self = Self { dismissed, unreported_dismissals, arrived, ..Self::default() };
     }
 
     /// Forgets the requests that are settled. Returns whether any is new.
@@ -178,12 +178,21 @@ impl SentCards {
         for until in self.looked.values_mut().chain(retries) {
             until.take_if(|until| *until <= now);
         }
-        self.untold.extract_if(|_, at| *at <= now).map(|(request, _)| request).collect()
+        self.unreported_dismissals
+            .extract_if(|_, at| *at <= now)
+            .map(|(request, _)| request)
+            .collect()
     }
 
     pub fn next_release(&self) -> Option<Instant> {
         let retries = self.refused.values().map(|(_, until)| until);
-        self.looked.values().chain(retries).flatten().chain(self.untold.values()).min().copied()
+        self.looked
+            .values()
+            .chain(retries)
+            .flatten()
+            .chain(self.unreported_dismissals.values())
+            .min()
+            .copied()
     }
 
     /// The session whose turn a notice announces.
@@ -215,7 +224,7 @@ impl SentCards {
         let request = cards.chain(self.retired.iter().copied()).find(|card| card.0 == id)?.1;
         self.dismissed.remove(&request);
         self.dropped.remove(&request);
-        self.untold.remove(&request);
+        self.unreported_dismissals.remove(&request);
         self.clicks.insert(request, Click::UnderWay);
         Some(request)
     }
@@ -241,7 +250,7 @@ impl SentCards {
             Some(Click::UnderWay | Click::Worked) => {}
             None if by_user => {
                 self.dismissed.insert(request);
-                self.untold.insert(request, now + CLICK_LAG);
+                self.unreported_dismissals.insert(request, now + CLICK_LAG);
             }
             None => _ = self.dropped.insert(request),
         }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::escalation::Escalation;
 use super::message::{BODY_BYTES, Message};
-use super::{recall, remember};
+use super::{load_state, save_state};
 use crate::api::{Handle, Offer};
 use crate::config::{Paths, Phone};
 use crate::model::{Health, RequestId, wire_name};
@@ -43,7 +43,7 @@ pub async fn run(mut handle: Handle, config: Phone, paths: Paths) {
     let started_file = paths.runtime.join("phone-command.json");
     let delivered_file = paths.runtime.join("phone-command-delivered.json");
     let (mut started, mut delivered): (BTreeSet<_>, BTreeSet<_>) =
-        (recall(&started_file), recall(&delivered_file));
+        (load_state(&started_file), load_state(&delivered_file));
     let mut escalation = Escalation::new(&handle, &config, &paths, delivered.iter().copied());
     let (mut running, mut notes) = (FuturesUnordered::new(), VecDeque::new());
     let mut retries = BTreeMap::<RequestId, Retry>::new();
@@ -52,7 +52,7 @@ pub async fn run(mut handle: Handle, config: Phone, paths: Paths) {
             if ids.len() > REMEMBERED {
                 ids.pop_first();
             }
-            remember(file, ids);
+            save_state(file, ids);
         }
     };
     handle.reporter.set_health(NAME, Health::ok("ready"));

@@ -10,7 +10,7 @@ use tokio::sync::broadcast;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::COMEBACK;
+use super::RECONNECT_WINDOW;
 use super::filter::Filter;
 use super::message::Message;
 use crate::api::{Handle, Offer, SelectivePresence};
@@ -43,7 +43,7 @@ enum Stage {
 }
 
 /// An event that may be worth announcing.
-pub enum Heard {
+pub enum ChannelEvent {
     Nothing,
     Event(Event),
     /// The channel fell behind, and events were lost.
@@ -51,7 +51,7 @@ pub enum Heard {
 }
 
 /// A finished turn or task.
-pub struct News {
+pub struct Announcement {
     pub message: Message,
     /// The session's id or the task's.
     pub about: String,
@@ -118,7 +118,11 @@ impl Escalation {
         let delay = Duration::from_millis(self.config.after_ms.min(u32::MAX.into()));
         // `since` was rounded down to a second, so one second is subtracted.
         let age = Duration::from_secs((clock::now() - request.since - 1).max(0).unsigned_abs());
-        if self.started.elapsed() < COMEBACK * 2 { delay.saturating_sub(age) } else { delay }
+        if self.started.elapsed() < RECONNECT_WINDOW * 2 {
+            delay.saturating_sub(age)
+        } else {
+            delay
+        }
     }
 
     /// Whether the request is pending, and the config lets it go to the phone.
@@ -128,7 +132,7 @@ impl Escalation {
 
     /// Tells the daemon what the channel can do for each background request that it takes.
     pub fn declare(&mut self, offer: impl Fn(&Request) -> Offer) {
-        let may_return = self.started.elapsed() < COMEBACK;
+        let may_return = self.started.elapsed() < RECONNECT_WINDOW;
         self.returning.retain(|id| may_return && !self.stages.contains_key(id));
         let returning = self.returning.iter().map(|&id| (id, Offer::Held(self.config.hold_ms)));
         let background = self.snapshot.requests.iter().filter(|request| request.background);
@@ -152,20 +156,20 @@ impl Escalation {
     }
 
     /// Returns when [`Self::due`] may have changed. It is safe to cancel.
-    pub async fn changed(&mut self) -> Heard {
+    pub async fn changed(&mut self) -> ChannelEvent {
         let due_times = self.stages.values().filter_map(|stage| match stage {
             Stage::Waiting(due_at) => Some(*due_at),
             Stage::FilteredOut | Stage::Due => None,
         });
         tokio::select! {
             event = self.events.recv() => match event {
-                Ok(event) => Heard::Event(event),
-                Err(RecvError::Lagged(_)) => Heard::Gap,
+                Ok(event) => ChannelEvent::Event(event),
+                Err(RecvError::Lagged(_)) => ChannelEvent::Gap,
                 // This cannot happen, since the handle holds a sender.
                 Err(RecvError::Closed) => std::future::pending().await,
             },
-            Ok(()) = self.handle.snapshot.changed() => Heard::Nothing,
-            Some(()) = OptionFuture::from(due_times.min().map(sleep_until)) => Heard::Nothing,
+            Ok(()) = self.handle.snapshot.changed() => ChannelEvent::Nothing,
+            Some(()) = OptionFuture::from(due_times.min().map(sleep_until)) => ChannelEvent::Nothing,
         }
     }
 
@@ -181,27 +185,30 @@ impl Escalation {
     }
 
     /// What to announce to a user who is away.
-    pub async fn news(&mut self, heard: Heard) -> Option<News> {
+    pub async fn news(&mut self, heard: ChannelEvent) -> Option<Announcement> {
         let snapshot = self.handle.snapshot.borrow().clone();
-        let matters = matches!(heard, Heard::Gap | Heard::Event(Event::Done(_) | Event::Task(_)));
+        let matters = matches!(
+            heard,
+            ChannelEvent::Gap | ChannelEvent::Event(Event::Done(_) | Event::Task(_))
+        );
         if !(matters && self.config.announce_done && snapshot.away) {
             return None;
         }
         self.filter.refresh().await;
         let filter = &self.filter;
         let (about, (title, body)) = match heard {
-            Heard::Event(Event::Done(done))
+            ChannelEvent::Event(Event::Done(done))
                 if filter.passes(done.session.cwd.raw().as_ref(), done.session.provider) =>
             {
                 let title = format!("{}: {}", text::opening(&done.session.name, 40), done.what());
                 (done.session.id.to_string(), (title, done.turn.text.raw().to_owned()))
             }
-            Heard::Event(Event::Task(event))
+            ChannelEvent::Event(Event::Task(event))
                 if filter.passes(event.workdir.as_ref()?, event.payer) =>
             {
                 (event.task_id?.into(), event.notice()?)
             }
-            Heard::Gap => self.summary(&snapshot),
+            ChannelEvent::Gap => self.summary(&snapshot),
             _ => return None,
         };
         let message = if self.config.details {
@@ -209,7 +216,7 @@ impl Escalation {
         } else {
             Message::bare("a session has finished")
         };
-        Some(News { message, about, said: body })
+        Some(Announcement { message, about, said: body })
     }
 
     /// Replaces announcements that were lost. It is attributed to the first idle session.

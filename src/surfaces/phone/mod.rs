@@ -3,10 +3,10 @@
 pub mod command;
 mod escalation;
 mod filter;
-pub mod lock;
 mod message;
 pub mod ntfy;
 pub mod relay;
+pub mod screen_lock;
 
 use std::io::Write;
 use std::path::Path;
@@ -16,21 +16,21 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// After a restart, waiting hooks and runners bring their requests back within this time.
-const COMEBACK: Duration = Duration::from_millis(1500);
+const RECONNECT_WINDOW: Duration = Duration::from_millis(1500);
 
 fn secret() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
 /// Reads the state that a channel saved in the runtime folder, which is private and in memory.
-fn recall<T: DeserializeOwned + Default>(file: &Path) -> T {
+fn load_state<T: DeserializeOwned + Default>(file: &Path) -> T {
     crate::sys::disk::read(file)
         .ok()
         .and_then(|bytes| serde_json::from_slice(&bytes).ok())
         .unwrap_or_default()
 }
 
-fn remember(file: &Path, state: &impl Serialize) {
+fn save_state(file: &Path, state: &impl Serialize) {
     let written =
         tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file)).and_then(|mut new| {
             new.write_all(&serde_json::to_vec(state)?)?;

@@ -34,7 +34,7 @@ pub fn fresh_mark(name: impl std::fmt::Display) -> String {
 /// Runs what follows in a scope of its own. `None` where there is no user manager.
 ///
 /// From systemd 258 on, `${NAME}` in what follows is replaced by that variable's value.
-pub async fn in_scope(mark: &str, runtime: &Path) -> Option<Command> {
+pub async fn systemd_scope_command(mark: &str, runtime: &Path) -> Option<Command> {
     let folder = runtime.parent().filter(|folder| folder.join("systemd/private").exists())?;
     let program = disk::try_run("systemd-run", || super::on_path("systemd-run")).await.ok()??;
     let (mut command, unit) = (super::command(program), unit(mark));
@@ -66,7 +66,7 @@ pub async fn end_all_tmux(runtime: &Path) {
 
 /// Runs `ccbridged --role ROLE`, and returns the socket that is its standard input.
 pub async fn spawn(role: &str, mark: &str, runtime: &Path) -> io::Result<UnixStream> {
-    if let Some(mut command) = in_scope(mark, runtime).await {
+    if let Some(mut command) = systemd_scope_command(mark, runtime).await {
         match start(command.arg(&*DAEMON), role, mark).await {
             Ok(stream) => return Ok(stream),
             Err(error) => {
@@ -95,7 +95,7 @@ async fn start(command: &mut Command, role: &str, mark: &str) -> io::Result<Unix
 }
 
 /// The helper's side: leaves the daemon's process session, and returns the socket to it.
-pub async fn arrive() -> io::Result<UnixStream> {
+pub async fn connect_to_daemon() -> io::Result<UnixStream> {
     let _ = rustix::process::setsid();
     let mut stream = UnixStream::from_std(io::stdin().as_fd().try_clone_to_owned()?.into())?;
     stream.write_u8(b'\n').await?;

@@ -2,6 +2,7 @@
 
 mod child;
 pub mod detach;
+pub mod forked;
 pub mod tree;
 
 use std::collections::BTreeMap;
@@ -63,7 +64,7 @@ pub fn return_free_memory() {
 }
 
 /// Fixes glibc's mmap threshold, which one huge payload would raise so that memory is kept.
-pub fn never_hoard_memory() {
+pub fn fix_mmap_threshold() {
     // SAFETY: it has no preconditions.
     #[cfg(target_env = "gnu")]
     #[allow(unsafe_code)]

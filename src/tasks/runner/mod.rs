@@ -43,7 +43,7 @@ struct Locks {
 }
 
 pub async fn main<P: AgentProcess>() -> anyhow::Result<()> {
-    let mut daemon = Line::new(detach::arrive().await?);
+    let mut daemon = Line::new(detach::connect_to_daemon().await?);
     let Some(spec) = daemon.next::<Spec>().await else { return Ok(()) };
     // Processes that the agent orphans, even with `nohup`, become this process's children.
     kernel::set_child_subreaper(Some(kernel::getpid()))?;
@@ -68,7 +68,7 @@ pub async fn main<P: AgentProcess>() -> anyhow::Result<()> {
     let limit = spec.work.as_ref().map_or(START_LIMIT, |work| {
         START_LIMIT.min(Duration::from_millis(work.silence_timeout_ms.max(5000)))
     });
-    let go = runner.introduce(spec.instructions, &mut daemon, limit).await;
+    let go = runner.initialize(spec.instructions, &mut daemon, limit).await;
     let log = spec
         .work
         .as_ref()
@@ -76,7 +76,7 @@ pub async fn main<P: AgentProcess>() -> anyhow::Result<()> {
         .and_then(|work| begin_log(&Folder(work.folder.clone())).ok());
     let socket = spec.work.as_ref().map(|work| work.socket.clone());
     if let (Some(locks), Some(work), Some(log)) = (locks, spec.work, log) {
-        runner.attend(work, locks, log, daemon, terminate).await;
+        runner.run_attempt(work, locks, log, daemon, terminate).await;
     } else {
         daemon.close().await;
         runner.cli.send(RunInput::Close);
@@ -126,14 +126,14 @@ fn begin_log(folder: &Folder) -> io::Result<File> {
 
 impl<P: AgentProcess> Runner<P> {
     /// Tells the daemon who pays, and returns whether it says to go on.
-    async fn introduce(
+    async fn initialize(
         &mut self,
         instructions: Option<String>,
         daemon: &mut Line,
         limit: Duration,
     ) -> bool {
         let account = tokio::select! {
-            account = self.cli.introduce(instructions, limit) => account,
+            account = self.cli.initialize(instructions, limit) => account,
             _ = daemon.next::<ToRunner>() => return false,
         };
         // Nothing has run yet, so an agent that was killed is simply started again.
@@ -154,7 +154,7 @@ impl<P: AgentProcess> Runner<P> {
         started && matches!(daemon.next().await, Some(ToRunner::Go))
     }
 
-    async fn attend(
+    async fn run_attempt(
         &mut self,
         work: Work,
         locks: Locks,
@@ -195,7 +195,7 @@ impl<P: AgentProcess> Runner<P> {
                 () = sleep(Duration::from_millis(200)), if survivors.is_some() => break,
                 Ok((stream, _)) = locks.listener.accept() => {
                     let line = daemon.insert(Line::new(stream));
-                    state.greeting().iter().for_each(|message| line.send(message));
+                    state.state_for_new_daemon().iter().for_each(|message| line.send(message));
                 }
                 _ = self.children.recv() => {}
                 () = Now::sleep_until_steady(state.next_tick()) => state.tick(Now::read()),

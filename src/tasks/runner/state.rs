@@ -66,7 +66,7 @@ impl AttemptState {
     }
 
     /// All that a daemon which has just connected needs to know.
-    pub fn greeting(&self) -> Vec<FromRunner> {
+    pub fn state_for_new_daemon(&self) -> Vec<FromRunner> {
         let prompts =
             self.prompts.values().map(|(prompt, ..)| FromRunner::Prompt(Box::new(prompt.clone())));
         let reading = self.reading.clone().map(FromRunner::Reading);
@@ -204,7 +204,7 @@ impl AttemptState {
         if self.pause_by.take_if(|due| *due <= now.steady || self.calls.is_empty()).is_some() {
             self.stop(Reason::UsageCeiling, None, now);
         }
-        if self.silent_at().is_some_and(|due| due <= now.steady) {
+        if self.silence_deadline().is_some_and(|due| due <= now.steady) {
             let besides = if self.background > 0 {
                 ", with a command left running in the background"
             } else {
@@ -222,7 +222,7 @@ impl AttemptState {
         self.prompts
             .values()
             .map(|&(.., due)| due)
-            .chain([self.pause_by, self.kill_at, self.silent_at()].into_iter().flatten())
+            .chain([self.pause_by, self.kill_at, self.silence_deadline()].into_iter().flatten())
             .min()
     }
 
@@ -297,7 +297,7 @@ impl AttemptState {
         !may_go_on && self.result.as_ref().is_some_and(|result| result.failure.is_none())
     }
 
-    fn silent_at(&self) -> Option<u64> {
+    fn silence_deadline(&self) -> Option<u64> {
         (!self.stopping && self.calls.is_empty() && self.prompts.is_empty())
             .then(|| self.heard_at.saturating_add(self.work.silence_timeout_ms))
     }

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::limits::names_a_family;
 use super::stream::{self, GET_SETTINGS, INITIALIZE, Line};
-use crate::model::{Account, Agent, AgentProcess, Launch, Payer, RunEvent, RunInput};
+use crate::model::{Account, Agent, AgentProcess, Launch, Payer, RunEvent, RunInput, TurnResult};
 use crate::sys::json_lines::{self, Reader, Writer};
 use crate::sys::process::tree::MARK;
 
@@ -35,6 +35,22 @@ pub struct Cli {
     _settings: File,
 }
 
+/// Why a control request got no reply.
+pub enum Ended {
+    /// The CLI exited, after this last line on its standard error.
+    Exited(String),
+    Turn(TurnResult),
+}
+
+impl Ended {
+    fn into_text(self) -> String {
+        match self {
+            Self::Exited(complaint) => format!("it exited. {complaint}"),
+            Self::Turn(result) => result.text,
+        }
+    }
+}
+
 impl Cli {
     fn write(&self, line: &Value) {
         self.input.iter().for_each(|input| input.send(line));
@@ -51,18 +67,14 @@ impl Cli {
     }
 
     /// Sends a control request. The outer error means the CLI has ended; the inner is its reply.
-    pub async fn ask(
-        &mut self,
-        name: &str,
-        fields: Value,
-    ) -> Result<Result<Value, String>, String> {
+    pub async fn ask(&mut self, name: &str, fields: Value) -> Result<Result<Value, String>, Ended> {
         self.write(&stream::request(name, fields));
         let mut complaint = String::new();
         loop {
-            match self.read().await.ok_or_else(|| format!("it exited. {complaint}"))? {
+            match self.read().await.ok_or_else(|| Ended::Exited(complaint.clone()))? {
                 Line::Reply(reply) => return Ok(reply),
                 Line::Events(mut events) => match events.pop() {
-                    Some(RunEvent::TurnEnded(result)) => return Err(result.text),
+                    Some(RunEvent::TurnEnded(result)) => return Err(Ended::Turn(result)),
                     Some(RunEvent::Stderr(line)) if !line.trim().is_empty() => complaint = line,
                     _ => {}
                 },
@@ -127,14 +139,15 @@ impl AgentProcess for Cli {
         self.pid
     }
 
-    async fn introduce(
+    async fn initialize(
         &mut self,
         instructions: Option<String>,
         limit: Duration,
     ) -> Result<Account, String> {
         let fields = instructions.map_or(json!({}), |text| json!({"appendSystemPrompt": text}));
         let reply = timeout(limit, self.ask(INITIALIZE, fields)).await;
-        let mut account = stream::account(&reply.or(Err("it did not answer"))???);
+        let mut account =
+            stream::account(&reply.or(Err("it did not answer"))?.map_err(Ended::into_text)??);
         if account.payer == Payer::Subscription {
             // The CLI resolves aliases, settings and the plan's default model.
             if let Ok(Ok(Ok(settings))) =

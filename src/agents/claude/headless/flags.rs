@@ -14,7 +14,7 @@ use crate::sys::disk;
 pub const NEEDS_VERSION: &str = "2.1.257";
 
 /// The user's settings that a login may need. `--restricted` drops them, so they are passed on.
-const HANDED_BACK: [&str; 7] = [
+const LOGIN_SETTINGS: [&str; 7] = [
     "apiKeyHelper",
     "awsAuthRefresh",
     "awsCredentialExport",
@@ -64,7 +64,7 @@ pub fn launch(
     match profile {
         Profile::NoTools | Profile::ReadOnly => {
             settings.extend(
-                HANDED_BACK
+                LOGIN_SETTINGS
                     .into_iter()
                     .filter_map(|key| Some((key.into(), user[key].as_str()?.into()))),
             );

@@ -11,12 +11,12 @@ use tokio::sync::watch;
 
 use super::flags::{self, NEEDS_VERSION, Profile};
 use super::stream;
+use crate::agents::claude::claude_json::State;
 use crate::agents::claude::pending_call::{self, CallContext};
-use crate::agents::claude::state::State;
 use crate::agents::claude::{tool, transcript};
 use crate::config::{Config, Paths};
 use crate::model::{
-    CallSummary, CallerEnv, Env, HeadlessAgent, IncomingRequest, Inheritance, Launch, Mailbox,
+    CallSummary, CallerEnv, Env, EnvPolicy, HeadlessAgent, IncomingRequest, Launch, Mailbox,
     RunEnvironment, RunOptions, Task, TaskMode, ToolCall, WaiterReply, wire_name,
 };
 use crate::sys::tail::Stamp;
@@ -32,14 +32,14 @@ static VERSIONS: Mutex<BTreeMap<PathBuf, (Stamp, Option<String>)>> = Mutex::new(
 pub struct Installation {
     pub paths: Paths,
     pub config: watch::Receiver<Arc<Config>>,
-    pub inheritance: Inheritance,
+    pub env_policy: EnvPolicy,
     /// Reads where setup found the CLI.
     pub recorded: fn(&Paths) -> Option<PathBuf>,
 }
 
 /// The inheritance rules, with this process's variables as the daemon's.
-pub fn inheritance() -> Inheritance {
-    Inheritance {
+pub fn env_policy() -> EnvPolicy {
+    EnvPolicy {
         daemon: process::environment(),
         plain: &[
             CONFIG_DIR,
@@ -60,7 +60,7 @@ pub fn inheritance() -> Inheritance {
 
 /// This process's environment, as a task or a probe should inherit it.
 pub fn caller() -> CallerEnv {
-    let (rules, mut env) = (inheritance(), process::environment());
+    let (rules, mut env) = (env_policy(), process::environment());
     env.retain(|name, _| rules.kind_of(name).is_some());
     if let Some(dir) = env.get_mut(CONFIG_DIR) {
         *dir = std::path::absolute(&dir).map(|dir| dir.display().to_string()).unwrap_or_default();
@@ -99,8 +99,7 @@ impl Installation {
     /// Symlinks stay unresolved, since an upgrade moves what they lead to.
     pub fn find_program(&self, run: &RunEnvironment) -> io::Result<PathBuf> {
         let named = run.executable.clone().or(self.configured());
-        let search =
-            search_path(if run.from_agent { &self.inheritance.daemon } else { &run.plain });
+        let search = search_path(if run.from_agent { &self.env_policy.daemon } else { &run.plain });
         let candidates: Vec<_> = match &named {
             Some(named) if named.is_absolute() => vec![named.clone()],
             Some(named) => search.map(|folder| folder.join(named)).collect(),
@@ -138,9 +137,9 @@ impl Installation {
             "RUST_LOG",
             "TMUX",
         ];
-        let mut env = self.inheritance.daemon.clone();
+        let mut env = self.env_policy.daemon.clone();
         env.retain(|name, _| {
-            self.inheritance.kind_of(name).is_none()
+            self.env_policy.kind_of(name).is_none()
                 && !DROPPED.iter().any(|start| name.starts_with(start))
         });
         env.extend(run.plain.clone().into_iter().chain(secrets.clone()));
@@ -149,8 +148,8 @@ impl Installation {
 }
 
 impl HeadlessAgent for Installation {
-    fn inheritance(&self) -> &Inheritance {
-        &self.inheritance
+    fn env_policy(&self) -> &EnvPolicy {
+        &self.env_policy
     }
 
     fn login_folder(&self, run: &RunEnvironment) -> PathBuf {
@@ -252,21 +251,21 @@ mod tests {
     #[test]
     fn secrets_come_whole_from_one_side_and_only_their_names_are_stored() {
         let daemon = "HOME=/h PATH=/usr/bin LC_ALL=C NOTIFY_SOCKET=s CLAUDE_PID=1 ANTHROPIC_BASE_URL=gateway https_proxy=p";
-        let inheritance = Inheritance { daemon: env(daemon), ..inheritance() };
+        let env_policy = EnvPolicy { daemon: env(daemon), ..env_policy() };
         let (paths, config) = (Paths::from_env().unwrap(), watch::channel(Arc::default()).1);
-        let claude = Installation { paths, config, inheritance, recorded: |_| None };
+        let claude = Installation { paths, config, env_policy, recorded: |_| None };
         let caller = CallerEnv {
             env: env("PATH=/mine LANG=de ANTHROPIC_API_KEY=hush LD_PRELOAD=x CLAUDE_CONFIG_DIR="),
             executable: None,
         };
-        let (stored, secrets) = claude.inheritance.inherit(&caller);
+        let (stored, secrets) = claude.env_policy.inherit(&caller);
         assert_eq!(
             claude.variables(&stored, &secrets),
             env("HOME=/h PATH=/mine LANG=de ANTHROPIC_API_KEY=hush https_proxy=p")
         );
         assert!(!serde_json::to_string(&stored).unwrap().contains("hush"));
         assert_eq!(
-            claude.inheritance.recover(&stored, None),
+            claude.env_policy.recover(&stored, None),
             (env("https_proxy=p"), vec!["ANTHROPIC_API_KEY".into()])
         );
     }
@@ -276,12 +275,8 @@ mod tests {
         let caller =
             CallerEnv { env: env("AWS_PAGER= AWS_PROFILE=mine no_proxy=x"), executable: None };
         let daemon = env("CLAUDE_CODE_USE_BEDROCK=1 AWS_PROFILE=work HTTPS_PROXY=p");
-        assert_eq!(
-            Inheritance { daemon: daemon.clone(), ..inheritance() }.inherit(&caller).1,
-            daemon
-        );
-        let (stored, secrets) =
-            Inheritance { daemon: Env::new(), ..inheritance() }.inherit(&caller);
+        assert_eq!(EnvPolicy { daemon: daemon.clone(), ..env_policy() }.inherit(&caller).1, daemon);
+        let (stored, secrets) = EnvPolicy { daemon: Env::new(), ..env_policy() }.inherit(&caller);
         assert_eq!(secrets, caller.env);
         assert_eq!(
             [Payer::Subscription, Payer::Bedrock].map(|payer| stored.needed(Some(payer)).concat()),

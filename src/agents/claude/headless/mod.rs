@@ -8,4 +8,4 @@ pub mod stream;
 pub mod usage_probe;
 
 pub use cli::Cli;
-pub use installation::{CONFIG_DIR, Installation, caller, inheritance};
+pub use installation::{CONFIG_DIR, Installation, caller, env_policy};

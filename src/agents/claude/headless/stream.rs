@@ -32,7 +32,7 @@ fn text(value: &Value) -> String {
 /// `asked` is the model that the run was asked to use.
 pub fn parse(bytes: &[u8], asked: Option<&str>) -> Line {
     let line: Value =
-        serde_json::from_str(&crate::agents::claude::json::mend(bytes)).unwrap_or_default();
+        serde_json::from_str(&crate::agents::claude::json::repair(bytes)).unwrap_or_default();
     let (main, request, id) =
         (line["parent_tool_use_id"].is_null(), &line["request"], text(&line["request_id"]));
     let blocks = line["message"]["content"].as_array().into_iter().flatten();

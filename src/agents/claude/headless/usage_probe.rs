@@ -11,13 +11,14 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::cli::Ended;
 use super::flags::{self, Profile};
 use super::stream::{self, GET_USAGE, INITIALIZE};
 use super::{Cli, Installation, limits};
+use crate::agents::claude::claude_json::State;
 use crate::agents::claude::hook::is_truthy;
 use crate::agents::claude::registry;
 use crate::agents::claude::relay::NO_TRAFFIC;
-use crate::agents::claude::state::State;
 use crate::model::{
     AgentProcess, FRESH_FOR, HeadlessAgent, LOGIN_REFUSED, Launch, Payer, ProbeOptions,
     ProbeResult, RunEvent, RunInput, UsageProblem, UsageReading, UsageSource,
@@ -27,7 +28,7 @@ use crate::sys::{clock, disk, json_lines};
 
 pub const ROLE: &str = "probe";
 /// After this time the daemon counts the probe as failed, but leaves it running.
-const PATIENCE: Duration = Duration::from_secs(60);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 struct Probe {
@@ -53,7 +54,7 @@ impl UsageSource for Installation {
 /// Reads the login's files, so it may block.
 fn prepare(claude: &Installation, options: ProbeOptions) -> anyhow::Result<Probe> {
     let ProbeOptions { login, environment, secrets, folder: cwd, may_call_model } = options;
-    let secrets = secrets.unwrap_or_else(|| claude.inheritance.recover(&environment, None).0);
+    let secrets = secrets.unwrap_or_else(|| claude.env_policy.recover(&environment, None).0);
     claude.check_paths(&environment)?;
     let (program, env) =
         (claude.find_program(&environment)?, claude.variables(&environment, &secrets));
@@ -92,13 +93,13 @@ async fn ask(claude: Installation, options: ProbeOptions) -> ProbeResult {
             .map_err(|error| UsageProblem::CannotRun(format!("cannot start a probe: {error}")))?,
     );
     line.send(&probe);
-    let outcome = tokio::time::timeout(PATIENCE, line.next()).await.ok().flatten();
+    let outcome = tokio::time::timeout(REPLY_TIMEOUT, line.next()).await.ok().flatten();
     outcome.unwrap_or_else(|| Err(UsageProblem::Failed("Claude Code did not answer".into())))
 }
 
 /// `ccbridged --role probe`.
 pub async fn main() -> anyhow::Result<()> {
-    let mut line = json_lines::Line::new(detach::arrive().await?);
+    let mut line = json_lines::Line::new(detach::connect_to_daemon().await?);
     if let Some(probe) = line.next::<Probe>().await {
         line.send(&run(&probe).await);
     }
@@ -126,13 +127,22 @@ async fn run(probe: &Probe) -> ProbeResult {
 
 async fn converse(cli: &mut Cli, probe: &Probe, began: i64) -> ProbeResult {
     use UsageProblem::{Failed, NeedsModelCall};
-    let ended = |why: String| Failed(format!("Claude Code gave no answer: {}", why.trim_end()));
-    let introduced = cli.ask(INITIALIZE, json!({})).await.flatten().map_err(ended)?;
-    if stream::account(&introduced).payer != Payer::Subscription {
-        return Err(UsageProblem::NoLogin);
-    }
+    let ended = |how| match how {
+        Ended::Turn(result) if result.login_refused => Failed(LOGIN_REFUSED.into()),
+        Ended::Turn(_) => Failed("a model call told nothing of the plan's limits".into()),
+        Ended::Exited(why) => {
+            Failed(format!("Claude Code ended without an answer. {why}").trim_end().into())
+        }
+    };
+    let reply = match cli.ask(INITIALIZE, json!({})).await.map_err(ended)? {
+        Ok(reply) if stream::account(&reply).payer != Payer::Subscription => {
+            return Err(UsageProblem::NoLogin);
+        }
+        Ok(_) => cli.ask(GET_USAGE, json!({"skip_behaviors": true})).await.map_err(ended)?,
+        refused => refused,
+    };
     let is_quiet = probe.launch.env.get(NO_TRAFFIC).is_some_and(|value| is_truthy(value));
-    let problem = match cli.ask(GET_USAGE, json!({"skip_behaviors": true})).await.map_err(ended)? {
+    let problem = match reply {
         Err(error) => NeedsModelCall(format!("this Claude Code cannot report usage ({error})")),
         Ok(reply) if reply["rate_limits_available"] == false => {
             NeedsModelCall("Claude Code cannot report the usage of an OAuth token".into())
@@ -154,17 +164,13 @@ async fn converse(cli: &mut Cli, probe: &Probe, began: i64) -> ProbeResult {
     cli.send(RunInput::Prompt("Reply with: ok".into()));
     let mut complaint = String::new();
     loop {
-        let why = match cli.next().await.ok_or_else(|| ended(format!("it exited. {complaint}")))? {
-            RunEvent::Limits { reading: Some(reading), .. } => return Ok(reading),
-            RunEvent::TurnEnded(result) if result.login_refused => LOGIN_REFUSED,
-            RunEvent::TurnEnded(_) => "a model call told nothing of the plan's limits",
-            RunEvent::Stderr(line) => {
-                complaint = line;
-                continue;
-            }
-            _ => continue,
-        };
-        return Err(Failed(why.into()));
+        match cli.next().await {
+            Some(RunEvent::Limits { reading: Some(reading), .. }) => return Ok(reading),
+            Some(RunEvent::TurnEnded(result)) => return Err(ended(Ended::Turn(result))),
+            Some(RunEvent::Stderr(line)) => complaint = line,
+            Some(_) => {}
+            None => return Err(ended(Ended::Exited(complaint))),
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::escalation::Escalation;
 use super::message::BODY_BYTES;
-use super::{COMEBACK, recall, remember};
+use super::{RECONNECT_WINDOW, load_state, save_state};
 use crate::api::{Handle, Offer, Principal};
 use crate::config::{Paths, Phone};
 use crate::model::{Code, Event, Health, RequestId, Via};
@@ -92,7 +92,7 @@ pub fn clear_cards(paths: &Paths) -> impl Future<Output = ()> + use<> {
 
 impl Channel {
     fn new(handle: &Handle, config: Phone, paths: &Paths, file: PathBuf) -> Self {
-        let (mut state, address) = (recall::<State>(&file), Address::of(&config.ntfy));
+        let (mut state, address) = (load_state::<State>(&file), Address::of(&config.ntfy));
         // The old cards' buttons have another reply topic or other credentials.
         if state.address.as_ref().is_some_and(|before| *before != address) {
             state.cards.take_all_back();
@@ -118,13 +118,13 @@ impl Channel {
     async fn serve(mut self) {
         self.report();
         if !self.state.cards.is_empty() {
-            sleep(COMEBACK).await;
+            sleep(RECONNECT_WINDOW).await;
         }
         let (server, (tell, mut heard)) = (self.connect().await, mpsc::channel(64));
         let _listener = AbortOnDropHandle::new(tokio::spawn(listen(server.clone(), tell)));
         let mut sending: Option<BoxFuture<(Step, Result<bool, Failure>)>> = None;
         loop {
-            self.deal().await;
+            self.sync_cards().await;
             let now = Instant::now();
             if sending.is_none() && self.paused_until <= now {
                 if let Some(step) = self.state.cards.next(self.retry_at <= now) {
@@ -174,7 +174,7 @@ impl Channel {
     }
 
     /// Brings the cards in line with the requests.
-    async fn deal(&mut self) {
+    async fn sync_cards(&mut self) {
         let (due, cards) = (self.escalation.due().await, &mut self.state.cards);
         self.dirty |= cards.keep(|id| self.escalation.takes(id));
         self.answerable.retain(|&id, _| self.escalation.takes(id));
@@ -316,7 +316,7 @@ impl Channel {
     fn save(&mut self) {
         if std::mem::take(&mut self.dirty) {
             self.state.address = self.state.cards.has_cards_out().then(|| self.address.clone());
-            remember(&self.file, &self.state);
+            save_state(&self.file, &self.state);
         }
     }
 

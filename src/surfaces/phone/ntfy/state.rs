@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::sent_cards::SentCards;
 use super::server::{Address, Server};
-use super::{pause, recall};
+use super::{load_state, pause};
 use crate::config::{Paths, Phone};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub fn abandon(paths: &Paths, kept: Option<&Path>) -> impl Future<Output = ()> +
     let files = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"ntfy-"));
     let mut clearing = Vec::new();
     for file in files.map(|entry| entry.path()).filter(|file| Some(&**file) != kept) {
-        let State { cards, address } = recall(&file);
+        let State { cards, address } = load_state(&file);
         let _ = std::fs::remove_file(file);
         clearing.extend(address.map(|address| clear(cards, address)));
     }

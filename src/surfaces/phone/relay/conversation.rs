@@ -42,7 +42,7 @@ pub struct Asking {
     pub shown: bool,
     /// The daemon has restarted, and that call's hook has not come back: it may have given up.
     #[serde(skip)]
-    pub in_doubt: bool,
+    pub database_failed: bool,
 }
 
 pub enum Reaction {
@@ -140,7 +140,7 @@ impl Asking {
             heard: false,
             call: None,
             shown: false,
-            in_doubt: false,
+            database_failed: false,
         }
     }
 
@@ -149,7 +149,7 @@ impl Asking {
     }
 
     pub fn start_over(&mut self) {
-        (self.heard, self.call, self.in_doubt) = (false, None, false);
+        (self.heard, self.call, self.database_failed) = (false, None, false);
     }
 
     fn answer(&self, answers: &Value) -> Option<Answer> {
@@ -231,7 +231,7 @@ impl Conversation {
                     && payload["tool_input"]["questions"][0]["question"]
                         == asking.questions[0].question.raw() =>
             {
-                (asking.shown, asking.in_doubt) = (true, false);
+                (asking.shown, asking.database_failed) = (true, false);
                 Reaction::Hold
             }
             ("PermissionRequest", _) => Reaction::Reply(Some(relay::withdraw(SETTLED))),
@@ -244,7 +244,9 @@ impl Conversation {
                 )
             }
             ("PostToolUse", _) => Reaction::Reply(Some(relay::conclude(TOO_LATE))),
-            ("Stop" | "StopFailure", Some(asking)) if asking.call.is_some() && !asking.in_doubt => {
+            ("Stop" | "StopFailure", Some(asking))
+                if asking.call.is_some() && !asking.database_failed =>
+            {
                 self.move_on();
                 Reaction::Reply(None)
             }
@@ -299,7 +301,7 @@ mod tests {
                     heard: true,
                     call: Some("c".into()),
                     shown: true,
-                    in_doubt: false,
+                    database_failed: false,
                 };
                 if let Reaction::Answer(_, Answer::Once) =
                     (Conversation { asking: Some(asking), ..Conversation::default() })

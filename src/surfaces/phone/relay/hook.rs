@@ -33,7 +33,7 @@ pub type HookReply = oneshot::Sender<Option<Value>>;
 pub fn main() -> anyhow::Result<()> {
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes)?;
-    let payload: Value = serde_json::from_str(&crate::agents::claude::json::mend(&bytes))?;
+    let payload: Value = serde_json::from_str(&crate::agents::claude::json::repair(&bytes))?;
     let report = HookReport {
         token: std::env::var(TOKEN)?,
         inbox: std::env::var("CLAUDE_CODE_MESSAGING_SOCKET").ok(),

@@ -2,7 +2,7 @@
 
 use tokio::sync::mpsc;
 
-use super::super::escalation::News;
+use super::super::escalation::Announcement;
 use super::super::message::{fit, short};
 use super::conversation::{Reaction, TOO_LATE};
 use super::hook::{self, HookReply, HookReport};
@@ -148,7 +148,7 @@ impl Relays {
         let _ = hook_reply.send(output);
     }
 
-    pub(super) fn on_news(&mut self, news: &News) {
+    pub(super) fn on_news(&mut self, news: &Announcement) {
         let snapshot = self.escalation.snapshot();
         let session = snapshot.sessions.iter().find(|session| *session.id == *news.about);
         let subject = session.map_or_else(|| Subject::Task(news.about.clone()), Subject::of);

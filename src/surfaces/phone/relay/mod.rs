@@ -13,7 +13,7 @@ use std::time::Duration;
 use conversation::{Asking, Conversation};
 use futures_util::future::OptionFuture;
 use hook::{HookReply, HookReport};
-use session::{PATIENCE, Relay, SavedRelay, Subject};
+use session::{Relay, STUCK_AFTER, SavedRelay, Subject};
 use tokio::net::UnixListener;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::escalation::Escalation;
 use super::message::{BODY_BYTES, short};
-use super::{COMEBACK, recall, remember, secret};
+use super::{RECONNECT_WINDOW, load_state, save_state, secret};
 use crate::agents::claude::headless::Installation;
 use crate::agents::claude::relay::Obstacles;
 use crate::api::{Handle, Offer};
@@ -62,7 +62,7 @@ struct Relays {
 
 pub async fn run(mut handle: Handle, config: Phone, paths: Paths, installation: Arc<Installation>) {
     let (file, (tell, happenings)) = (paths.runtime.join("relays.json"), mpsc::unbounded_channel());
-    let saved: Vec<SavedRelay> = recall(&file);
+    let saved: Vec<SavedRelay> = load_state(&file);
     let asking = saved.iter().filter_map(|saved| saved.conversation.asking.as_ref());
     let shown = asking.filter(|asking| asking.shown).map(|asking| asking.id);
     let mut this = Relays {
@@ -98,7 +98,7 @@ impl Relays {
         self.handle.set_relay_opener(opener);
         let (mut listener, mut health) = (self.listen().await, None);
         if !saved.is_empty() {
-            sleep(COMEBACK).await;
+            sleep(RECONNECT_WINDOW).await;
         }
         loop {
             if !tmux::hook_socket(&self.paths).exists() {
@@ -107,7 +107,7 @@ impl Relays {
             let wake_at = self.review().await;
             let current: Vec<_> = self.all.iter().map(|relay| relay.saved.clone()).collect();
             if current != saved {
-                remember(file, &current);
+                save_state(file, &current);
                 saved = current;
             }
             let now = self.health();
@@ -175,15 +175,16 @@ impl Relays {
                 let (tell, token) = (self.tell.clone(), relay.saved.token.clone());
                 let open =
                     relay.saved.conversation.asking.as_mut().filter(|asking| asking.call.is_some());
-                let comeback = open.map(|asking| asking.in_doubt = true).map(|()| COMEBACK * 3);
+                let comeback =
+                    open.map(|asking| asking.database_failed = true).map(|()| RECONNECT_WINDOW * 3);
                 relay.due = relay
                     .saved
                     .inbox
                     .is_none()
-                    .then_some(PATIENCE)
+                    .then_some(STUCK_AFTER)
                     .or(comeback)
                     .map(|wait| Instant::now() + wait);
-                relay.life = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                relay.process_task = Some(AbortOnDropHandle::new(tokio::spawn(async move {
                     process::exit_of(pid).await;
                     let _ = tell.send(RelayEvent::Ended(token, "a relay has died".into()));
                 })));
@@ -244,7 +245,7 @@ impl Relays {
     fn end_process(&self, relay: &mut Relay) {
         let socket = tmux::socket(&self.paths, &std::mem::take(&mut relay.saved.mark));
         tokio::spawn(async move { detach::end_tmux(&socket).await });
-        (relay.life, relay.held, relay.due, relay.saved.pid, relay.saved.inbox) =
+        (relay.process_task, relay.held, relay.due, relay.saved.pid, relay.saved.inbox) =
             Default::default();
         relay.unreachable_since = None;
         relay.saved.token.clear();
@@ -253,11 +254,11 @@ impl Relays {
 
     fn start_process(&self, relay: &mut Relay) {
         (relay.saved.mark, relay.saved.token, relay.due) =
-            (detach::fresh_mark(ROLE), secret(), Some(Instant::now() + PATIENCE));
+            (detach::fresh_mark(ROLE), secret(), Some(Instant::now() + STUCK_AFTER));
         let (paths, config, installation, tell) =
             (self.paths.clone(), self.config.clone(), self.installation.clone(), self.tell.clone());
         let SavedRelay { mark, token, conversation, .. } = relay.saved.clone();
-        relay.life = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+        relay.process_task = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             let why = match tmux::start(
                 &paths,
                 &config,
@@ -278,7 +279,7 @@ impl Relays {
     }
 
     /// Gives each relay its session's oldest request that it has not asked yet.
-    async fn deal(&mut self, due: Vec<Arc<Request>>, snapshot: &Snapshot) {
+    async fn assign_requests(&mut self, due: Vec<Arc<Request>>, snapshot: &Snapshot) {
         for request in due {
             let (id, Some(subject)) = (request.id(), Subject::asking(&request, snapshot)) else {
                 continue;
@@ -339,13 +340,13 @@ impl Relays {
             }
             self.all.push(relay);
         }
-        self.deal(due, &snapshot).await;
+        self.assign_requests(due, &snapshot).await;
         for mut relay in std::mem::take(&mut self.all) {
             let opened = Opened {
                 title: relay.saved.conversation.title.clone(),
                 tmux_socket: tmux::socket(&self.paths, &relay.saved.mark),
             };
-            match (&relay.saved.inbox, &relay.life) {
+            match (&relay.saved.inbox, &relay.process_task) {
                 (Some(_), _) => {
                     relay.opening.drain(..).for_each(|reply| _ = reply.send(Ok(opened.clone())))
                 }
@@ -358,7 +359,7 @@ impl Relays {
                 }
                 _ => {}
             }
-            relay.speak().await;
+            relay.flush_inbox().await;
             self.all.push(relay);
         }
         self.declare(&snapshot);

@@ -11,14 +11,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::conversation::{Conversation, OURS, SETTLED};
 use super::hook::HookReply;
-use crate::agents::claude::{inbox, relay};
+use crate::agents::claude::{message_socket, relay};
 use crate::api::Offer;
 use crate::model::{Code, Refusal, ReplyTo, Request, RequestId, Session};
 use crate::protocol::{Opened, Snapshot};
 use crate::sys::backoff::Backoff;
 
 /// The time allowed for the CLI to start, and for its model to ask.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const STUCK_AFTER: Duration = Duration::from_secs(30);
 const MAX_NOTES: usize = 16;
 /// Each try costs quota, so after this many the request is left to the other surfaces.
 const MAX_FAILURES: u32 = 6;
@@ -74,7 +74,7 @@ pub struct SavedRelay {
 pub struct Relay {
     pub saved: SavedRelay,
     /// Starts the process, and then waits for its end.
-    pub life: Option<AbortOnDropHandle<()>>,
+    pub process_task: Option<AbortOnDropHandle<()>>,
     pub held: Option<HookReply>,
     pub notes: VecDeque<String>,
     /// Counts awaited replies: each typed message holds a clone until its reply arrives.
@@ -95,11 +95,21 @@ pub struct Relay {
 
 impl Relay {
     pub fn new(saved: SavedRelay) -> Self {
-        let (life, held, notes, awaited, replied, opening, due, failures, problem, orphaned_at) =
-            Default::default();
+        let (
+            process_task,
+            held,
+            notes,
+            awaited,
+            replied,
+            opening,
+            due,
+            failures,
+            problem,
+            orphaned_at,
+        ) = Default::default();
         Self {
             saved,
-            life,
+            process_task,
             held,
             notes,
             awaited,
@@ -188,7 +198,7 @@ impl Relay {
     }
 
     /// Writes pending messages to the inbox. Notes wait for an open question, and precede the next.
-    pub async fn speak(&mut self) {
+    pub async fn flush_inbox(&mut self) {
         let Some(socket) = self
             .saved
             .inbox
@@ -202,7 +212,8 @@ impl Relay {
             asking => asking.as_ref().map(|asking| asking.prompt.clone()),
         };
         for text in self.notes.clone().iter().chain(&prompt) {
-            let delivery = inbox::deliver(&socket, uuid::Uuid::new_v4().as_u64_pair().1, text);
+            let delivery =
+                message_socket::deliver(&socket, uuid::Uuid::new_v4().as_u64_pair().1, text);
             if !matches!(timeout(Duration::from_secs(2), delivery).await, Ok(Ok(()))) {
                 self.unreachable_since.get_or_insert_with(Instant::now);
                 return self.not_before = Instant::now() + INBOX_POLL;
@@ -210,6 +221,6 @@ impl Relay {
             self.unreachable_since = None;
             self.notes.pop_front();
         }
-        self.due = prompt.map(|_| Instant::now() + PATIENCE);
+        self.due = prompt.map(|_| Instant::now() + STUCK_AFTER);
     }
 }

@@ -83,7 +83,7 @@ pub async fn start(
         );
         Ok(String::from_utf8_lossy(&output.stdout).trim().parse()?)
     };
-    if let Some(mut scoped) = detach::in_scope(mark, &paths.runtime).await {
+    if let Some(mut scoped) = detach::systemd_scope_command(mark, &paths.runtime).await {
         scoped.arg(&tmux);
         if let Ok(pid) = run(scoped).await {
             return Ok(pid);

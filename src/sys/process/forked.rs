@@ -16,12 +16,6 @@ use crate::sys::process;
 /// A child that has finished and is not stuck exits well within this.
 const EXIT_WAIT: Duration = Duration::from_millis(200);
 
-/// Whether this is one of the short commands that read the config and the files that it names.
-pub fn is_needed() -> bool {
-    let commands = ["doctor", "config", "setup", "uninstall", "phone", "away", "undo-last-allow"];
-    std::env::args_os().nth(1).is_some_and(|word| commands.iter().any(|command| word == *command))
-}
-
 /// Call it before any thread is started.
 #[allow(unsafe_code)]
 pub fn run(command: fn() -> ExitCode) -> ExitCode {

@@ -7,7 +7,7 @@ use clap::Parser;
 
 use super::{fail, install};
 use crate::config::Paths;
-use crate::setup::worker;
+use crate::sys::process::forked;
 
 const NAME: &str = "ccbridged";
 
@@ -31,7 +31,7 @@ pub fn main(serve: fn(Option<&str>) -> anyhow::Result<()>) -> ExitCode {
                 let _ = rustix::process::setsid();
                 serve(None)
             }
-            _ if worker::is_needed() => return worker::run(run_command),
+            _ if super::may_hang() => return forked::run(run_command),
             _ => return run_command(),
         };
     served.map_or_else(|error| (fail(NAME, &error), ExitCode::FAILURE).1, |()| ExitCode::SUCCESS)

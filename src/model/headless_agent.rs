@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Agent, Blocked, Env, IncomingRequest, Inheritance, Mailbox, Payer, Reason, RunEnvironment,
-    Task, TokenCounts, ToolInput, UsageReading, UsageSource, WaiterReply,
+    Agent, Blocked, Env, EnvPolicy, IncomingRequest, Mailbox, Payer, Reason, RunEnvironment, Task,
+    TokenCounts, ToolInput, UsageReading, UsageSource, WaiterReply,
 };
 use crate::text::Revealed;
 
 /// Everything here that returns an `io::Result` may block. `TimedOut` means that a path hangs.
 pub trait HeadlessAgent: UsageSource {
-    fn inheritance(&self) -> &Inheritance;
+    fn env_policy(&self) -> &EnvPolicy;
     /// The folder of the agent's own files, as it was named.
     fn login_folder(&self, run: &RunEnvironment) -> PathBuf;
     /// Checks the paths that could make the agent hang at start-up.
@@ -69,7 +69,7 @@ pub trait AgentProcess: Sized {
     fn start(launch: &Launch, adjust: impl FnOnce(&mut std::process::Command)) -> io::Result<Self>;
     fn pid(&self) -> u32;
     /// Sends the instructions and finds out who would pay. An error says why it did not start.
-    async fn introduce(
+    async fn initialize(
         &mut self,
         instructions: Option<String>,
         limit: Duration,
@@ -91,6 +91,7 @@ pub struct Account {
     pub model: Option<String>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "each is handled at once")]
 pub enum RunInput {
     Prompt(String),
     Decide {
@@ -107,7 +108,6 @@ pub enum RunInput {
 }
 
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "each is handled at once")]
 pub enum RunEvent {
     TurnBegan {
         session_id: String,

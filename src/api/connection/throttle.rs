@@ -9,24 +9,24 @@ const BYTES_PER_SECOND: f64 = 256_000.0;
 /// How far ahead of that rate a connection may run.
 const BURST: Duration = Duration::from_secs(4);
 
-pub struct Pace {
+pub struct Throttle {
     started: Instant,
     /// When all that was sent would have gone out at the steady rate.
-    paid_until: Instant,
+    drained_at: Instant,
 }
 
-impl Pace {
+impl Throttle {
     pub fn new(now: Instant) -> Self {
-        Self { started: now, paid_until: now }
+        Self { started: now, drained_at: now }
     }
 
     pub fn spend(&mut self, bytes: usize, now: Instant) {
         let cost = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND);
-        self.paid_until = self.paid_until.max(now) + cost;
+        self.drained_at = self.drained_at.max(now) + cost;
     }
 
     pub fn ready_at(&self) -> Instant {
-        self.paid_until.checked_sub(BURST).unwrap_or(self.started)
+        self.drained_at.checked_sub(BURST).unwrap_or(self.started)
     }
 }
 
@@ -37,10 +37,10 @@ mod tests {
     #[test]
     fn only_what_is_past_the_burst_waits() {
         let now = Instant::now();
-        let mut pace = Pace::new(now);
-        pace.spend(1_000_000, now);
-        assert!(pace.ready_at() <= now);
-        pace.spend(280_000, now);
-        assert_eq!((pace.ready_at() - now).as_millis(), 1000);
+        let mut throttle = Throttle::new(now);
+        throttle.spend(1_000_000, now);
+        assert!(throttle.ready_at() <= now);
+        throttle.spend(280_000, now);
+        assert_eq!((throttle.ready_at() - now).as_millis(), 1000);
     }
 }

@@ -1,4 +1,4 @@
-//! `ccbridge send` and `focus`.
+//! `ccbridge send`.
 
 use std::io::{IsTerminal, Read, Write};
 use std::process::ExitCode;
@@ -9,11 +9,11 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
 use super::output::{self, DIM, paint};
-use super::{Format, TargetArgs, complete};
-use crate::client::{self, Client};
+use super::{Format, complete};
+use crate::client::Client;
 use crate::config::Paths;
 use crate::model::{MessageReply, SendStatus, TurnEnd};
-use crate::protocol::{Focused, MAX_LINE, TargetFields, command};
+use crate::protocol::{MAX_LINE, TargetFields, command};
 use crate::view;
 
 #[derive(Args)]
@@ -84,17 +84,4 @@ fn read_input() -> anyhow::Result<String> {
     ensure!(bytes.len() < MAX_LINE, "the message is over the limit of 1 MiB");
     let text = String::from_utf8(bytes).context("the message is not UTF-8 text")?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_end().into())
-}
-
-pub fn focus(paths: &Paths, args: TargetArgs) -> anyhow::Result<()> {
-    go_to(paths, TargetFields::named_or_only(args.target), args.format)
-}
-
-pub fn go_to(paths: &Paths, target: TargetFields, format: Format) -> anyhow::Result<()> {
-    let focused: Focused = client::ask(paths, command::Focus { target })?;
-    if format.json {
-        return output::json(&focused);
-    }
-    let (tone, news) = view::focused(&focused);
-    output::print([paint(output::style(tone), news)])
 }

@@ -8,9 +8,15 @@ use crate::protocol::{Ack, History, Reply};
 const DATA: &str = r#","data":"#;
 
 impl<T: Transport> Connection<'_, T> {
-    pub(super) async fn acknowledge(&mut self, Finished { name, reference, mut result }: Finished) {
-        if let Ok(Reply::Send(receipt)) = &mut result {
-            self.replies.extend(receipt.reply.take());
+    pub(super) async fn write_ack(
+        &mut self,
+        Finished { name, reference, topics, mut result }: Finished,
+    ) {
+        match &mut result {
+            Ok(Reply::Send(receipt)) => self.replies.extend(receipt.reply.take()),
+            Ok(Reply::Subscribe(())) => self.subscribe(&topics, true),
+            Ok(Reply::Unsubscribe(())) => self.subscribe(&topics, false),
+            _ => {}
         }
         let head = format!(r#"{{"ack":"{name}","ok":true"#);
         let tail =

@@ -28,7 +28,7 @@ struct CachedUsage {
 
 impl State {
     pub fn read(file: &Path) -> Option<Self> {
-        serde_json::from_str(&super::json::mend(&crate::sys::disk::read(file).ok()?)).ok()
+        serde_json::from_str(&super::json::repair(&crate::sys::disk::read(file).ok()?)).ok()
     }
 
     /// Trust covers what is under a folder, but not another repository there.
@@ -62,8 +62,8 @@ pub fn trust(file: &Path, dir: &Path) -> anyhow::Result<()> {
     });
     anyhow::ensure!(locked, "cannot take {}; try again", lock.display());
     let edit = || {
-        let text = crate::store::file::read(file)?.unwrap_or_else(|| "{}".into());
-        let mut state: serde_json::Map<_, _> = serde_json::from_str(&super::json::mend(
+        let text = crate::store::user_file::read(file)?.unwrap_or_else(|| "{}".into());
+        let mut state: serde_json::Map<_, _> = serde_json::from_str(&super::json::repair(
             text.trim_start_matches('\u{feff}').as_bytes(),
         ))?;
         let projects = state
@@ -77,7 +77,7 @@ pub fn trust(file: &Path, dir: &Path) -> anyhow::Result<()> {
             .as_object_mut()
             .context("a project is no object")?
             .insert("hasTrustDialogAccepted".into(), true.into());
-        crate::store::file::write(file, &serde_json::to_string_pretty(&state)?)
+        crate::store::user_file::write(file, &serde_json::to_string_pretty(&state)?)
     };
     let edited = edit().with_context(|| format!("cannot use {}", file.display()));
     let _ = std::fs::remove_dir(lock);

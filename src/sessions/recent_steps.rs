@@ -9,7 +9,7 @@ use crate::text::Revealed;
 const MAX_STEPS: usize = 20;
 
 #[derive(Default)]
-pub struct Recent {
+pub struct RecentSteps {
     /// Each step, with its id if it is a call.
     steps: VecDeque<(Step, Option<String>)>,
     last_seq: u64,
@@ -17,7 +17,7 @@ pub struct Recent {
     prompt: Option<Revealed>,
 }
 
-impl Recent {
+impl RecentSteps {
     /// `at` is in event time.
     pub fn add(&mut self, kind: StepKind, text: Revealed, call: Option<String>, at: i64) {
         if kind == StepKind::Prompt {
