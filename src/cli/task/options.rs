@@ -8,10 +8,10 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use jiff::{Span, ZonedDateTime};
 
-use crate::agents::claude::headless::CONFIG_DIR;
 use crate::cli::Format;
+use crate::client::{self, CONFIG_DIR};
 use crate::model::{CallerEnv, Effort, MAX_PROMPT, Submission, TaskMode};
-use crate::{client, text};
+use crate::text;
 
 #[derive(Args)]
 pub struct Prompt {
