@@ -136,7 +136,7 @@ pub struct Tasks {
 
 impl From<rusqlite::Error> for Refusal {
     fn from(error: rusqlite::Error) -> Self {
-        Self::new(Code::Failed, format!("cannot use the task database: {error}"))
+        Self::failed(format!("cannot use the task database: {error}"))
     }
 }
 

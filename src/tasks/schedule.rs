@@ -11,7 +11,7 @@ use super::record::{Record, Texts};
 use super::runner_messages::{Exit, ToRunner};
 use super::{Effect, PathState, Purpose, RunOutcome, Tasks};
 use crate::model::{
-    Attempt, Code, Reason, Refusal, TaskId, TaskMode, TaskStatus as Status, Usage, UsageNeed,
+    Attempt, Reason, Refusal, TaskId, TaskMode, TaskStatus as Status, Usage, UsageNeed,
 };
 use crate::sys::backoff::Backoff;
 use crate::sys::clock::Anchor;
@@ -193,7 +193,7 @@ impl Tasks {
         let folder = self.attempt_folder(record.task.task_id, record.task.attempt);
         let hash = folder
             .write_report(&record.task, exit.result.as_deref())
-            .map_err(|error| Refusal::new(Code::Failed, format!("{error:#}")))?;
+            .map_err(|error| Refusal::failed(format!("{error:#}")))?;
         if let Some(attempt) = record.attempts.last_mut() {
             (attempt.report, attempt.report_sha256) = (Some(folder.report()), Some(hash));
         }

@@ -13,7 +13,7 @@ use crate::model::{
 };
 
 pub fn report(table: &Table, query: &TokenQuery) -> Result<TokenReport, Refusal> {
-    let failed = |error| Refusal::new(Code::Failed, format!("cannot read the ledger: {error}"));
+    let failed = |error| Refusal::failed(format!("cannot read the ledger: {error}"));
     let zone = match &query.tz {
         Some(tz) => TimeZone::try_system_with_tz_env(Some(tz.as_bytes()))
             .map_err(|_| Refusal::new(Code::Malformed, format!("'{tz}' is not a time zone")))?,

@@ -18,8 +18,8 @@ use super::totals_file::{self, Found};
 use super::walk::Format;
 use crate::config::{Config, Paths};
 use crate::model::{
-    Code, Health, LiveSessions, Mailbox, Refusal, ReplyTo, Reporter, SessionId, TokenQuery,
-    TokenReport, TokenTotals,
+    Health, LiveSessions, Mailbox, Refusal, ReplyTo, Reporter, SessionId, TokenQuery, TokenReport,
+    TokenTotals,
 };
 use crate::store;
 use crate::sys::backoff::Backoff;
@@ -146,10 +146,8 @@ fn run(
         loop {
             match queue.recv_timeout(retry_at.saturating_duration_since(Instant::now())) {
                 Ok(Message::Report(_, reply)) => {
-                    let _ = reply.send(Err(Refusal::new(
-                        Code::Failed,
-                        format!("no tokens are counted: {why}"),
-                    )));
+                    let _ =
+                        reply.send(Err(Refusal::failed(format!("no tokens are counted: {why}"))));
                 }
                 // Everything is read anyway once the ledger opens.
                 Ok(Message::FilesChanged(_)) => {}
@@ -258,9 +256,7 @@ impl Service {
                 let _ = reply.send(match &result {
                     Ok(()) => report::report(&self.ledger.table, &query)
                         .map(|report| TokenReport { warnings: gaps.clone(), ..report }),
-                    Err(error) => {
-                        Err(Refusal::new(Code::Failed, format!("cannot write the ledger: {error}")))
-                    }
+                    Err(error) => Err(Refusal::failed(format!("cannot write the ledger: {error}"))),
                 });
                 crate::sys::process::return_free_memory();
             }

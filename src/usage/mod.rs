@@ -279,7 +279,7 @@ impl Meter {
             let row = (folder.to_string_lossy(), serde_json::json!(login).to_string());
             let written = db.execute("REPLACE INTO logins VALUES (?, ?)", row);
             written.map_err(|error| {
-                Refusal::new(Code::Failed, format!("cannot write the task database: {error}"))
+                Refusal::failed(format!("cannot write the task database: {error}"))
             })?;
             entry.saved = login.clone();
         }

@@ -16,7 +16,7 @@ pub fn undo_last_allow(paths: &Paths) -> Result<Undone, Refusal> {
             Code::NothingToUndo,
             "nothing to undo: no rule added with Always is left",
         )),
-        Err(error) => Err(Refusal::new(Code::Failed, format!("{error:#}"))),
+        Err(error) => Err(Refusal::failed(format!("{error:#}"))),
     }
 }
 

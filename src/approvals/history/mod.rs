@@ -19,8 +19,8 @@ use unwritten::Unwritten;
 use super::recent_names::{REMEMBERED, RecentNames};
 use crate::config::Paths;
 use crate::model::{
-    Code, Health, HistoryRow, KnownSession, Mailbox, Outcome, Refusal, ReplyTo, Reporter,
-    RequestId, SessionId,
+    Health, HistoryRow, KnownSession, Mailbox, Outcome, Refusal, ReplyTo, Reporter, RequestId,
+    SessionId,
 };
 use crate::sys::backoff::Backoff;
 use crate::sys::supervisor::Supervisor;
@@ -229,8 +229,7 @@ impl Writer {
 
     /// The table's rows as they will be once everything is written.
     fn page(&self, query: &Query) -> Result<Vec<HistoryRow>, Refusal> {
-        let failed =
-            |why: &str| Refusal::new(Code::Failed, format!("cannot read the history: {why}"));
+        let failed = |why: &str| Refusal::failed(format!("cannot read the history: {why}"));
         let Some(table) = &self.table else {
             return Err(failed(self.failure.as_ref().map_or("", |failure| &failure.why)));
         };

@@ -18,7 +18,7 @@ use super::outbound::Outbound;
 use crate::api::devices::DeviceCommand;
 use crate::api::{Handle, Offer, Principal, SelectivePresence};
 use crate::model::{
-    Answer, Code, Device, DeviceReport, LinkState, Refusal, ReplyTo, RequestId, RequestKind,
+    Answer, Device, DeviceReport, LinkState, Refusal, ReplyTo, RequestId, RequestKind,
 };
 use crate::protocol::{Snapshot, command};
 use crate::sys::backoff::Backoff;
@@ -171,8 +171,7 @@ impl DeviceLink {
                     sent.name() == command && !reply.is_closed()
                 };
                 if let Some(at) = unacked.iter().position(waits) {
-                    let refused =
-                        || Refusal::new(Code::Failed, format!("the device refused `{command}`"));
+                    let refused = || Refusal::failed(format!("the device refused `{command}`"));
                     let _ = unacked.remove(at).1.send(ok.then_some(()).ok_or_else(refused));
                 }
             }

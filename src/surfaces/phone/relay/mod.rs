@@ -26,7 +26,7 @@ use crate::agents::claude::headless::Installation;
 use crate::agents::claude::relay::Obstacles;
 use crate::api::{Handle, Offer};
 use crate::config::{Paths, Phone};
-use crate::model::{Code, Health, Refusal, ReplyTo, Request, Session};
+use crate::model::{Health, Refusal, ReplyTo, Request, Session};
 use crate::protocol::{Opened, Snapshot};
 use crate::sys::backoff::Backoff;
 use crate::sys::process::{self, detach, tree};
@@ -224,8 +224,7 @@ impl Relays {
         match self.relay_for(Subject::of(session), session.cwd.raw(), session.name.raw()) {
             Some(relay) => relay.opening.push(reply),
             None => {
-                _ = reply.send(Err(Refusal::new(
-                    Code::Failed,
+                _ = reply.send(Err(Refusal::failed(
                     "every relay is busy; raise emit.phone.claude.max_relays",
                 )))
             }

@@ -13,7 +13,7 @@ use super::conversation::{Conversation, OURS, SETTLED};
 use super::hook::HookReply;
 use crate::agents::claude::{message_socket, relay};
 use crate::api::Offer;
-use crate::model::{Code, Refusal, ReplyTo, Request, RequestId, Session};
+use crate::model::{Refusal, ReplyTo, Request, RequestId, Session};
 use crate::protocol::{Opened, Snapshot};
 use crate::sys::backoff::Backoff;
 
@@ -173,9 +173,7 @@ impl Relay {
     }
 
     pub fn fail(&mut self, why: String) {
-        self.opening
-            .drain(..)
-            .for_each(|reply| _ = reply.send(Err(Refusal::new(Code::Failed, &why))));
+        self.opening.drain(..).for_each(|reply| _ = reply.send(Err(Refusal::failed(&why))));
         self.failures += 1;
         if self.failures >= MAX_FAILURES {
             self.saved.conversation.move_on();
