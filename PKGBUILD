@@ -3,7 +3,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 
 pkgname=ccbridge-git
-pkgver=0.2.0
+pkgver=0.3.0
 pkgrel=1
 pkgdesc="One inbox for Claude Code's and Codex's prompts"
 arch=(x86_64 aarch64)

@@ -14,10 +14,11 @@ use crate::agents::claude::hook_socket::HookServer;
 use crate::agents::claude::json::repair;
 use crate::api::{Handle, Principal};
 use crate::config::{self, Paths};
+use crate::fuzz::{self, assert_revealed};
+use crate::garbage;
 use crate::model::{Answer, RequestId, Via};
 use crate::pairing::Attempt;
 use crate::protocol::command;
-use crate::{fuzz, garbage};
 
 const CONFIG: &str = "
     tasks = { executable = '/none/claude', codex_executable = '/none/codex' }
@@ -44,11 +45,6 @@ fn person() -> Principal {
 /// A task would run the program that such an input names.
 fn names_a_program(input: &[u8]) -> bool {
     memchr::memmem::find(input, b"executable").is_some()
-}
-
-#[track_caller]
-fn assert_revealed(shown: &str) {
-    assert!(!shown.contains(|c: char| c.is_control() || c == '\u{202e}'), "{shown:?}");
 }
 
 impl Daemon {

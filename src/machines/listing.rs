@@ -274,6 +274,7 @@ impl Listing {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fuzz::assert_revealed;
 
     #[test]
     fn fuzz_all_that_a_heartbeat_lists_is_marked_as_that_machines() {
@@ -288,18 +289,14 @@ mod tests {
         );
         crate::fuzz::text(&[seed], |line| {
             let Ok(Heartbeat { requests, rest }) = Heartbeat::parse(line, from) else { return };
-            let is_revealed =
-                |shown: &str| !shown.contains(|c: char| c.is_control() || c == '\u{202e}');
             for request in &requests {
                 assert_eq!((request.id().machine(), request.pid), (Some(from.machine), None));
-                assert!(
-                    is_revealed(&request.line())
-                        && jiff::Timestamp::from_second(request.since).is_ok()
-                );
+                assert_revealed(&request.line());
+                assert!(jiff::Timestamp::from_second(request.since).is_ok());
             }
             for session in &rest.sessions {
                 assert!(session.id.ends_with("@box") && session.pid.is_none());
-                assert!(session.summary.as_deref().is_none_or(is_revealed));
+                assert_revealed(session.summary.as_deref().unwrap_or_default());
             }
             assert!(
                 rest.active_tasks.iter().all(|task| task.task_id.0.machine() == Some(from.machine))

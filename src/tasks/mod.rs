@@ -11,6 +11,7 @@ pub mod preflight;
 mod prompts;
 mod quota_gate;
 mod record;
+mod run;
 pub mod runner;
 pub mod runner_link;
 pub mod runner_messages;
@@ -33,8 +34,9 @@ use attempt::Folder;
 use commands::Requeue;
 use operations::{Job, Outcome};
 use record::{Record, Texts};
-use runner_link::{Begin, Ended, LinkEvent, RunnerLink};
-use runner_messages::{FromRunner, Prompt, Settled, ToRunner};
+use run::{Purpose, Run, RunOutcome};
+use runner_link::{Begin, RunnerLink};
+use runner_messages::{Prompt, Settled, ToRunner};
 use rusqlite::Connection;
 use submit::Draft;
 use table::Table;
@@ -42,10 +44,9 @@ use tokio::sync::mpsc;
 
 use crate::config::{Config, Paths};
 use crate::model::{
-    Account, Blocked, Budget, CallSummary, Code, Env, EventType, HeadlessAgents, Reason, Refusal,
-    RunEnvironment, Task, TaskEvent, TaskId, TaskStatus, UsageReading,
+    Budget, Code, Env, EventType, HeadlessAgents, Refusal, RunEnvironment, Task, TaskEvent, TaskId,
+    TaskStatus, UsageReading,
 };
-use crate::text::Revealed;
 
 const MAX_IN_HEARTBEAT: usize = 50;
 
@@ -87,50 +88,6 @@ enum PathState {
         why: String,
         tries: u32,
     },
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Purpose {
-    Work,
-    /// The run only finds out who pays, and for which model.
-    Payer,
-    /// The run only finds out whether the task's paths respond.
-    Paths,
-}
-
-/// What is known of a runner. None of it is stored.
-struct Run {
-    mark: String,
-    purpose: Purpose,
-    /// The session to run, if the purpose is `Work`.
-    session_id: Option<String>,
-    to_runner: mpsc::UnboundedSender<ToRunner>,
-    outcome: Option<RunOutcome>,
-    activity: Option<Revealed>,
-    model: Option<String>,
-    prompts: Vec<Pending>,
-    stuck: Option<String>,
-    told_to_stop: Option<Reason>,
-    /// The commit that the task's worktree was made from.
-    base: Option<String>,
-}
-
-/// A prompt that waits for its answer.
-struct Pending {
-    id: String,
-    blocked: Blocked,
-    summary: String,
-}
-
-/// How a run ended. It is kept until the resulting change is on disk.
-#[derive(Clone)]
-enum RunOutcome {
-    Account(Account),
-    CannotStart(String),
-    NoSlot,
-    PathsRespond,
-    PathHangs(String),
-    Gone(Option<Box<Ended>>),
 }
 
 pub struct Tasks {
@@ -249,60 +206,6 @@ impl Tasks {
         }
     }
 
-    pub fn on_link_event(&mut self, id: TaskId, mark: &str, event: LinkEvent) {
-        let Some(OpenTask { record, secrets, run: Some(run), .. }) = self.open.get_mut(&id) else {
-            return;
-        };
-        // Ignore late messages from a runner that was let go.
-        if run.mark != mark {
-            return;
-        }
-        match event {
-            LinkEvent::Said(FromRunner::Account(account)) => {
-                run.outcome = Some(RunOutcome::Account(account))
-            }
-            LinkEvent::Said(FromRunner::CannotStart(why)) => {
-                run.outcome = Some(RunOutcome::CannotStart(why))
-            }
-            LinkEvent::Said(FromRunner::NoSlot) => run.outcome = Some(RunOutcome::NoSlot),
-            LinkEvent::Said(FromRunner::Secrets(given)) => *secrets = Some(given),
-            LinkEvent::Said(FromRunner::Doing { activity, model }) => {
-                (run.activity, run.model) = (activity, model)
-            }
-            LinkEvent::Said(FromRunner::Reading(reading)) => {
-                let (login, from) = (record.task.login.clone(), record.environment.clone());
-                self.readings.push((login, from, *reading))
-            }
-            LinkEvent::Said(FromRunner::Stuck(why)) => run.stuck = Some(why),
-            LinkEvent::Said(FromRunner::Prompt(prompt))
-                if run.prompts.iter().any(|known| known.id == prompt.id) => {}
-            LinkEvent::Said(FromRunner::Prompt(prompt)) => {
-                let CallSummary { blocked, words: summary } =
-                    self.agents.of(record.task.agent).summarize(&prompt.call);
-                run.prompts.push(Pending { id: prompt.id.clone(), blocked, summary });
-                let task = Task { session_id: run.session_id.clone(), ..record.task.clone() };
-                self.effects.push(Effect::Prompt(Arc::new(task), *prompt, run.to_runner.clone()));
-            }
-            LinkEvent::Said(FromRunner::Settled { prompt, how }) => {
-                run.prompts.retain(|known| known.id != prompt);
-                self.effects.push(Effect::Settled(id, prompt, how));
-            }
-            LinkEvent::PathsRespond => run.outcome = Some(RunOutcome::PathsRespond),
-            LinkEvent::PathHangs(why) => run.outcome = Some(RunOutcome::PathHangs(why)),
-            LinkEvent::WorktreeMade(base) => run.base = base,
-            LinkEvent::Gone(ended) => {
-                self.effects.extend(
-                    run.prompts
-                        .drain(..)
-                        .map(|prompt| Effect::Settled(id, prompt.id, Settled::Withdrawn)),
-                );
-                if !matches!(run.outcome, Some(RunOutcome::CannotStart(_) | RunOutcome::NoSlot)) {
-                    run.outcome = Some(RunOutcome::Gone(ended));
-                }
-            }
-        }
-    }
-
     /// Stores the usage event of a reminder, which has no task.
     pub fn announce_usage(&mut self, login: &Path, now: i64) -> rusqlite::Result<()> {
         let message = Some(format!("there is room again for {}", login.display()));
@@ -347,57 +250,6 @@ impl Tasks {
 
     fn attempt_folder(&self, id: TaskId, attempt: u32) -> Folder {
         Folder::of(&self.folder, id, attempt)
-    }
-
-    fn socket(&self, mark: &str) -> PathBuf {
-        self.runtime.join(format!("{mark}.sock"))
-    }
-
-    fn connect_runner(
-        &mut self,
-        record: &Record,
-        attempt: u32,
-        mark: String,
-        session_id: Option<String>,
-        begin: Begin,
-    ) -> Run {
-        let purpose = match begin {
-            Begin::Check(_) => Purpose::Paths,
-            _ if session_id.is_some() => Purpose::Work,
-            _ => Purpose::Payer,
-        };
-        let (agent, ran, session) =
-            (self.agents.of(record.task.agent).clone(), record.task.clone(), session_id.clone());
-        // If the check fails, assume a saved session: a task never starts afresh on a guess.
-        let has_saved = Box::new(move |chosen: Option<String>| {
-            chosen.or(session).is_some_and(|id| agent.can_resume(&ran, &id).unwrap_or(true))
-        });
-        let (task, (to_runner, receiver)) = (record.task.task_id, mpsc::unbounded_channel());
-        let (folder, socket) = (self.attempt_folder(task, attempt), self.socket(&mark));
-        self.effects.push(Effect::ConnectRunner(Box::new(RunnerLink {
-            task,
-            worktree: self.git_worktree(record),
-            mark: mark.clone(),
-            folder,
-            socket,
-            begin,
-            has_saved,
-            to_runner: receiver,
-        })));
-        let (outcome, activity, model, prompts, stuck, told_to_stop, base) = Default::default();
-        Run {
-            mark,
-            purpose,
-            session_id,
-            to_runner,
-            outcome,
-            activity,
-            model,
-            prompts,
-            stuck,
-            told_to_stop,
-            base,
-        }
     }
 
     fn find_record(&self, id: TaskId) -> Result<Option<Record>, Refusal> {

@@ -82,6 +82,9 @@ mod worktrees;
 
 /// What most tests need.
 mod prelude {
+    /// Config that sends each request to the phone with no delay.
+    pub const AT_ONCE: &str = "[emit.phone]\nafter_ms = 0\n";
+
     pub use rustix::process::Signal;
     pub use serde_json::{Value, json};
 

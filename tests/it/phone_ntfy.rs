@@ -8,8 +8,6 @@ use crate::prelude::*;
 use crate::support::claude;
 use crate::support::ntfy::{Ntfy, free_port};
 
-const AT_ONCE: &str = "[emit.phone]\nafter_ms = 0\n";
-
 #[test]
 fn an_ignored_prompt_is_approved_from_the_phone_on_an_api_key_and_on_foundry() {
     let home = Home::new();

@@ -4,8 +4,6 @@ use crate::prelude::*;
 use crate::support::api::{FLAG_REASON, flagged};
 use crate::support::telegram::{STRANGER, TOKEN, Telegram, USER, labels, rules, text};
 
-pub const AT_ONCE: &str = "[emit.phone]\nafter_ms = 0\n";
-
 #[test]
 fn a_well_known_library_can_use_the_stand_in() {
     let (home, telegram) = (Home::new(), Telegram::start());

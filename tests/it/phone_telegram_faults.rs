@@ -1,6 +1,5 @@
 //! Telegram, with strangers, restarts, errors and bursts.
 
-use crate::phone_telegram::AT_ONCE;
 use crate::prelude::*;
 use crate::support::telegram::{STRANGER, TOKEN, Telegram, USER, labels, text};
 

@@ -20,6 +20,12 @@ pub fn text(seeds: &[&str], mut check: impl FnMut(&str)) {
     bytes(seeds, |input| check(&String::from_utf8_lossy(input)));
 }
 
+/// Shown text holds nothing that a terminal would obey, or that would reorder it.
+#[track_caller]
+pub fn assert_revealed(shown: &str) {
+    assert!(!shown.contains(|c: char| c.is_control() || c == '\u{202e}'), "{shown:?}");
+}
+
 /// libFuzzer runs inside the unit test, so that a check can stay beside the private code that it checks.
 #[cfg(feature = "fuzz")]
 #[allow(unsafe_code)]

@@ -8,7 +8,7 @@ use super::headless::{limits, stream};
 use super::hook::{HookEvent, Payload};
 use super::settings::{Blanks, Settings};
 use super::{json, question, registry, rule, token_usage, tool, transcript};
-use crate::fuzz;
+use crate::fuzz::{self, assert_revealed};
 use crate::model::{Activity, CallFormat, Choice, RunEvent, TranscriptItem, UsageReading};
 use crate::sys::hook_payload::{Scanner, event_name};
 
@@ -25,11 +25,6 @@ const TRANSCRIPT: [&str; 6] = [
     r#"{"uuid":"v","attachment":{"sent":{"model":"small"}}}"#,
     r#"{"uuid":"w","attachment":{"came":{"usage":{"output_tokens":9}}}}"#,
 ];
-
-#[track_caller]
-fn assert_revealed(shown: &str) {
-    assert!(!shown.contains(|c: char| c.is_control() || c == '\u{202e}'), "{shown:?}");
-}
 
 #[test]
 fn mending_changes_no_valid_json_and_needs_doing_once() {

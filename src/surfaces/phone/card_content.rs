@@ -240,9 +240,11 @@ fn question(
     let place = if count > 1 { format!(" ({number} of {count})") } else { String::new() };
     let (room, whole) =
         (bytes.saturating_sub(message.footer.len()), message::whole_question(question));
-    let has_file = limits.is_chat && serde_json::json!(whole).to_string().len() > room;
-    let text =
-        if has_file { message::beginning(&whole) } else { message::question(question, room) };
+    let (text, has_file) = match message::size(&whole) <= room {
+        true => (whole, false),
+        false if limits.is_chat => (message::beginning(&whole), true),
+        false => (message::cut_question(question, room), false),
+    };
     // Among the options 2, 4, 8 and 16, a typed 4 does not mean the fourth.
     let has_numbers =
         question.options.iter().any(|it| it.label.raw().contains(|c: char| c.is_ascii_digit()));

@@ -15,7 +15,9 @@ use super::filter::Filter;
 use super::message::Message;
 use crate::api::{Handle, Offer, Principal, SelectivePresence};
 use crate::config::{Paths, Phone};
-use crate::model::{Event, EventType, Request, RequestDetail, RequestId, SessionState, Via};
+use crate::model::{
+    Event, EventType, Request, RequestDetail, RequestId, SessionState, TaskId, Via,
+};
 use crate::protocol::{Snapshot, command};
 use crate::sys::clock;
 use crate::text;
@@ -211,7 +213,7 @@ impl Escalation {
         }
         self.filter.refresh().await;
         let filter = &self.filter;
-        let mut result = None;
+        let mut completed = None;
         let (about, (title, body)) = match heard {
             ChannelEvent::Event(Event::Done(done))
                 if filter.takes_session(&done.session, &snapshot) =>
@@ -221,18 +223,7 @@ impl Escalation {
             }
             ChannelEvent::Event(Event::Task(event)) if filter.takes_task(&event, &snapshot) => {
                 let (id, notice) = (event.task_id?, event.notice()?);
-                if event.kind == EventType::TaskCompleted {
-                    let task = self
-                        .handle
-                        .ask(
-                            Principal::person(Via::Phone, "phone"),
-                            command::TaskGet::now(id, true),
-                        )
-                        .await;
-                    result = task.ok().and_then(|it| {
-                        Some(format!("{}\n\n{}", it.task.goal.raw(), it.full?.result?.raw()))
-                    });
-                }
+                completed = (event.kind == EventType::TaskCompleted).then_some(id);
                 (id.into(), notice)
             }
             ChannelEvent::Gap => self.summary(&snapshot),
@@ -246,12 +237,20 @@ impl Escalation {
         } else {
             Message::bare("a session has finished")
         };
+        let completed = completed.filter(|_| self.config.details);
+        let result = OptionFuture::from(completed.map(|id| self.result_of(id))).await.flatten();
         Some(Announcement {
             message,
             about,
             said: result.unwrap_or(body),
             takes_reply: self.config.details && !is_gap,
         })
+    }
+
+    async fn result_of(&self, id: TaskId) -> Option<String> {
+        let phone = Principal::person(Via::Phone, "phone");
+        let got = self.handle.ask(phone, command::TaskGet::now(id, true)).await.ok()?;
+        Some(format!("{}\n\n{}", got.task.goal.raw(), got.full?.result?.raw()))
     }
 
     /// Replaces announcements that were lost. It is attributed to the first idle session.
@@ -296,10 +295,7 @@ mod tests {
         .map(|(name, state)| session(name, state));
         let snapshot = Snapshot { sessions: sessions.into(), away: true, ..Snapshot::default() };
         let (folder, stopping) = (tempfile::tempdir().unwrap(), watch::channel(false).1);
-        let [home, config_home, state_home, state, runtime, claude, codex] =
-            [(); 7].map(|()| folder.path().into());
-        let paths =
-            Paths { home, config_home, state_home, state, runtime, claude, codex, machine: None };
+        let paths = Paths::within(folder.path());
         let (config, watcher, supervisor) =
             (Config::default(), Watcher::new(), Supervisor::new().0);
         let mut handle =

@@ -24,7 +24,7 @@ pub struct Message {
     pub whole: bool,
 }
 
-fn size(text: &str) -> usize {
+pub fn size(text: &str) -> usize {
     serde_json::json!(text).to_string().len()
 }
 
@@ -209,12 +209,15 @@ pub fn whole_question(question: &Question) -> String {
     numbered(question, show(question.question.raw()), show)
 }
 
-/// The same in about `bytes`.
-pub fn question(question: &Question, bytes: usize) -> String {
+fn question(question: &Question, bytes: usize) -> String {
+    let whole = whole_question(question);
+    if size(&whole) <= bytes { whole } else { cut_question(question, bytes) }
+}
+
+/// The question and its options, cut to about `bytes`.
+pub fn cut_question(question: &Question, bytes: usize) -> String {
     let each = bytes / 2 / question.options.len().max(1);
-    Some(whole_question(question)).filter(|whole| size(whole) <= bytes).unwrap_or_else(|| {
-        numbered(question, fit(question.question.raw(), bytes / 2).0, |raw| {
-            fit(raw, each.saturating_sub(6)).0
-        })
+    numbered(question, fit(question.question.raw(), bytes / 2).0, |raw| {
+        fit(raw, each.saturating_sub(6)).0
     })
 }

@@ -122,7 +122,7 @@ impl Soak<'_> {
             FreezeDaemon | FreezeDaemonLong | FreezeFarDaemon | FreezeDunst | FreezeNtfy => {
                 signal(self.victim(fault), Signal::CONT)
             }
-            KillDaemon => self.daemon = self.home.daemon(),
+            KillDaemon => self.daemon = super::daemon(self.home),
             KillDunst => self.screen.start_dunst(),
             KillNtfy => self.ntfy.restart(),
             KillBluez => self.bluez.start(),

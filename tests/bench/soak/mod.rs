@@ -105,6 +105,18 @@ pub fn soak(length: Duration) -> Vec<Figure> {
     figures
 }
 
+/// With `CCBRIDGE_TEST_HEAP=PREFIX` it runs under jemalloc's profiler, which saves what is in use
+/// after each 256 MiB of allocations.
+fn daemon(home: &Home) -> Process {
+    let mut command = home.command(home.bin.join("ccbridged"));
+    if let Ok(prefix) = std::env::var("CCBRIDGE_TEST_HEAP") {
+        let options =
+            format!("prof:true,lg_prof_sample:12,lg_prof_interval:28,prof_prefix:{prefix}");
+        command.env("LD_PRELOAD", "libjemalloc.so.2").env("MALLOC_CONF", options);
+    }
+    home.daemon_by(&mut command)
+}
+
 impl<'a> Soak<'a> {
     fn start(
         desk: &'a Desk,
@@ -163,7 +175,7 @@ impl<'a> Soak<'a> {
         home.script("menu", "grep -F -f ~/choice | tee ~/picked");
         let ntfy =
             Ntfy::start(home, &["--cache-file", home.path.join("ntfy.db").to_str().unwrap()]);
-        let (daemon, phone) = (home.daemon(), ntfy.pair());
+        let (daemon, phone) = (daemon(home), ntfy.pair());
         home.cli(&["workspace", "trust"]).ok();
         let (far_daemon, codex_server) = (far.daemon(), codex::server(home));
         home.cli(&["machine", "add", "box", "--yes", "--via", &far.via()]).ok();

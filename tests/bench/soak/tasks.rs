@@ -6,6 +6,10 @@ use super::Soak;
 use crate::support::ctrl::{Ctrl, list};
 use crate::support::wait_until;
 
+fn is_about_a_full_disk(text: &Value) -> bool {
+    text.to_string().contains("No space left")
+}
+
 impl Soak<'_> {
     pub(super) fn submit(&mut self) {
         let mode = if self.tasks.len().is_multiple_of(8) { "ask" } else { "write" };
@@ -31,10 +35,15 @@ impl Soak<'_> {
             if matches!(task["status"].as_str(), Some("QUEUED" | "RUNNING" | "NEEDS_INPUT")) {
                 return;
             }
+            // It could not make its worktree, and the user resumes it once there is room.
+            if task["reason"] == "cannot_start" && is_about_a_full_disk(&task["message"]) {
+                self.home.cli(&["task", "resume", id]).ok();
+                return;
+            }
             let merge = self.home.cli(&["task", "merge", id]);
             let ran = self.home.run_system("sh", &["-c", &format!("cat ran-*{id}*")]).out;
             // Its own command fails while the disk is full.
-            let expected = usize::from(!task["progress"].to_string().contains("No space left"));
+            let expected = usize::from(!is_about_a_full_disk(&task["progress"]));
             if task["status"] != "COMPLETED" || merge.code != 0 || ran.lines().count() != expected {
                 self.unsound.push(format!("{task} {} {ran}", merge.err));
             }

@@ -1,16 +1,17 @@
 //! The cards on the phone, the secrets of their buttons, and what to send next: a plain state machine.
 
+mod input;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+pub use input::Reaction;
 use serde::{Deserialize, Serialize};
 
-use super::card_content::{CardContent, Meaning};
+use super::card_content::CardContent;
 use super::message::Message;
 use super::secret;
-use super::transport::{
-    Burst, Failure, Input, InputResult, Limits, MessageId, Note, Sent, Settled, Step,
-};
-use crate::model::{Answer, Choice, RequestId};
+use super::transport::{Burst, Failure, Limits, MessageId, Note, Sent, Settled, Step};
+use crate::model::{Choice, RequestId};
 
 /// The most cards at once, so that a burst uses up no quota and buries no chat.
 const MAX_CARDS: usize = 10;
@@ -79,18 +80,6 @@ pub struct SentCards {
     /// How often in a row the server has refused something other than a card.
     #[serde(skip)]
     refusals: u32,
-}
-
-/// What is to be done about an input.
-pub enum Reaction {
-    /// Holds the card's title too.
-    Answer(RequestId, Answer, String),
-    /// The text goes to this session or task.
-    Deliver {
-        to: String,
-        text: String,
-    },
-    Done(InputResult),
 }
 
 /// It leaves out the id's machine, since ntfy takes only letters, digits, `-` and `_`.
@@ -379,68 +368,6 @@ impl SentCards {
         })
     }
 
-    /// A secret that settles or chooses works once.
-    pub fn on_input(&mut self, input: Input) -> Reaction {
-        let meant = self.cards.iter_mut().find_map(|(&id, card)| {
-            let page = card.pages.front_mut()?;
-            let meaning = match &input {
-                Input::Press(secret) => {
-                    let button = page.buttons.iter().find(|button| button.secret == *secret)?;
-                    page.on_press(button.press.clone())
-                }
-                Input::Reply { to, text }
-                    if [card.message_id, card.file_id].contains(&Some(*to)) =>
-                {
-                    page.on_reply(text)
-                }
-                Input::Reply { .. } => return None,
-            };
-            page.note_choice(&meaning);
-            card.is_outdated |= matches!(meaning, Meaning::Toggled) && card.message_id.is_some();
-            Some((id, page.message.title.clone(), meaning))
-        });
-        let Some((id, title, meaning)) = meant else { return self.on_stray(input) };
-        let (answer, choice) = match meaning {
-            Meaning::Toggled => return Reaction::Done(InputResult::Taken("")),
-            Meaning::Nothing(why) => {
-                return Reaction::Done(InputResult::NotTaken { title, why: why.into() });
-            }
-            Meaning::Settles(answer) => (Some(answer), None),
-            Meaning::Chooses(choice) => (None, Some(choice)),
-        };
-        let mut card = self.cards.remove(&id).unwrap_or_default();
-        let has_next_page = card.pages.len() > 1 && choice.is_some();
-        self.turn_page(id, &mut card, has_next_page);
-        // A server may replay old presses after each reconnection.
-        self.spent.retain(|(spent, _)| !matches!(&input, Input::Press(secret) if secret == spent));
-        card.answers.extend(choice);
-        let answer = answer.unwrap_or_else(|| Answer::Choices(card.answers.clone()));
-        self.cards.insert(id, card);
-        if has_next_page {
-            Reaction::Done(InputResult::Taken("Noted"))
-        } else {
-            Reaction::Answer(id, answer, title)
-        }
-    }
-
-    /// For an input that is for no open card.
-    fn on_stray(&mut self, input: Input) -> Reaction {
-        let late = match input {
-            Input::Press(secret) => {
-                let index = self.spent.iter().position(|(spent, _)| *spent == secret);
-                index.and_then(|index| self.spent.remove(index)).map(|(_, title)| title)
-            }
-            Input::Reply { to, text } => match self.threads.iter().find(|(id, _)| *id == to) {
-                Some((_, Thread::Announcement(about))) => {
-                    return Reaction::Deliver { to: about.clone(), text };
-                }
-                Some((_, Thread::Settled(title))) => Some(title.clone()),
-                None => None,
-            },
-        };
-        Reaction::Done(late.map_or(InputResult::Unknown, |title| InputResult::TooLate { title }))
-    }
-
     fn remember(&mut self, message_id: Option<MessageId>, thread: Thread) {
         self.threads.extend(message_id.map(|id| (id, thread)));
         keep_newest(&mut self.threads);
@@ -466,7 +393,6 @@ impl SentCards {
 
 #[cfg(test)]
 mod tests {
-    use super::super::card_content::{Button, Press};
     use super::*;
 
     #[test]
@@ -492,27 +418,5 @@ mod tests {
         (0..30).for_each(|_| cards.note(Message::bare("done"), Some("s".into()), false));
         let texts = Vec::from_iter(cards.unsent_notes.iter().map(|it| &*it.message.text));
         assert_eq!(texts[MAX_NOTES - 1..], ["done", NOTES_DROPPED]);
-    }
-
-    #[test]
-    fn fuzz_only_a_buttons_exact_secret_answers_and_only_once() {
-        const SECRET: &str = "0123456789abcdef0123456789abcdef";
-        crate::fuzz::text(&[SECRET, ""], |tap| {
-            let button = Button {
-                secret: SECRET.into(),
-                label: "Approve".into(),
-                press: Press::Approve,
-                scope: None,
-            };
-            let pages = [CardContent { buttons: vec![button], ..CardContent::default() }].into();
-            let mut cards = SentCards::default();
-            cards.cards.insert(
-                RequestId::local(1),
-                Card { pages, tried: true, posted: true, ..Card::default() },
-            );
-            let mut answers =
-                || matches!(cards.on_input(Input::Press(tap.into())), Reaction::Answer(..));
-            assert_eq!([answers(), answers()], [tap == SECRET, false]);
-        });
     }
 }
