@@ -1,130 +1,52 @@
-"""Usage: use.py CLAUDE PROGRAMS REMOVE...
+"""Usage: use.py CLAUDE PROGRAMS INSTALL_LAST INSTALL REMOVE
 
-A new user sets up the ccbridge in the folder PROGRAMS and approves a prompt with it.
-Then the command REMOVE takes the programs away, and the user must lose nothing else.
+PROGRAMS is the folder that the shell command INSTALL puts ccbridge in, absolute or under the home.
+A new user approves a prompt with it, and loses nothing when REMOVE takes the programs away.
+Another user upgrades the release of INSTALL_LAST while it is at work, and then uninstalls.
 """
 
 import json
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
-from typing import TypeVar
 
 import api
+from user import NAME, User, check, wait_for
 
-T = TypeVar("T")
-USER_MANAGER = Path(__file__).resolve().parents[1] / "support/user-manager"
-LIMIT = 60
-
-
-def check(holds: object, otherwise: str) -> None:
-    if not holds:
-        sys.exit(f"FAILED: {otherwise}")
+UNIT = ".config/systemd/user/ccbridge.service"
 
 
-def wait_for(what: str, look: Callable[[], T]) -> T:
-    deadline = time.monotonic() + LIMIT
-    while not (found := look()):
-        check(time.monotonic() < deadline, f"waited in vain for {what}")
-        time.sleep(0.1)
-    return found
-
-
-class User:
-    def __init__(self, root: Path, claude: str, programs: Path) -> None:
-        self.home, self.journal = root / "home", root / "journal"
-        self.project = self.home / "project"
-        self.claude, self.programs = claude, programs
-        for folder in (self.project, self.journal, root / "run"):
-            folder.mkdir(parents=True, mode=0o700)
-        self.env = {
-            "HOME": str(self.home),
-            "PATH": "/usr/bin:/bin:/usr/sbin:/sbin",
-            "TMPDIR": str(root),
-            "XDG_RUNTIME_DIR": str(root / "run"),
-            "ANTHROPIC_BASE_URL": api.serve(),
-            "ANTHROPIC_API_KEY": "dummy",
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-        }
-
-    def attempt(self, *command: str | Path, given: str = "") -> subprocess.CompletedProcess[str]:
-        return subprocess.run(
-            command, env=self.env, cwd=self.project, input=given, capture_output=True, text=True, timeout=LIMIT
-        )
-
-    def run(self, *command: str | Path) -> str:
-        done = self.attempt(*command)
-        check(done.returncode == 0, str(done))
-        return done.stdout
-
-    def ccbridge(self, *arguments: str) -> str:
-        return self.run(self.programs / "ccbridge", *arguments)
-
-    @contextmanager
-    def login(self) -> Iterator[None]:
-        """A user manager, which ends when the block closes its input."""
-        with subprocess.Popen([USER_MANAGER, self.journal], env=self.env, stdin=PIPE):
-            started = ("systemctl", "--user", "is-active", "default.target")
-            wait_for("systemd", lambda: self.attempt(*started).returncode == 0)
-            yield
-
-    @contextmanager
-    def session(self, command: str, *options: str) -> Iterator[None]:
-        """Claude Code wants to run the command, and must finish cleanly once the block has."""
-        words = [self.claude, "-p", api.MARK + command, "--permission-mode", "manual", *options]
-        words += ["--output-format", "stream-json", "--verbose", "--include-hook-events"]
-        with subprocess.Popen(words, env=self.env, cwd=self.project, stdin=DEVNULL, stdout=PIPE) as claude:
-            try:
-                yield
-                events = [json.loads(line) for line in claude.communicate(timeout=LIMIT)[0].splitlines()]
-            finally:
-                claude.kill()
-        check(claude.returncode == 0 and events[-1].get("result") == "done", f"the session broke: {events}")
-        hooks = [event for event in events if event.get("subtype") == "hook_response"]
-        check(hooks, "the session ran no hook")
-        check(all(hook["exit_code"] == 0 and not hook["stderr"] for hook in hooks), f"a hook failed: {hooks}")
-
-    def data(self) -> dict[Path, bytes]:
-        folders = (".config", ".local")
-        files = [path for folder in folders for path in (self.home / folder).rglob("*") if path.is_file()]
-        # Links lead to the programs and the unit.
-        return {path: path.read_bytes() for path in [*files, self.settings] if not path.is_symlink()}
-
-    @property
-    def settings(self) -> Path:
-        return self.home / ".claude/settings.json"
-
-
-def set_up(user: User) -> None:
+def set_up(user: User, install: str) -> None:
+    user.manage_programs(install)
     user.ccbridge("config", "set", "approvals.unattended", "true")
     user.ccbridge("setup")
-    unit = user.home / ".config/systemd/user/ccbridge.service"
-    user.run("systemd-analyze", "verify", "--user", "--recursive-errors=no", unit)
+    user.run("systemd-analyze", "verify", "--user", "--recursive-errors=no", user.home / UNIT)
     user.run("systemctl", "--user", "is-enabled", "ccbridge")
-    pid = user.run("systemctl", "--user", "show", "--property=MainPID", "--value", "ccbridge").strip()
-    daemon = Path(f"/proc/{pid}/exe").resolve()
-    check(daemon == user.programs / "ccbridged", f"the unit runs {daemon}")
+    daemon = user.daemon()
+    # The link to a program that was replaced ends in "(deleted)".
+    program = (daemon / "exe").readlink()
+    check(program == user.programs / "ccbridged", f"the unit runs {program}")
+    check(daemon.owner() == NAME, f"the daemon runs as {daemon.owner()}")
+
+
+def pending_request(user: User) -> str:
+    (request,) = wait_for("the request", lambda: user.json("ls")["requests"])
+    return request["id"]
 
 
 def approve(user: User) -> None:
     made = user.project / "approved"
     with user.session("touch approved"):
-        requests = wait_for("the request", lambda: json.loads(user.ccbridge("ls", "--json"))["requests"])
+        request = pending_request(user)
         check(not made.exists(), "the command ran unasked")
-        user.ccbridge("ok", requests[0]["id"])
+        user.ccbridge("ok", request)
     check(made.exists(), "the approved command did not run")
 
 
-def remove(user: User, command: list[str]) -> None:
+def remove(user: User, command: str) -> None:
     before = user.data()
     check({"config.toml", "ccbridge.db"} <= {path.name for path in before}, f"too little data: {list(before)}")
-    # With the user's HOME, so that a removal which reached for it would find it.
-    user.run(*command)
+    user.manage_programs(command)
     check(not (user.programs / "ccbridge-hook").exists(), "the hook is still installed")
     after = user.data()
     changed = [path for path, content in before.items() if after.get(path) != content]
@@ -146,16 +68,65 @@ def go_on_without(user: User) -> None:
     check((user.project / "allowed").exists(), "an allowed command did not run")
 
 
+def start_task(user: User) -> str:
+    """It runs until the project has a file named `go`."""
+    user.ccbridge("config", "set", "tasks.executable", user.claude)
+    user.ccbridge("workspace", "trust")
+    command = "echo began >> task; until [ -e go ]; do sleep 0.1; done; echo ended >> task"
+    task = user.json("task", "submit", "--mode", "write", "--prompt", api.MARK + command)
+    wait_for("the task to begin", (user.project / "task").exists)
+    return task["task_id"]
+
+
+def upgrade_at_work(user: User, install: str) -> None:
+    version, task = user.ccbridge("--version"), start_task(user)
+    with user.session("touch pending"):
+        request = pending_request(user)
+        set_up(user, install)
+        check(user.ccbridge("--version") != version, f"it is still {version}")
+        check(pending_request(user) == request, "the request came back as another")
+        check(not (user.project / "pending").exists(), "the upgrade approved the request")
+        user.ccbridge("ok", request)
+    check((user.project / "pending").exists(), "the request from before the upgrade was lost")
+    check(user.json("task", "status", task)["status"] == "RUNNING", "the upgrade ended the task")
+    (user.project / "go").touch()
+    wait_for("the task to end", lambda: user.json("task", "status", task)["status"] != "RUNNING")
+    ended = user.json("task", "status", task)
+    check((ended["status"], ended["attempt"]) == ("COMPLETED", 1), f"the task ended as {ended}")
+    check((user.project / "task").read_text() == "began\nended\n", "the task did not run exactly once")
+
+
+def uninstall(user: User, removal: str, settings: bytes) -> None:
+    daemon = user.daemon()
+    user.ccbridge("uninstall", "--yes")
+    user.manage_programs(removal)
+    check(not daemon.exists(), "the daemon still runs")
+    check(user.settings.read_bytes() == settings, f"the settings are now {user.settings.read_text()}")
+    folders = {user.home / ".config/systemd", user.home / ".local/bin", user.programs}
+    left = [path for folder in folders for path in folder.rglob("ccb*")]
+    check(not left, f"uninstalling left {left}")
+
+
 def main() -> None:
-    claude, programs, *removal = sys.argv[1:]
+    claude, programs, install_last, install, removal = sys.argv[1:]
     with tempfile.TemporaryDirectory() as root:
-        user = User(Path(root), claude, Path(programs))
+        user = User(Path(root), claude, programs)
         with user.login():
-            set_up(user)
+            set_up(user, install)
             approve(user)
         remove(user, removal)
         go_on_without(user)
-    print(f"Approved a prompt with {programs}; removal kept the data and left the hooks silent")
+    print("Approved a prompt; removal kept the data and left the hooks silent", flush=True)
+    with tempfile.TemporaryDirectory() as root:
+        user = User(Path(root), claude, programs)
+        user.run("sh", "-c", """mkdir ~/.claude && echo '{ "theme": "dark" }' >~/.claude/settings.json""")
+        settings = user.settings.read_bytes()
+        with user.login():
+            set_up(user, install_last)
+            upgrade_at_work(user, install)
+            approve(user)
+            uninstall(user, removal, settings)
+    print("Upgraded with a pending request and a running task; uninstalling left nothing", flush=True)
 
 
 if __name__ == "__main__":
