@@ -261,7 +261,10 @@ fn claude(paths: &Paths, json: bool) -> anyhow::Result<ExitCode> {
 pub fn away(paths: &Paths, switch: Option<Switch>, format: Format) -> anyhow::Result<()> {
     let away: Away =
         client::ask(paths, command::Away { on: switch.map(|switch| switch == Switch::On) })?;
-    let set_up = config::load(&paths.config_file()).is_ok_and(|config| config.has_phone_channel());
+    // Web Push is on with the web app, but reaches no phone until one has subscribed.
+    let health = client::ask(paths, command::Status {})?.health;
+    let set_up = health.get("web-push").is_some_and(|push| push.state != HealthState::Off)
+        || config::load(&paths.config_file()).is_ok_and(|config| config.emit.phone.is_set_up());
     let words = match away {
         _ if format.json => return output::json(&away),
         Away { away: true, .. } if !set_up => {

@@ -20,7 +20,7 @@ const RECENT_DAYS: usize = 14;
 
 #[derive(Args)]
 pub struct Options {
-    /// What a row is: day, week, month, window (five hours), project, session, model or machine; or two, as day,project [default: day]
+    /// What a row is: day, week, month, window (five hours), project, session, model, agent or machine; or two, as day,project [default: day]
     #[arg(long, value_name = "KEY[,KEY]")]
     by: Option<Groupings>,
     /// From the start of this: 2026-12-01, dec 1, monday, yesterday, 7d, 3h

@@ -24,8 +24,7 @@ pub struct Options {
     /// Print one line and exit
     #[arg(long)]
     once: bool,
-    /// The text, with {summary}, {state}, {inbox}, {requests}, {total}, {waiting}, {busy}, {idle}, {tokens_today}, {tasks}, {five_hour}, {weekly} and {tightest} [default: waybar.format]
-    #[arg(long)]
+    #[arg(long, help = format!("The text, with {} [default: waybar.format]", config::BarFormat::fields()))]
     format: Option<config::BarFormat>,
     /// Print JSON, as it does by default
     #[arg(long, hide = true)]

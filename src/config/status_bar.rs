@@ -52,6 +52,10 @@ const FIELDS: [(&str, BarField); 16] = [
 pub struct BarFormat(String);
 
 impl BarFormat {
+    pub fn fields() -> String {
+        FIELDS.map(|(name, _)| name).join(", ")
+    }
+
     pub fn fill(&self, value: impl Fn(BarField) -> String) -> String {
         FIELDS.iter().fold(self.0.clone(), |text, &(name, field)| text.replace(name, &value(field)))
     }
@@ -67,9 +71,8 @@ impl FromStr for BarFormat {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        static UNKNOWN: LazyLock<String> = LazyLock::new(|| {
-            format!("unknown field; the fields are {}", FIELDS.map(|(name, _)| name).join(", "))
-        });
+        static UNKNOWN: LazyLock<String> =
+            LazyLock::new(|| format!("unknown field; the fields are {}", BarFormat::fields()));
         if text.contains('\n') {
             return Err("a bar's text is one line");
         }

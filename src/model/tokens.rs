@@ -108,7 +108,7 @@ impl FromStr for Groupings {
                 Ok(Self { first, second: Some(second) })
             }
             _ => Err(
-                "give one or two of day, week, month, window, project, session, model and machine, such as day,project",
+                "give one or two of day, week, month, window, project, session, model, agent and machine, such as day,project",
             ),
         }
     }

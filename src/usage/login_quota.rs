@@ -135,7 +135,7 @@ impl Login {
             _ if !self.authorized => (lapsed, "no session has reported it for five minutes".into()),
             _ if !config.enabled => (lapsed, "usage.enabled is false".into()),
             (_, Some(UsageProblem::NoLogin)) => {
-                (UsageStatus::AuthStale, format!("{product} has no subscription login here; {how_to_log_in}"))
+                (UsageStatus::AuthStale, format!("{product} has no subscription login here; {how_to_log_in}. Tasks on an API key need none"))
             }
             (_, Some(UsageProblem::Failed(why))) if why == LOGIN_REFUSED => (UsageStatus::AuthStale, format!("{why}; {how_to_log_in}")),
             (_, Some(UsageProblem::NeedsModelCall(why))) => (

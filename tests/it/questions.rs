@@ -99,6 +99,7 @@ fn a_notification_offers_the_options_or_says_where_to_answer() {
     claude.go([ask(&[place(), question("Sure?", &["Yes", "No"], false)]), say("finished")]);
     let card = screen.card("2 questions");
     assert_eq!(card.actions, ["default"]);
+    assert_has(&card.body, "2. Sure?");
     assert_has(&card.body, "ccbridge answer");
     claude.answer("to select", "Escape");
     screen.closes(&card);

@@ -73,6 +73,8 @@ fn a_push_follows_the_phones_rules_opens_its_request_and_approves_nothing() {
         read["message"].take()
     };
     health(&home, "web-push", "no device has turned on");
+    assert_has(&home.cli(&["away", "on"]).ok(), "no phone is set up");
+    home.cli(&["away", "off"]).ok();
     tab.call("fakeSubscription", json!([format!("{}/secret-path", service.origin)]));
     tab.follow("Status");
     tab.push_button("main", "Turn on");
@@ -91,7 +93,7 @@ fn a_push_follows_the_phones_rules_opens_its_request_and_approves_nothing() {
     let hook = session.bash("API_TOKEN=sk-ant-0123456789abcdefghij make deploy");
     let request = ctrl.request("API_TOKEN");
     service.status.store(503, SeqCst);
-    home.cli(&["away", "on"]).ok();
+    assert!(!home.cli(&["away", "on"]).ok().contains("no phone"));
     health(&home, "web-push", "cannot reach Chrome on Linux: its push service answered 503");
     assert!(!(home.log() + &home.json(&["status"]).to_string()).contains("secret-path"));
     service.status.store(201, SeqCst);

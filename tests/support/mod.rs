@@ -41,11 +41,14 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
     loop {
+        let looked = Instant::now();
         if let Some(found) = check() {
             return found;
         }
         assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(5));
+        // A check that starts a program must leave the processor to what it waits for.
+        let pause = (looked.elapsed() * 3).min(started.elapsed() / 2);
+        std::thread::sleep(pause.clamp(Duration::from_millis(5), Duration::from_millis(200)));
     }
 }
 

@@ -112,8 +112,13 @@ fn known_action(tool: &str, input: &Value) -> Option<Action> {
         "AskUserQuestion" => {
             let questions = input["questions"].as_array()?;
             let note = (questions.len() > 1).then(|| count(questions.len(), "question"));
-            let options = questions.first()?["options"].as_array()?;
-            let labels = options.iter().map(|option| option["label"].as_str().unwrap_or_default());
+            // After the note "2 questions", a list of options would read as those questions.
+            let (items, key) = match &questions[..] {
+                [only] => (only["options"].as_array()?, "label"),
+                [] => return None,
+                _ => (questions, "question"),
+            };
+            let labels = items.iter().map(|item| item[key].as_str().unwrap_or_default());
             let labels: Vec<_> =
                 (1..).zip(labels).map(|(n, label)| format!("{n}. {label}")).collect();
             (gist(tool, input), note, Some(labels.join("  ")))

@@ -53,6 +53,11 @@ impl Fault {
         FillDisk,
         Garbage,
     ];
+
+    /// It must end before the waiting hooks give up and leave their prompts to the terminal.
+    pub fn is_brief(self) -> bool {
+        matches!(self, KillDaemon | FreezeDaemon | FreezeFarDaemon)
+    }
 }
 
 impl Soak<'_> {
@@ -115,8 +120,7 @@ impl Soak<'_> {
     }
 
     pub(super) fn heal(&mut self, fault: Fault, lasting: Option<Box<dyn Any>>) {
-        let is_brief = matches!(fault, KillDaemon | FreezeDaemon | FreezeFarDaemon);
-        sleep(Duration::from_millis(self.rng.u64(..if is_brief { 1500 } else { 6000 })));
+        sleep(Duration::from_millis(self.rng.u64(..if fault.is_brief() { 1500 } else { 6000 })));
         drop(lasting);
         match fault {
             FreezeDaemon | FreezeDaemonLong | FreezeFarDaemon | FreezeDunst | FreezeNtfy => {

@@ -250,7 +250,7 @@ impl<'a> Soak<'a> {
         let just_before = self.give(asked.remove(0), Way::Socket);
         let mut lasting = Some(self.inflict(fault));
         self.expect(just_before);
-        if matches!(fault, Fault::KillDaemon | Fault::FreezeDaemon) {
+        if fault.is_brief() {
             let during = self.give(asked.remove(0), Way::Ntfy);
             self.heal(fault, lasting.take());
             self.expect(during);
