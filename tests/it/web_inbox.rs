@@ -27,7 +27,7 @@ fn each_kind_of_request_of_the_real_cli_is_answered_from_a_phone() {
         say("all answered"),
     ]);
     let request = ctrl.request("touch approved");
-    tab.sees(&card("touch approved"));
+    tab.sees(&button(&card("touch approved"), "Deny"));
     assert_eq!(tab.texts("article button")[0], "Approve");
     tab.push_button(&card("touch approved"), "Approve");
     let row = home.row(id(&request), confirmed);
@@ -146,8 +146,12 @@ fn two_tabs_race_and_an_early_press_or_a_moved_card_answers_nothing() {
            for (const it of document.querySelectorAll('[data-key=y]')) { it.click(); early++ } });
          presser.observe(document.querySelector('.inbox section'), { childList: true, subtree: true })",
     );
+    // A session's request takes the place of the session's own card.
+    session.event("Stop", json!({"last_assistant_message": "Which one?"}));
+    first.sees(&card("Which one?"));
     let upper = session.bash("make upper");
     first.sees(&card("make upper"));
+    assert_eq!(first.texts("article .summary"), json!([]));
     assert_ne!(first.evaluate("presser.disconnect(), early"), 0);
     let lower = session.bash("make lower");
     let approve = button(&card("make lower"), "Approve");

@@ -148,13 +148,22 @@ impl Home {
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
+        let mut command = Command::new(self.locate(program.as_ref()));
         command
             .env_clear()
             .envs(self.env.iter().cloned())
             .current_dir(&self.project)
             .stdin(Stdio::null());
         command
+    }
+
+    /// To search a PATH that is not its own, `Command` forks. In a process as large as this one, that
+    /// costs more than most programs take to run.
+    fn locate(&self, program: &OsStr) -> PathBuf {
+        let path = self.env.iter().rfind(|(name, _)| name == "PATH");
+        let folders = path.into_iter().flat_map(|(_, path)| std::env::split_paths(path));
+        let mut files = folders.map(|folder| folder.join(program));
+        files.find(|file| file.is_file()).unwrap_or_else(|| program.into())
     }
 
     pub fn git(&self, arguments: &[&str]) {

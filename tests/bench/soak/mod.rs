@@ -105,6 +105,16 @@ pub fn soak(length: Duration) -> Vec<Figure> {
     figures
 }
 
+/// The daemon keeps the names of the last 5,000 sessions. While that list fills, it looks like a leak.
+fn remember_many_sessions(home: &Home) {
+    let seen_at = jiff::Timestamp::now().as_second() - 3600;
+    let line = |n| {
+        let (id, name) = (uuid::Uuid::new_v4(), format!("earlier-{n}"));
+        format!("{}\n", json!({"id": id, "name": name, "cwd": home.project, "seen_at": seen_at}))
+    };
+    home.write(".local/state/ccbridge/sessions.jsonl", &(0..5000).map(line).collect::<String>());
+}
+
 /// With `CCBRIDGE_TEST_HEAP=PREFIX` it runs under jemalloc's profiler, which saves what is in use
 /// after each 256 MiB of allocations.
 fn daemon(home: &Home) -> Process {
@@ -132,6 +142,7 @@ impl<'a> Soak<'a> {
             home.command("mount").args(["-t", "tmpfs", "-o", "size=96m", "state"]).arg(state),
         )
         .ok();
+        remember_many_sessions(home);
         let cli = format!(
             "case $* in *--remote-control*) export ANTHROPIC_BASE_URL={};; esac\nexec claude \"$@\"",
             relays.url

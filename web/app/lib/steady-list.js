@@ -34,10 +34,10 @@ addEventListener("blur", () => (isPointerDown = false));
  * @template T
  * @param {T[]} items
  * @param {(item: T) => string} keyOf
- * @param {Set<string>} doneWith The keys of the entries that nobody is about to press.
+ * @param {(item: T) => boolean} isDoneWith Whether nobody is about to press an entry that has gone.
  * @returns {Entry<T>[]}
  */
-export function useSteadyList(items, keyOf, doneWith) {
+export function useSteadyList(items, keyOf, isDoneWith) {
   const redraw = useRedraw();
   const shown = useRef(/** @type {Entry<T>[]} */ ([]));
   const now = performance.now();
@@ -51,7 +51,7 @@ export function useSteadyList(items, keyOf, doneWith) {
   const added = [...wanted.values()].filter((it) => !keys.has(it.key));
   if (added.length && !(isPointerDown && entries.length)) {
     // A new entry takes the place of those at the end that are done with, so it need not move later.
-    const last = entries.findLastIndex((it) => it.goneAt === null || !doneWith.has(it.key));
+    const last = entries.findLastIndex((it) => it.goneAt === null || !isDoneWith(it.item));
     entries = [...entries.slice(0, last + 1), ...added];
   }
   if (!isPointerDown && now - pointerAt >= LINGER_MS) {

@@ -30,6 +30,14 @@ const keyOf = (item) => item.request_id ?? item.task_id ?? `session ${item.targe
 const answeredHere = /** @type {Set<string>} */ (new Set());
 
 /**
+ * A session can say that it waits a moment before its request arrives.
+ * @param {Wire.PageItem} item
+ * @param {Wire.PageItem[]} items
+ */
+const isReplacedByRequest = ({ request_id, target }, items) =>
+  !request_id && !!target && items.some((it) => it.request_id && it.target === target);
+
+/**
  * Each request in full, read once. It is `null` if it was settled before it could be read.
  * @param {string[]} ids
  */
@@ -79,7 +87,7 @@ export function Cards({ items, children }) {
   const entries = useSteadyList(
     whole.filter((it) => it.request || !it.request_id),
     keyOf,
-    answeredHere,
+    (it) => answeredHere.has(keyOf(it)) || isReplacedByRequest(it, items),
   );
   if (!entries.length && !items.length) return children;
   const more = html`<div data-row tabindex="-1">
