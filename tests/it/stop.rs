@@ -11,6 +11,8 @@ fn wait_for_go() -> Turn {
 #[test]
 fn it_halts_one_session_and_its_sub_agent_and_leaves_nothing_behind() {
     let home = Home::new();
+    // For the older versions, which do not start in auto mode.
+    home.write(SETTINGS, r#"{"permissions": {"allow": ["Bash(touch:*)"]}}"#);
     let (_daemon, mut ctrl) = bridge(&home);
     let settings = home.read(SETTINGS);
     let [stopped, other] = [(); 2].map(|()| Claude::start_auto(&home));

@@ -281,7 +281,13 @@ fn work_in_the_background_that_is_cut_off_is_not_complete() {
     ] {
         let id = desk.submit_trusted(mode, [call, say("I will report when it is done")]);
         wait_until("the turn's end", || {
-            desk.task(&id)["activity"] == "waits for its background work"
+            let task = desk.task(&id);
+            assert!(
+                task["status"] != "COMPLETED",
+                "{}",
+                desk.home.cli(&["task", "logs", &id]).ok()
+            );
+            task["activity"] == "waits for its background work"
         });
         match cut {
             "signal" => signal(desk.process("claude"), Signal::TERM),
