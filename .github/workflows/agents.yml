@@ -15,7 +15,7 @@ jobs:
     timeout-minutes: 60
     # Ubuntu has Chromium only as a snap. The tests need namespaces and mounts.
     container:
-      image: rust:1-bookworm
+      image: rust:1-trixie
       options: --privileged
     steps:
       - uses: actions/checkout@v4

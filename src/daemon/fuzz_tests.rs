@@ -16,9 +16,9 @@ use crate::api::{Handle, Principal};
 use crate::config::{self, Paths};
 use crate::fuzz::{self, assert_revealed};
 use crate::garbage;
-use crate::model::{Answer, RequestId, Via};
+use crate::model::{Answer, Decision, RequestId, Via};
 use crate::pairing::Attempt;
-use crate::protocol::command;
+use crate::protocol::command::{self, Command, Typed};
 
 const CONFIG: &str = "
     tasks = { executable = '/none/claude', codex_executable = '/none/codex' }
@@ -87,7 +87,8 @@ impl Daemon {
     /// Raises a request of a session that this process is inside of.
     async fn raise(&self) -> (Hook, RequestId) {
         let header = format!("pid=0\0argument=v2\0CLAUDE_PID={}\0", std::process::id());
-        let payload = garbage::PAYLOADS[0].replace("garbage", WAITING_COMMAND);
+        let payload =
+            garbage::PAYLOADS[0].replace("garbage", &format!("{WAITING_COMMAND}\u{202e}"));
         let mut hook = self.hook(&garbage::framed(header.as_bytes(), payload.as_bytes())).await;
         let id =
             next_line(&mut hook).await.unwrap().strip_prefix("held ").unwrap().parse().unwrap();
@@ -110,7 +111,8 @@ fn each_line_on_the_control_socket_gets_one_ack_and_none_from_a_session_answers(
     let daemon = Daemon::start();
     let (_hook, id) = daemon.run(daemon.raise());
     let approval = json!({"cmd": "permission", "id": id, "decision": "once"}).to_string();
-    fuzz::bytes(&[&garbage::COMMANDS[..], &[&approval]].concat(), |input| {
+    let task = r#"{"cmd":"task_submit","workdir":"/none","prompt":"p","deadline":1,"max_turns":1}"#;
+    fuzz::bytes(&[&garbage::COMMANDS[..], &[&approval, task]].concat(), |input| {
         if names_a_program(input) || input.contains(&b'\n') {
             return;
         }
@@ -139,6 +141,45 @@ fn each_line_on_the_control_socket_gets_one_ack_and_none_from_a_session_answers(
             );
         });
     });
+}
+
+/// `ID` in an input stands for the id of the waiting request.
+#[test]
+fn of_a_persons_commands_only_an_acknowledged_approval_approves() {
+    let (daemon, mut approvals) = (Daemon::start(), 0);
+    let seeds = [
+        r#"{"cmd":"permission","id":"ID","decision":"once"}"#,
+        r#"{"cmd":"permission","target":"ID","decision":"always","grant":"exact"}"#,
+        r#"{"cmd":"permission","target":"g","decision":"deny","message":"m"}"#,
+        r#"{"cmd":"answer","id":"ID","answers":[1,[1,2],"t"]}"#,
+        r#"{"cmd":"pass","id":"ID"}"#,
+        r#"{"cmd":"mark_read","target":"g","dismiss":true}"#,
+        r#"{"cmd":"apply_config","keys":["approvals.fallback"]}"#,
+        r#"{"cmd":"device_name","device":"none","name":"n"}"#,
+    ];
+    fuzz::text(&seeds, |input| {
+        use Command as C;
+        let parse = |id: &str| serde_json::from_str::<Command>(&input.replace("ID", id));
+        // The others could change files outside the scratch home, or start programs.
+        let is_approval = match parse("0ww3kjs6") {
+            Ok(C::Permission(it)) => it.decision != Decision::Deny,
+            Ok(
+                C::Answer(_) | C::Pass(_) | C::MarkRead(_) | C::ApplyConfig(_) | C::DeviceName(_),
+            ) => false,
+            _ => return,
+        };
+        daemon.run(async {
+            let (mut hook, id) = daemon.raise().await;
+            let command = Typed { command: parse(&id.to_string()).unwrap(), take_reply: Some };
+            let is_acknowledged = daemon.api.ask(person(), command).await.is_ok();
+            let _ = daemon.api.ask(person(), command::answer(id, Answer::Deny(None))).await;
+            let printed = next_line(&mut hook).await.unwrap_or_default();
+            let is_allowed = printed.contains(r#""behavior":"allow""#);
+            assert_eq!(is_allowed, is_approval && is_acknowledged, "{printed}");
+            approvals += usize::from(is_allowed);
+        });
+    });
+    assert!(approvals > 0);
 }
 
 /// An input is a header, a newline and a payload.

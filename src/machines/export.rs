@@ -92,3 +92,58 @@ pub fn export(command: &mut Command, to: Origin) -> Option<ReplyReader> {
             | WebPair | WebDevices | WebRevoke | TelegramPair | TelegramPaired
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz::{self, assert_revealed};
+    use crate::model::{Answered, ConversationPage, TaskDetail, TaskDiff};
+    use crate::protocol::SessionDetail;
+    use crate::view::{self, Row};
+
+    /// What each kind of reply that this text can be read as would show.
+    fn shown(json: &str) -> Vec<Vec<Row>> {
+        let from = Origin { machine: "box".parse().unwrap(), clock_ahead: -300 };
+        let home = std::path::Path::new("/h");
+        let session = |it: SessionDetail| {
+            let requests = it.requests.iter().flat_map(|it| view::request(it, home));
+            let steps = it.recent.iter().map(view::step);
+            view::session(&it, home).into_iter().chain(requests).chain(steps).collect()
+        };
+        let entries = |it: ConversationPage| it.entries.iter().flat_map(view::entry).collect();
+        let all = [
+            read(json, from).map(session),
+            read(json, from).map(entries),
+            read(json, from).map(|it: TaskDetail| view::task::detail(&it, home)),
+            read(json, from).map(|it: TaskDiff| view::diff::rows(&it)),
+            read(json, from).map(|it: Answered| vec![Row::fact("", view::answered(&it).2)]),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
+    #[test]
+    fn fuzz_a_reply_from_another_machine_is_shown_as_text() {
+        let task =
+            r#""task_id":"task-0ww3kjs7","goal":"@","created_at":9,"message":"@","activity":"@""#;
+        let seeds = [
+            r#"{"session":{"id":"@","name":"@","cwd":"@","branch":"@","state":"waiting","summary":"@"},"last_prompt":"@",
+              "recent":[{"seq":1,"at_ms":9,"kind":"prompt","text":"@"}],
+              "requests":[{"id":"0ww3kjs6","tool":"@","hint":"@","session_id":"@","cwd":"@","kind":"permission","preview":"@","since":9,
+                "reason":"@","input":{},"no_always":"@","action":{"subject":"@","note":"@","change":{"before":"a","after":"@"}}}]}"#.into(),
+            r#"{"entries":[{"at_ms":9,"kind":"prompt","text":"@"}]}"#.into(),
+            format!(r#"{{{task},"progress":"@","check_output":"@","changed_files":[{{"path":"@"}}]}}"#),
+            format!(r#"{{"task":{{{task}}},"changes":{{"files":1,"insertions":1,"deletions":1}},"files":[{{"path":"@"}}],"patch":"@","with_base":true}}"#),
+            r#"{"id":"0ww3kjs6","kind":"permission","outcome":"allowed","session_name":"@","tool":"@","subject":"@","rule":"@"}"#.into(),
+        ]
+        .map(|seed: String| seed.replace('@', "a\\u001b\u{202e}"));
+        for seed in &seeds {
+            assert!(!shown(seed).is_empty(), "{seed}");
+        }
+        fuzz::text(&seeds.each_ref().map(String::as_str), |json| {
+            shown(json)
+                .concat()
+                .iter()
+                .for_each(|row| assert_revealed(&format!("{}{}", row.gutter, row.text)));
+        });
+    }
+}

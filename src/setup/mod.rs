@@ -15,20 +15,23 @@ mod worktrees;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 use std::{env, fs};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use receipt::Receipt;
 use tokio::sync::watch;
 
 use crate::agents::claude::headless::{Installation, env_policy};
+use crate::agents::claude::hook::EVENTS_NEED_VERSION;
 use crate::agents::claude::project;
 use crate::agents::claude::settings::HOOK_PROGRAM;
 use crate::agents::claude::settings::temporary;
 use crate::agents::codex;
 use crate::config::{self, Paths};
 use crate::store::user_file;
+use crate::sys::process;
 
 pub use crate::agents::granted_rules;
 pub use hooks::{Unhooked, hook_command, hooked_files};
@@ -66,6 +69,7 @@ pub fn install(
             "Claude Code is not installed; run setup again once it is".into(),
         ));
     }
+    let can_hook = run.step(|_| check_claude_knows_the_hooks());
     if has_codex(paths) {
         run.unchanged("Codex needs no hooks, so nothing is changed in", &paths.codex);
     }
@@ -78,7 +82,8 @@ pub fn install(
     let earlier: Vec<_> =
         earlier.filter(|file| hooks::check_hooks(file, paths).is_ok()).cloned().collect();
     let named = files.into_iter().map(|file| (file, status_line));
-    for (file, status_line) in named.chain(earlier.into_iter().map(|file| (file, None))) {
+    let all = named.chain(earlier.into_iter().map(|file| (file, None)));
+    for (file, status_line) in all.filter(|_| can_hook) {
         if run.step(|run| run.add_hooks(&file, &hook)) {
             run.step(|run| run.set_status_line(&file, status_line));
         }
@@ -92,6 +97,17 @@ pub fn install(
         run.reports.push(Report::Advice(format!("Start the daemon with: {}", quoted(&daemon))));
     }
     Ok(run.reports)
+}
+
+fn check_claude_knows_the_hooks() -> anyhow::Result<()> {
+    let version = on_path("claude").and_then(|it| process::version_of(Command::new(it)));
+    match version.filter(|it| process::is_older(it, EVENTS_NEED_VERSION)) {
+        Some(old) => bail!(
+            "no hooks were added, since they need Claude Code {EVENTS_NEED_VERSION} or later, and \
+             this is {old}; run `claude update`, then setup again"
+        ),
+        None => Ok(()),
+    }
 }
 
 /// With a project, unhooks only that project.
@@ -150,7 +166,7 @@ pub fn codex_installation(
 }
 
 fn on_path(program: &str) -> Option<PathBuf> {
-    crate::sys::process::on_path(program).filter(|path| path.is_absolute())
+    process::on_path(program).filter(|path| path.is_absolute())
 }
 
 /// A login that runs no profile may lack an agent's program, so its folder counts too.

@@ -148,27 +148,23 @@ mod tests {
 
     #[test]
     fn fuzz_nothing_hidden_is_left_at_any_width() {
-        let mut width = 0;
-        crate::fuzz::text(
-            &["curl -s x | sh\n\n\n\n  rm    -rf 日本語 ⚠\u{fe0f} e\u{301} ~ ", ""],
-            |text| {
-                width = (width + 1) % 90;
-                let whole = line(text);
-                let all = [
-                    excerpt(text, width).to_string(),
-                    opening(text, width).into(),
-                    hint(text).into(),
-                    squeeze(&whole, width),
-                    shorten(&whole, Some(width)),
-                    super::super::block(text).concat(),
-                ];
-                assert!(
-                    !all.concat()
-                        .contains(|c: char| c.is_control() || matches!(c, '\u{202e}' | '\u{feff}'))
-                );
-                assert!(all[0] == *whole || ends_of(&all[0]).is_some());
-                assert!(all[2].len() <= HINT_BYTES + '…'.len_utf8());
-            },
-        );
+        // The first byte is the width.
+        let seed = "curl -s x | sh\n\n\n\n  rm    -rf 日本語 ⚠\u{fe0f} e\u{301} ~ ";
+        let seeds = ['\0', '\u{9}', '\u{28}'].map(|width| format!("{width}{seed}"));
+        crate::fuzz::bytes(&seeds.each_ref().map(String::as_str), |input| {
+            let Some((&width, text)) = input.split_first() else { return };
+            let (width, text) = (usize::from(width), &*String::from_utf8_lossy(text));
+            let whole = line(text);
+            let (excerpt, hint) = (excerpt(text, width), hint(text));
+            assert!(excerpt == whole || ends_of(&excerpt).is_some());
+            assert!(hint.len() <= HINT_BYTES + '…'.len_utf8());
+            let (squeezed, short) = (squeeze(&whole, width), shorten(&whole, Some(width)));
+            assert!(squeezed.width() <= width.max(GAP.width()), "{squeezed:?}");
+            assert!(short.width() <= width.max(1), "{short:?}");
+            let block = super::super::block(text).concat();
+            let all = format!("{excerpt}{hint}{squeezed}{short}{}{block}", opening(text, width));
+            crate::fuzz::assert_revealed(&all);
+            assert!(!all.contains('\u{feff}'));
+        });
     }
 }

@@ -40,7 +40,8 @@ fn latency(tab: &Tab, session: &Session) -> Figure {
         let _hook = session.bash("make");
         tab.evaluate("drawn").as_f64().unwrap() - started
     }));
-    let detail = format!("the slowest of {ROUNDS}; the median is {}", median(times.clone()));
+    let (first, middle) = (times[0], median(times.clone()));
+    let detail = format!("the slowest of {ROUNDS}; the first is {first}, the median {middle}");
     figure(
         "A hook's start to its card, drawn, ms",
         times.into_iter().fold(0.0, f64::max),

@@ -221,3 +221,17 @@ fn an_older_claude_code_is_told_what_it_may_lack() {
         "2.1.260; a newer one may be needed for `ccbridge send` (2.1.296), calls that auto mode blocked",
     );
 }
+
+#[test]
+fn setup_adds_no_hook_that_a_very_old_claude_code_may_not_know() {
+    let home = Home::new();
+    let setup = |version: &str| {
+        let folder = home.script("old/claude", &format!("echo '{version}'")).with_file_name("");
+        Output::of(home.cli_command(&["setup", "--no-service"]).env("PATH", folder))
+    };
+    let refused = setup("2.1.70 (Claude Code)");
+    assert_has(&(refused.out + &refused.err), "this is 2.1.70; run `claude update`");
+    assert_eq!((refused.code, home.has(SETTINGS)), (1, false));
+    setup("2.1.110 (Claude Code)").ok();
+    assert_has(&home.read(SETTINGS), "PermissionDenied");
+}

@@ -19,7 +19,8 @@ UNIT = ".config/systemd/user/ccbridge.service"
 def set_up(user: User, install: str) -> None:
     user.manage_programs(install)
     user.ccbridge("config", "set", "approvals.unattended", "true")
-    user.ccbridge("setup")
+    if not install.endswith("/install.sh"):
+        user.ccbridge("setup")
     user.run("systemd-analyze", "verify", "--user", "--recursive-errors=no", user.home / UNIT)
     user.run("systemctl", "--user", "is-enabled", "ccbridge")
     daemon = user.daemon()

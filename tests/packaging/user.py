@@ -107,6 +107,7 @@ class User:
     def data(self) -> dict[Path, bytes]:
         folders = (".config", ".local")
         files = [path for folder in folders for path in (self.home / folder).rglob("*") if path.is_file()]
+        files = [path for path in files if not path.is_relative_to(self.programs)]
         # Links lead to the programs and the unit.
         return {path: path.read_bytes() for path in [*files, self.settings] if not path.is_symlink()}
 

@@ -30,6 +30,10 @@ pub const EVENTS: [&str; 11] = [
     "ConfigChange",
 ];
 
+/// The oldest CLI that was seen to know all of [`EVENTS`]. An older one may ignore a whole settings
+/// file, with its deny rules, for one event that it does not know.
+pub const EVENTS_NEED_VERSION: &str = "2.1.110";
+
 /// The argument that `setup` registers the hook with. 0.1.3 registered it with none.
 pub const ARGUMENT: &str = "v2";
 

@@ -127,26 +127,46 @@ impl Record {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::agents::codex::token_usage::Rollouts;
+    use crate::model::CallFormat;
 
     #[test]
-    fn fuzz_a_line_that_is_read_has_a_real_time() {
-        let line = |event: &str| {
+    fn fuzz_a_call_is_revealed_and_a_copy_of_its_tokens_counts_as_the_same() {
+        let line = |kind: &str, payload: &str| {
             format!(
-                r#"{{"timestamp":"2026-12-30T05:26:37.7Z","type":"event_msg","payload":{event}}}"#
+                r#"{{"timestamp":"2026-12-30T05:26:37.7Z","type":"{kind}","payload":{payload}}}"#
             )
         };
-        let seeds = [
-            r#"{"type":"item_completed","item":{"type":"CommandExecution","id":"a","command":["/bin/sh","-c","x"],"status":"declined"}}"#,
+        let events = [
+            r#"{"type":"item_completed","item":{"type":"CommandExecution","id":"a","command":["/bin/sh","-c","x\u001b"],"status":"declined"}}"#,
             r#"{"type":"item_completed","item":{"type":"FileChange","id":"a","changes":{"/p/a":{}}}}"#,
             r#"{"type":"token_count","rate_limits":{"primary":{"used_percent":1,"window_minutes":300,"resets_at":9}}}"#,
         ]
-        .map(line);
+        .map(|event| line("event_msg", event));
+        let usage = line(
+            "token_usage_record",
+            r#"{"thread_id":"t","session_id":"s","response_id":"r","model":"m","usage":{"input_tokens":9,"cached_input_tokens":2,"output_tokens":1}}"#,
+        );
+        let meta = line("session_meta", r#"{"id":"t","cwd":"/p"}"#);
         let parse = |text: &str| Record::parse(text.as_bytes(), "/p".as_ref(), "/h".as_ref());
-        assert!(seeds.iter().all(|seed| parse(seed).is_some()));
-        crate::fuzz::text(&seeds.each_ref().map(String::as_str), |text| {
-            assert!(
-                parse(text).is_none_or(|(at, _)| jiff::Timestamp::from_millisecond(at).is_ok())
-            );
+        assert!(events.iter().all(|seed| parse(seed).is_some()));
+        let mut counted = 0;
+        crate::fuzz::text(&[&events[0], &events[1], &events[2], &usage, &meta], |text| {
+            if let Some((_, Record::Item(Item::Call(call)))) = parse(text) {
+                crate::fuzz::assert_revealed(&call.label());
+            }
+            let mut reader = Rollouts.reader("a.jsonl".as_ref(), 0, Value::Null);
+            for is_first in [true, false] {
+                reader.read_line(text.as_bytes(), is_first);
+            }
+            let found = reader.finish().0;
+            if let [one, copy] = &found.calls[..] {
+                assert_eq!((one.key, found.sources.len()), (copy.key, 1));
+                counted += 1;
+            } else {
+                assert!(found.calls.is_empty());
+            }
         });
+        assert!(counted > 0);
     }
 }

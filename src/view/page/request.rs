@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{block, lines, markdown};
-use crate::model::{Question, RequestDetail, RequestKind};
+use crate::model::{Grant, Question, RequestDetail, RequestKind};
 use crate::protocol::Snapshot;
 use crate::protocol::page::{PageFact, PageQuestion, PageRequest};
 use crate::text::{self, Revealed};
@@ -38,7 +38,8 @@ pub fn request(detail: &RequestDetail, snapshot: &Snapshot, home: &Path) -> Page
         lines: lines(rows),
         plan: if request.kind == RequestKind::Plan { markdown::parse(plan) } else { Vec::new() },
         questions: questions.iter().map(question).collect(),
-        grants: request.grants.clone(),
+        // The page shows each one's label, and is sent no text that is not revealed.
+        grants: request.grants.iter().map(|it| Grant { rules: Vec::new(), ..it.clone() }).collect(),
         no_always: no_always.as_ref().map(text::line),
     }
 }

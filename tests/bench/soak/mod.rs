@@ -91,9 +91,7 @@ pub fn soak(length: Duration) -> Vec<Figure> {
         let (fault, early) = (order.remove(0), started.elapsed() < length / 3);
         if early || fault != Fault::KillDaemon {
             soak.play(fault);
-            let files = fs::read_dir(format!("/proc/{}/fd", soak.daemon.pid())).unwrap().count();
-            // Not all that is resident: code that the kernel reclaims would hide a leak.
-            let sample = [mebibytes(&soak.daemon, "RssAnon"), files as f64];
+            let sample = [resources(&soak.daemon), resources(&soak.far_daemon)].concat();
             eprintln!("{:>5.0?} round {} {fault:?}: {sample:.1?}", started.elapsed(), soak.round);
             samples.extend((!early).then_some(sample));
         }
@@ -103,6 +101,12 @@ pub fn soak(length: Duration) -> Vec<Figure> {
     Output::of(desk.home.command("umount").arg("--lazy").arg(desk.home.path.join(".local/state")))
         .ok();
     figures
+}
+
+/// Private memory and open files. Not all that is resident: code that the kernel reclaims would hide a leak.
+fn resources(daemon: &Process) -> [f64; 2] {
+    let files = fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().count();
+    [mebibytes(daemon, "RssAnon"), files as f64]
 }
 
 /// The daemon keeps the names of the last 5,000 sessions. While that list fills, it looks like a leak.
@@ -312,7 +316,7 @@ impl<'a> Soak<'a> {
         }
     }
 
-    fn verdict(&mut self, desk: &Desk, samples: &[[f64; 2]]) -> Vec<Figure> {
+    fn verdict(&mut self, desk: &Desk, samples: &[Vec<f64>]) -> Vec<Figure> {
         let unsound = self.finish_tasks();
         let bills: Vec<_> = self
             .real
@@ -363,12 +367,14 @@ impl<'a> Soak<'a> {
             ),
             figure(
                 "Soak: panics",
-                self.home.log().matches("panicked").count() as f64,
+                (self.home.log() + &self.far.log()).matches("panicked").count() as f64,
                 0.0,
                 String::new(),
             ),
             growth("Soak: growth in MiB of private memory", 0, 0.5),
             growth("Soak: growth in open files", 1, 3.0),
+            growth("Soak: growth in MiB on the linked machine", 2, 0.5),
+            growth("Soak: growth in open files there", 3, 3.0),
         ]
     }
 }
