@@ -22,8 +22,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-/// The oldest version that was tried.
-pub const OLDEST: &str = "0.177.3";
+/// The oldest version that was seen to work.
+pub const OLDEST: &str = "0.172.0";
 
 /// `login` is Codex's own folder, here and throughout.
 pub fn socket(login: &Path) -> PathBuf {
