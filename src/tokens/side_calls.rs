@@ -35,6 +35,16 @@ fn by_base_name(total: &SessionTotal) -> ByModel {
     sums
 }
 
+/// An older agent's total has the one-hour cache writes among the five-minute ones.
+fn subtract(billed: BilledCounts, known: BilledCounts) -> BilledCounts {
+    const SHORT_WRITES: usize = 2;
+    const LONG_WRITES: usize = 3;
+    let mut rest = zip(billed, known, u64::saturating_sub);
+    let among_short = known[LONG_WRITES].saturating_sub(billed[LONG_WRITES]);
+    rest[SHORT_WRITES] = rest[SHORT_WRITES].saturating_sub(among_short);
+    rest
+}
+
 /// A gateway may answer under another name than was asked for, so no model gets more than all
 /// models together have left.
 fn beyond(billed: &ByModel, known: &ByModel) -> ByModel {
@@ -42,9 +52,9 @@ fn beyond(billed: &ByModel, known: &ByModel) -> ByModel {
         all.values()
             .fold(BilledCounts::default(), |sum, counts| zip(sum, *counts, u64::saturating_add))
     };
-    let mut left = zip(sum(billed), sum(known), u64::saturating_sub);
+    let mut left = subtract(sum(billed), sum(known));
     let take = |(model, counts): (&String, &BilledCounts)| {
-        let own = zip(*counts, known.get(model).copied().unwrap_or_default(), u64::saturating_sub);
+        let own = subtract(*counts, known.get(model).copied().unwrap_or_default());
         let taken = zip(own, left, u64::min);
         left = zip(left, taken, u64::saturating_sub);
         (model.clone(), taken)

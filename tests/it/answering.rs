@@ -160,8 +160,8 @@ fn an_unattended_run_is_left_alone_unless_the_config_says_otherwise() {
         let (_daemon, mut ctrl) = bridge(&home);
         model.script([bash("touch made"), say("finished")]);
         let mut command = claude::command(&home, &model, &home.project);
-        let mut run =
-            Process::spawn(command.args(["-p", "go"]).stdout(std::process::Stdio::null()));
+        command.args(["-p", "go", "--permission-mode", "manual"]);
+        let mut run = Process::spawn(command.stdout(std::process::Stdio::null()));
         if unattended {
             let request = ctrl.request("touch made");
             assert_eq!(ctrl.state["sessions"][0]["unattended"], true);

@@ -400,3 +400,14 @@ fn an_unmarked_forks_total_does_not_count_the_originals_calls_again() {
         assert_eq!(home.json(&["tokens"])["totals"]["output"], 120, "with the {session}");
     }
 }
+
+#[test]
+fn a_total_that_does_not_split_its_cache_writes_counts_none_twice() {
+    let (home, at) = (Home::new(), Timestamp::now());
+    let writes = json!({"cache_creation_input_tokens": 900, "cache_creation": {"ephemeral_1h_input_tokens": 900}});
+    let models = json!({"claude-opus-4-5": {"cacheCreationInputTokens": 950}});
+    let total = json!({"type": "cost-state", "startTime": at.as_millisecond() - 1000, "totalDuration": 1, "modelUsage": models});
+    write_session(&home, "s", &[call_line("claude-opus-4-5", "/p", at, writes), total]);
+    let _daemon = home.daemon();
+    assert_eq!(home.json(&["tokens"])["totals"]["cache_write"], 950);
+}

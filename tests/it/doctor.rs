@@ -218,7 +218,7 @@ fn an_older_claude_code_is_told_what_it_may_lack() {
     let report = Output::of(home.cli_command(&["doctor"]).env("PATH", folder)).out;
     assert_has(
         &report,
-        "2.1.260; a newer one may be needed for `ccbridge send` (2.1.296), calls that auto mode blocked",
+        "2.1.260; a newer one may be needed for `ccbridge send` and the Claude app (2.1.296), calls that auto mode blocked",
     );
 }
 

@@ -223,16 +223,17 @@ fn prompts_in_a_day(answer: impl Fn(&Claude, &mut Ctrl, &Value)) -> usize {
         ctrl.turns.clear();
         claude.go(part.iter().cloned().chain([say("so far")]));
         loop {
-            ctrl.wait("a request or the end", |it| {
-                !it.turns.is_empty() || !list(&it.state["requests"]).is_empty()
-            });
-            let Some(request) = list(&ctrl.state["requests"]).first().cloned() else { break };
+            let prompt = |ctrl: &Ctrl| {
+                list(&ctrl.state["requests"]).iter().find(|it| it["kind"] == "permission").cloned()
+            };
+            ctrl.wait("a request or the end", |it| !it.turns.is_empty() || prompt(it).is_some());
+            let Some(request) = prompt(&ctrl) else { break };
             answer(&claude, &mut ctrl, &request);
             ctrl.gone(&request);
         }
         ctrl.turn("so far");
     }
-    ctrl.raised.len()
+    ctrl.prompts_raised()
 }
 
 #[test]

@@ -88,14 +88,14 @@ fn being_hooked_twice_asks_once() {
     for _ in 0..2 {
         let claude = Claude::start(&home);
         claude.go([api::together(vec![read_outside(&home, "a"); 2]), say("finished")]);
-        let before = ctrl.raised.len();
+        let before = ctrl.prompts_raised();
         ctrl.until("both calls", |state| {
             list(&state["requests"]).iter().filter(|r| r["tool_use_id"].is_string()).count() == 2
         });
         ctrl.requests(2).iter().for_each(|request| ctrl.decide(request, "once"));
         ctrl.turn("finished");
         ctrl.session("idle", |session| session["state"] == "idle");
-        assert_eq!((ctrl.raised.len() - before, ctrl.turns.len()), (2, 0));
+        assert_eq!((ctrl.prompts_raised() - before, ctrl.turns.len()), (2, 0));
         drop(claude);
         home.install();
         home.cli(&["setup", "--no-service", "--project", "."]).ok();

@@ -104,13 +104,13 @@ fn a_429_or_a_ceiling_in_mid_task_continues_the_same_session_after_the_reset() {
 fn a_reminder_and_a_window_that_does_not_resume_by_itself() {
     let (mut desk, quota) =
         Desk::subscribed(&format!("{NO_GRACE}[usage.five_hour]\nauto_resume_after_reset = false"));
-    quota.set(95.0, now() + 5);
+    quota.set(95.0, now() + 900);
     desk.home.cli(&["usage", "authorize"]).ok();
     desk.home.cli(&["usage", "remind"]).ok();
     let id = desk.queue(&[]);
     desk.until(&id, "usage_ceiling");
     quota.set(0.0, now() + 18_000);
-    desk.age_usage();
+    desk.age_usage_by(3600);
     desk.until(&id, "resume_needed");
     assert!(
         list(&desk.home.json(&["events"])["events"])

@@ -205,6 +205,8 @@ fn it_goes_offline_and_comes_back_with_its_drafts_and_a_revoked_device_is_out() 
     tab.until("navigator.serviceWorker.ready.then(() => caches.match('main.js')).then(Boolean)");
     assert_eq!(tab.call("installErrors", json!([])), json!([]));
 
+    // A hook that runs would wait only a few seconds for the next daemon.
+    signal(hook.0.pid(), Signal::STOP);
     drop(daemon);
     tab.shows("Offline.");
     tab.sees(&format!("{}[disabled=true]", button("article", "Approve")));
@@ -212,6 +214,7 @@ fn it_goes_offline_and_comes_back_with_its_drafts_and_a_revoked_device_is_out() 
     tab.call("reload", json!([]));
     tab.shows("Offline.");
     let _daemon = home.daemon();
+    signal(hook.0.pid(), Signal::CONT);
     tab.sees(&card("make"));
     assert_eq!(tab.call("value", json!(["article input"])), "not today");
     tab.push_button("article", "Deny");

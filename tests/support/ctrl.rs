@@ -50,6 +50,11 @@ impl Ctrl {
         ctrl
     }
 
+    /// How many of those raised are prompts. A slow CLI's closing dialog can raise one of another kind.
+    pub fn prompts_raised(&self) -> usize {
+        self.raised.iter().filter(|request| request["kind"] == "permission").count()
+    }
+
     /// `None` once the daemon has closed the connection.
     pub fn read(&mut self) -> Option<Value> {
         let mut line = String::new();

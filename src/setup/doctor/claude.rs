@@ -21,8 +21,8 @@ use crate::text::{self, count};
 const OLDEST: &str = "2.1.233";
 /// Each feature, after the oldest version that it was seen to work with.
 const FEATURES: [(&str, &str); 5] = [
-    (headless::flags::NEEDS_VERSION, "tasks"),
-    (message_socket::NEEDS_VERSION, "`ccbridge send`"),
+    (headless::flags::NEEDS_VERSION, "tasks and `ccbridge usage`"),
+    (message_socket::NEEDS_VERSION, "`ccbridge send` and the Claude app"),
     ("2.1.358", "calls that auto mode blocked"),
     ("2.1.358", "a terminal's answers in the history"),
     ("2.1.358", "counting every billed call"),
