@@ -37,7 +37,9 @@ fn it_halts_one_session_and_its_sub_agent_and_leaves_nothing_behind() {
         ["by-main", "by-agent", "by-other"].map(|file| home.project.join(file).exists()),
         [false, false, true]
     );
-    assert_has(&home.cli(&["show", &stopped.name()]).ok(), "✗ (denied) Bash: touch by-main");
+    wait_until("the denied step", || {
+        home.cli(&["show", &stopped.name()]).ok().contains("✗ (denied) Bash: touch by-main")
+    });
 
     stopped.go([bash("touch later"), say("at work again")]);
     ctrl.turn("at work again");

@@ -19,7 +19,7 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(home: &'a Home, id: &str) -> Self {
-        let process = Process::spawn(home.command("sleep").arg("3600"));
+        let process = Process::spawn(home.command("sleep").arg("infinity"));
         Self { home, id: id.into(), pid: process.pid(), process }
     }
 
