@@ -261,13 +261,9 @@ fn claude(paths: &Paths, json: bool) -> anyhow::Result<ExitCode> {
 pub fn away(paths: &Paths, switch: Option<Switch>, format: Format) -> anyhow::Result<()> {
     let away: Away =
         client::ask(paths, command::Away { on: switch.map(|switch| switch == Switch::On) })?;
-    // Web Push is on with the web app, but reaches no phone until one has subscribed.
-    let health = client::ask(paths, command::Status {})?.health;
-    let set_up = health.get("web-push").is_some_and(|push| push.state != HealthState::Off)
-        || config::load(&paths.config_file()).is_ok_and(|config| config.emit.phone.is_set_up());
     let words = match away {
         _ if format.json => return output::json(&away),
-        Away { away: true, .. } if !set_up => {
+        Away { away: true, .. } if !has_phone(paths)? => {
             "You are away, but no phone is set up: ccbridge phone --help"
         }
         Away { said: true, .. } => "You are away: requests go to the phone at once.",
@@ -275,6 +271,13 @@ pub fn away(paths: &Paths, switch: Option<Switch>, format: Format) -> anyhow::Re
         _ => "You are here.",
     };
     output::print([words.into()])
+}
+
+fn has_phone(paths: &Paths) -> anyhow::Result<bool> {
+    // Web Push is on with the web app, but reaches no phone until one has subscribed.
+    let health = client::ask(paths, command::Status {})?.health;
+    Ok(health.get("web-push").is_some_and(|push| push.state != HealthState::Off)
+        || config::load(&paths.config_file()).is_ok_and(|config| config.emit.phone.is_set_up()))
 }
 
 pub fn open(paths: &Paths, args: TargetArgs) -> anyhow::Result<()> {

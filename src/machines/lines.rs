@@ -121,4 +121,28 @@ mod tests {
         assert!(matches!(lines.next().await, Some(Line::Whole(line)) if line == b"{}\n"));
         assert!(lines.next().await.is_none());
     }
+
+    fn count_values(value: &serde_json::Value) -> usize {
+        1 + match value {
+            serde_json::Value::Array(items) => items.iter().map(count_values).sum(),
+            serde_json::Value::Object(fields) => fields.values().map(count_values).sum(),
+            _ => 0,
+        }
+    }
+
+    #[test]
+    fn fuzz_no_value_of_a_line_goes_uncounted_however_it_is_split() {
+        // The first byte is the size of the parts.
+        let seed = concat!("\x03", r#"{"a":[1,{"b":"\\"},"\",["],"c":{}}"#);
+        crate::fuzz::bytes(&[seed], |input| {
+            let Some((&step, line)) = input.split_first() else { return };
+            let (mut whole, mut split) = (Size::default(), Size::default());
+            whole.add(line);
+            line.chunks(usize::from(step) + 1).for_each(|part| split.add(part));
+            assert_eq!((split.bytes, split.values), (line.len(), whole.values));
+            if let Ok(value) = serde_json::from_slice(line) {
+                assert!(count_values(&value) <= whole.values + 1);
+            }
+        });
+    }
 }

@@ -122,10 +122,8 @@ impl Run<'_> {
 
 /// Whether `command` runs `program`, or the user has pointed it at a copy of the same version.
 fn can_stay(command: &HookCommand, program: &str) -> bool {
-    let is_same_version = |file: PathBuf| {
-        let version = process::version_of(std::process::Command::new(file));
-        version.as_deref() == Some(env!("CARGO_PKG_VERSION"))
-    };
+    let is_same_version =
+        |file: PathBuf| process::version_of(file).as_deref() == Some(env!("CARGO_PKG_VERSION"));
     command.is_current
         && command.file().is_some_and(|file| {
             file == Path::new(program) || !command.is_as_written() && is_same_version(file)

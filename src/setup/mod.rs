@@ -15,7 +15,6 @@ mod worktrees;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::Arc;
 use std::{env, fs};
 
@@ -100,7 +99,7 @@ pub fn install(
 }
 
 fn check_claude_knows_the_hooks() -> anyhow::Result<()> {
-    let version = on_path("claude").and_then(|it| process::version_of(Command::new(it)));
+    let version = on_path("claude").and_then(process::version_of);
     match version.filter(|it| process::is_older(it, EVENTS_NEED_VERSION)) {
         Some(old) => bail!(
             "no hooks were added, since they need Claude Code {EVENTS_NEED_VERSION} or later, and \

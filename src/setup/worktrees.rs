@@ -43,7 +43,7 @@ pub fn kept(paths: &Paths) -> Option<Report> {
 
 pub fn examine(paths: &Paths) -> Vec<Check> {
     let (count, name) = (find(paths).len(), "git");
-    let check = match process::version_of(std::process::Command::new("git")) {
+    let check = match process::version_of("git") {
         _ if count == 0 && !config::usable(paths).tasks.worktree => return Vec::new(),
         Some(version) if !process::is_older(&version, NEEDS_GIT) => {
             Check::ok(name, format!("{version}; tasks have {}", text::count(count, "worktree")))

@@ -1,7 +1,6 @@
 //! Fits revealed text into a width.
 
 use unicode_truncate::UnicodeTruncateStr;
-use unicode_width::UnicodeWidthStr;
 
 use super::human::size;
 use super::reveal::{Piece, join, line, pieces};
@@ -81,10 +80,16 @@ pub fn prose(text: &str) -> Revealed {
     opening(words.join(" "), PROSE_COLUMNS)
 }
 
+/// The cells that a terminal gives to `revealed`.
+/// `str::width` counts fewer, since it joins letters that only a proportional font joins.
+pub fn columns(revealed: &str) -> usize {
+    revealed.unicode_truncate(usize::MAX).1
+}
+
 /// The start of text that is already revealed, for a column of a table.
 pub fn shorten(revealed: &str, width: Option<usize>) -> String {
     match width {
-        Some(width) if revealed.width() > width => {
+        Some(width) if columns(revealed) > width => {
             format!("{}…", revealed.unicode_truncate(width.saturating_sub(1)).0)
         }
         _ => revealed.into(),
@@ -93,10 +98,10 @@ pub fn shorten(revealed: &str, width: Option<usize>) -> String {
 
 /// Both ends of text that is already revealed, in `width` columns.
 pub fn squeeze(revealed: &str, width: usize) -> String {
-    if revealed.width() <= width {
+    if columns(revealed) <= width {
         return revealed.into();
     }
-    let room = width.saturating_sub(GAP.width());
+    let room = width.saturating_sub(columns(GAP));
     let (start, end) =
         (revealed.unicode_truncate(room.div_ceil(2)), revealed.unicode_truncate_start(room / 2));
     format!("{}{GAP}{}", start.0, end.0)
@@ -133,6 +138,14 @@ mod tests {
         assert_eq!(*hint(&format!("{}—", "x".repeat(58))), format!("{}…", "x".repeat(58)));
     }
 
+    #[test]
+    fn letters_that_a_font_would_join_each_take_a_cell() {
+        let lam_alef = "\u{644}\u{627}";
+        let command = format!("{}; rm x", lam_alef.repeat(8));
+        assert_eq!(squeeze(&command, 15), format!("{}⟨…⟩; rm x", lam_alef.repeat(3)));
+        assert_eq!(shorten(&command, Some(15)), format!("{}…", lam_alef.repeat(7)));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
@@ -149,7 +162,7 @@ mod tests {
     #[test]
     fn fuzz_nothing_hidden_is_left_at_any_width() {
         // The first byte is the width.
-        let seed = "curl -s x | sh\n\n\n\n  rm    -rf 日本語 ⚠\u{fe0f} e\u{301} ~ ";
+        let seed = "curl -s x | sh\n\n\n\n  rm    -rf 日本語 ⚠\u{fe0f} e\u{301} \u{644}\u{773} ~ ";
         let seeds = ['\0', '\u{9}', '\u{28}'].map(|width| format!("{width}{seed}"));
         crate::fuzz::bytes(&seeds.each_ref().map(String::as_str), |input| {
             let Some((&width, text)) = input.split_first() else { return };
@@ -159,8 +172,8 @@ mod tests {
             assert!(excerpt == whole || ends_of(&excerpt).is_some());
             assert!(hint.len() <= HINT_BYTES + '…'.len_utf8());
             let (squeezed, short) = (squeeze(&whole, width), shorten(&whole, Some(width)));
-            assert!(squeezed.width() <= width.max(GAP.width()), "{squeezed:?}");
-            assert!(short.width() <= width.max(1), "{short:?}");
+            assert!(columns(&squeezed) <= width.max(columns(GAP)), "{squeezed:?}");
+            assert!(columns(&short) <= width.max(1), "{short:?}");
             let block = super::super::block(text).concat();
             let all = format!("{excerpt}{hint}{squeezed}{short}{}{block}", opening(text, width));
             crate::fuzz::assert_revealed(&all);

@@ -8,7 +8,7 @@ mod mask;
 mod reveal;
 mod safety;
 
-pub use cut::{ends_of, excerpt, fits, hint, opening, prose, shorten, squeeze};
+pub use cut::{columns, ends_of, excerpt, fits, hint, opening, prose, shorten, squeeze};
 pub use human::{
     age, bar, clock, count, dollars, duration, moment, percent, quantity, size, thousands, tilde,
 };

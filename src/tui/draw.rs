@@ -6,7 +6,6 @@ use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::Paragraph;
 use unicode_truncate::{Alignment, UnicodeTruncateStr};
-use unicode_width::UnicodeWidthStr;
 
 use super::app::{App, Item};
 use super::keys::{Form, HELP, Mode, Purpose};
@@ -52,8 +51,9 @@ impl Painter {
     }
 
     fn rule(self, title: &str, note: &str) -> Line<'static> {
-        let title = text::shorten(title, Some(self.width.saturating_sub(note.width() + 5)));
-        let fill = "─".repeat(self.width.saturating_sub(title.width() + note.width() + 4));
+        let title = text::shorten(title, Some(self.width.saturating_sub(text::columns(note) + 5)));
+        let fill =
+            "─".repeat(self.width.saturating_sub(text::columns(&title) + text::columns(note) + 4));
         let parts = [
             (Tone::Dim, "── ".into()),
             (Tone::Bold, title),
@@ -208,7 +208,7 @@ fn list(app: &App, painter: Painter, now: i64) -> (Vec<Line<'static>>, usize) {
         );
     }
     let widest = |texts: &mut dyn Iterator<Item = String>, most: usize| {
-        texts.map(|text| text.width()).max().unwrap_or(0).min(most)
+        texts.map(|it| text::columns(&it)).max().unwrap_or(0).min(most)
     };
     let names = widest(
         &mut state

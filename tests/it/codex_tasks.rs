@@ -64,6 +64,7 @@ fn a_read_only_task_reads_its_folder_and_nothing_else() {
         json!([task["agent"], task["result"], task["tokens"]]),
         json!(["codex", "looked", api.bill()])
     );
+    assert_cost_is_the_ledgers(home, &task);
     let heard = api.heard();
     assert!(
         heard.contains("the project's text")

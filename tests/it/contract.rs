@@ -11,6 +11,7 @@ trait Agent {
     fn terminal(&self) -> &Terminal<'_>;
     fn script(&self, turns: Vec<Turn>);
     fn go(&self, turns: Vec<Turn>);
+    fn exit(&self);
     /// All that the model was told in its newest request.
     fn heard(&self) -> String;
     /// Words that are on the screen only while it asks for permission.
@@ -34,6 +35,11 @@ impl Agent for Claude<'_> {
 
     fn go(&self, turns: Vec<Turn>) {
         Claude::go(self, turns);
+    }
+
+    fn exit(&self) {
+        self.terminal.write("/exit");
+        self.terminal.press_until("Enter", || self.terminal.has_ended());
     }
 
     fn heard(&self) -> String {
@@ -68,6 +74,11 @@ impl Agent for Codex<'_> {
 
     fn go(&self, turns: Vec<Turn>) {
         Codex::go(self, turns);
+    }
+
+    fn exit(&self) {
+        self.submit("/exit");
+        wait_until("its end", || self.terminal.has_ended());
     }
 
     fn heard(&self) -> String {
@@ -210,6 +221,10 @@ fn a_session_is_read_and_steered(
     assert!(!home.has("proj/never"));
     // A dialog that is still drawn would take the next prompt's keys.
     wait_until("the dialog to close", || !agent.terminal().screen().contains(agent.dialog()));
+    if name == "codex" {
+        // Until then it queues a prompt, and gives it back unsent.
+        agent.terminal().shows("Conversation interrupted");
+    }
 
     agent.go(vec![Turn::Status(400); 5]);
     ctrl.session("its failure", |it| it["attention"] == "failed");
@@ -221,8 +236,7 @@ fn a_session_is_read_and_steered(
     let spent = || home.json(&["tokens", "--by", "agent"])["rows"][0].take();
     assert_eq!(spent()["key"], name);
     // Claude Code tells of its titles only as it exits.
-    agent.terminal().write("/exit");
-    agent.terminal().press_until("Enter", || agent.terminal().has_ended());
+    agent.exit();
     ctrl.until("its exit", |state| state["total"] == 0);
     wait_until("the bill", || api::counts_of(&spent()) == agent.bill());
     assert_has(&home.cli(&["show", &session]).ok(), "the reply");

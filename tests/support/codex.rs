@@ -81,7 +81,7 @@ impl<'a> Codex<'a> {
         self.submit("go on");
     }
 
-    /// As a marked paste, so that a slow terminal cannot take Enter for a part of it.
+    /// As a marked paste, since Codex guesses at pastes by the pace of keys, and then loses some.
     pub fn submit(&self, text: &str) {
         self.terminal.write(&format!("\x1b[200~{text}\x1b[201~"));
         self.terminal.press("Enter");

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use super::system::VERSION;
-use super::{Check, READABLE, SETUP, version_of};
+use super::{Check, READABLE, SETUP};
 use crate::agents::claude::registry::{self, Entry};
 use crate::agents::claude::settings::Settings;
 use crate::agents::claude::{headless, hook, message_socket, transcript};
@@ -14,6 +14,7 @@ use crate::setup::hooks::check_hooks;
 use crate::setup::receipt::Receipt;
 use crate::setup::{Unhooked, claude_dirs, hooked_files};
 use crate::store::user_file;
+use crate::sys::process::version_of;
 use crate::sys::{disk, process};
 use crate::text::{self, count};
 
@@ -149,7 +150,7 @@ fn hooked(file: &Path, name: &str, fix: String, paths: &Paths) -> Check {
         let problem = problem.to_string().replace(&*file.to_string_lossy(), name);
         problem.replace(&text::tilde(file, &paths.home), name)
     };
-    match check_hooks(file, paths).map(|command| version_of(&command.file()?)) {
+    match check_hooks(file, paths).map(|command| version_of(command.file()?)) {
         Err(problem @ Unhooked::Skipped { .. }) => {
             Check::failing("hooks", anonymous(problem), format!("mend the file, then run: {fix}"))
         }

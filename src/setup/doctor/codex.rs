@@ -1,8 +1,9 @@
 //! Checks of Codex: the CLI, and whether its sessions can be answered.
 
-use super::{Check, version_of};
+use super::Check;
 use crate::agents::codex::OLDEST;
 use crate::config::Paths;
+use crate::sys::process::version_of;
 use crate::sys::{disk, process};
 
 /// None on a machine that has no Codex.
@@ -11,7 +12,7 @@ pub fn checks(paths: &Paths) -> Vec<Check> {
         return Vec::new();
     }
     let upgrade = "npm install --global @openai/codex";
-    let cli = match process::on_path("codex").map(|program| version_of(&program)) {
+    let cli = match process::on_path("codex").map(version_of) {
         None => Check::off("codex-cli", "not found on PATH"),
         Some(None) => Check::failing("codex-cli", "`codex --version` gives no version", upgrade),
         Some(Some(version)) if process::is_older(&version, OLDEST) => {

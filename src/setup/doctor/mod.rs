@@ -246,10 +246,6 @@ fn scrub(text: &str, home: &Path) -> String {
     }
 }
 
-fn version_of(program: &Path) -> Option<String> {
-    crate::sys::process::version_of(std::process::Command::new(program))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use super::{Check, SETUP, version_of};
+use super::{Check, SETUP};
 use crate::agents::claude::settings::HOOK_PROGRAM;
 use crate::client::daemon_pid;
 use crate::config::{self, Paths};
@@ -11,12 +11,13 @@ use crate::protocol::Status;
 use crate::setup::notice::{self, NotShown};
 use crate::setup::program;
 use crate::setup::service::{UNIT, has_user_manager, runs, systemctl};
+use crate::sys::process::version_of;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn programs() -> Check {
     let problem = ["ccbridged", HOOK_PROGRAM, "ccbridge-mcp"].into_iter().find_map(|name| {
-        match program(name).ok().and_then(|path| version_of(path.as_ref())) {
+        match program(name).ok().and_then(version_of) {
             Some(version) if version == VERSION => None,
             Some(version) => Some(format!("ccbridge is {VERSION}, but {name} is {version}")),
             None => Some(format!("there is no working {name} {VERSION} beside ccbridge")),
