@@ -47,7 +47,7 @@ pub fn run(role: Option<&str>) -> anyhow::Result<()> {
         None => std::sync::LazyLock::force(&crate::sys::process::detach::DAEMON),
     };
     logging::start();
-    crate::sys::process::fix_mmap_threshold();
+    crate::sys::process::keep_little_free_memory();
     let paths = Paths::from_env()?.with_own_state();
     // The first reload reports any error in the file, once the surfaces are up.
     let loaded = config::load(&paths.config_file());

@@ -141,6 +141,7 @@ for_each_agent!(
     a_changed_format_is_reported_and_costs_no_approval,
     the_first_answer_wins,
     a_session_is_read_and_steered,
+    a_turn_that_is_heard_of_only_after_its_end_is_announced,
     a_dead_daemon_does_no_harm
 );
 
@@ -240,6 +241,21 @@ fn a_session_is_read_and_steered(
     ctrl.until("its exit", |state| state["total"] == 0);
     wait_until("the bill", || api::counts_of(&spent()) == agent.bill());
     assert_has(&home.cli(&["show", &session]).ok(), "the reply");
+}
+
+fn a_turn_that_is_heard_of_only_after_its_end_is_announced(
+    Setting { screen, daemon, mut ctrl, agent, .. }: Setting,
+) {
+    ctrl.session("its terminal", |it| it["pid"] == agent.terminal().pid);
+    for reply in ["the first reply", "the second reply"] {
+        signal(daemon.pid(), Signal::STOP);
+        agent.go(vec![say(reply)]);
+        agent.terminal().shows(reply);
+        wait_until("its end", || !agent.terminal().screen().contains("esc to interrupt"));
+        signal(daemon.pid(), Signal::CONT);
+        screen.card(reply);
+        ctrl.session("its end", |it| it["attention"] == "finished" && it["summary"] == reply);
+    }
 }
 
 fn a_dead_daemon_does_no_harm(

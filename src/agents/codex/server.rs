@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::call::{Asked, Reply};
 use super::{list_of, str_of, text_input};
 use crate::model::{Activity, Dialog};
+use crate::sys::clock::Now;
 
 /// The first client's name goes into every request to the API, unless it is this one.
 const CLIENT_NAME: &str = "codex_app_server_daemon";
@@ -37,6 +38,8 @@ pub struct Thread {
     is_subscribed: bool,
     /// Counts the changes of its status.
     revision: u64,
+    /// When it last changed, in epoch milliseconds. That can be long before it is heard of.
+    changed_at: i64,
     turn: Option<String>,
     running: Vec<Value>,
 }
@@ -62,7 +65,8 @@ pub enum Update {
 enum Awaited {
     Initialize,
     List,
-    Read,
+    /// Holds when it was asked, since the reply has no time of its own.
+    Read(i64),
     Subscribe {
         thread: String,
         revision: u64,
@@ -101,16 +105,16 @@ impl Server {
         server
     }
 
-    /// The session's state, unless the server does not have it.
-    pub fn activity(&self, session: &str) -> Option<Activity> {
+    /// The session's state and when that began, unless the server does not have it.
+    pub fn activity(&self, session: &str) -> Option<(Activity, i64)> {
         let main =
             self.threads.get(session).filter(|it| !it.is_ignored && it.session == session)?;
-        let works =
-            self.threads.values().any(|it| it.session == session && it.is_active && !it.is_ignored);
-        Some(
-            main.dialog
-                .map_or(if works { Activity::Busy } else { Activity::Idle }, Activity::Waiting),
-        )
+        let threads = || self.threads.values().filter(|it| it.session == session && !it.is_ignored);
+        let work = if threads().any(|it| it.is_active) { Activity::Busy } else { Activity::Idle };
+        Some((
+            main.dialog.map_or(work, Activity::Waiting),
+            threads().map(|it| it.changed_at).max()?,
+        ))
     }
 
     fn ask(&mut self, method: &str, params: Value, awaited: Option<Awaited>) {
@@ -136,7 +140,7 @@ impl Server {
         };
         let mut turns: Vec<_> = self.threads.iter().filter_map(turn).collect();
         let Some(last) = turns.pop() else {
-            let is_idle = self.activity(session) == Some(Activity::Idle);
+            let is_idle = matches!(self.activity(session), Some((Activity::Idle, _)));
             return drop(done.send(if is_idle {
                 Ok(())
             } else {
@@ -179,7 +183,10 @@ impl Server {
         let (id, params) = (fields.remove("id"), fields.remove("params").unwrap_or_default());
         match (message["method"].as_str(), id) {
             (Some(method), Some(id)) => self.on_request(method, id, params),
-            (Some(method), None) => self.on_notification(method, &params),
+            (Some(method), None) => {
+                let at = message["emittedAtMs"].as_i64().unwrap_or_else(|| Now::read().wall);
+                self.on_notification(method, &params, at)
+            }
             (None, id) => {
                 let error = message.get("error").map(|error| str_of(&error["message"]).to_owned());
                 if let Some(awaited) = id.and_then(|id| self.awaited.remove(&id.as_u64()?)) {
@@ -198,7 +205,7 @@ impl Server {
             }
             (Awaited::List, Ok(list)) => {
                 for id in list_of(&list["data"]) {
-                    self.ask("thread/read", json!({"threadId": id}), Some(Awaited::Read));
+                    self.read_thread(str_of(id));
                 }
                 if list["nextCursor"].is_string() {
                     self.ask(
@@ -208,8 +215,8 @@ impl Server {
                     );
                 }
             }
-            (Awaited::Read, read) => {
-                read.into_iter().for_each(|read| self.on_thread(&read["thread"]))
+            (Awaited::Read(at), read) => {
+                read.into_iter().for_each(|read| self.on_thread(&read["thread"], at))
             }
             (Awaited::Subscribe { thread: id, revision }, result) => {
                 let Some(thread) = self.threads.get_mut(&id) else { return };
@@ -238,15 +245,19 @@ impl Server {
         }
     }
 
-    fn on_notification(&mut self, method: &str, params: &Value) {
+    fn read_thread(&mut self, id: &str) {
+        self.ask("thread/read", json!({"threadId": id}), Some(Awaited::Read(Now::read().wall)));
+    }
+
+    fn on_notification(&mut self, method: &str, params: &Value, at: i64) {
         let id = str_of(&params["threadId"]);
         match (method, self.threads.get_mut(id)) {
-            ("thread/started", _) => self.on_thread(&params["thread"]),
+            ("thread/started", _) => self.on_thread(&params["thread"], at),
             ("thread/status/changed", None) if params["status"]["type"] != "notLoaded" => {
-                self.ask("thread/read", json!({"threadId": id}), Some(Awaited::Read))
+                self.read_thread(id)
             }
-            ("thread/status/changed", _) => self.on_status(id, &params["status"]),
-            ("thread/closed", _) => self.on_status(id, &json!({"type": "notLoaded"})),
+            ("thread/status/changed", _) => self.on_status(id, &params["status"], at),
+            ("thread/closed", _) => self.on_status(id, &json!({"type": "notLoaded"}), at),
             ("thread/name/updated", Some(thread)) if thread.session == id => {
                 thread.name = params["threadName"].as_str().map(Into::into);
                 self.updates.push(Update::Session(id.into()));
@@ -264,7 +275,7 @@ impl Server {
         }
     }
 
-    fn on_thread(&mut self, read: &Value) {
+    fn on_thread(&mut self, read: &Value, at: i64) {
         let Some(id) = read["id"].as_str() else { return };
         let session = read["sessionId"].as_str().unwrap_or(id);
         let text = |key: &str| read[key].as_str().map(String::from);
@@ -277,10 +288,10 @@ impl Server {
         if session != id && read["status"]["type"] == "idle" {
             thread.is_subscribed = true;
         }
-        self.on_status(id, &read["status"]);
+        self.on_status(id, &read["status"], at);
     }
 
-    fn on_status(&mut self, id: &str, status: &Value) {
+    fn on_status(&mut self, id: &str, status: &Value, at: i64) {
         let Some(thread) = self.threads.get_mut(id) else { return };
         let has = |flag: &str| list_of(&status["activeFlags"]).iter().any(|it| it == flag);
         let was_active = std::mem::replace(&mut thread.is_active, status["type"] == "active");
@@ -288,6 +299,7 @@ impl Server {
             [("waitingOnApproval", Dialog::Permission), ("waitingOnUserInput", Dialog::Input)];
         thread.dialog = dialogs.into_iter().find_map(|(flag, dialog)| has(flag).then_some(dialog));
         thread.revision += 1;
+        thread.changed_at = at;
         if !thread.is_active {
             (thread.turn, thread.running) = Default::default();
         }
@@ -382,7 +394,7 @@ mod tests {
             _ => None,
         });
         assert_eq!(
-            (asked.collect::<Value>(), server.activity("t")),
+            (asked.collect::<Value>(), server.activity("t").map(|it| it.0)),
             (json!([5]), Some(Activity::Busy))
         );
         let methods = std::iter::from_fn(|| sent.try_recv().ok()).map(|it| it["method"].clone());

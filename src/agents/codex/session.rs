@@ -50,6 +50,8 @@ pub struct Session {
     /// When it was found, in epoch milliseconds. Earlier lines are old.
     found_at: i64,
     in_turn: bool,
+    /// When the rollout's last turn began or ended, in epoch milliseconds.
+    turn_changed_at: i64,
     calls: VecDeque<KnownCall>,
 }
 
@@ -59,18 +61,24 @@ impl Session {
     }
 
     /// Tells of its state. `served` is set if the shared server has it.
-    pub fn report(&mut self, served: Option<(&Thread, Activity, Arc<dyn Inbox>)>) {
+    ///
+    /// A state has Codex's own time. With the time of hearing, a turn could begin after its end.
+    pub fn report(&mut self, served: Option<(&Thread, (Activity, i64), Arc<dyn Inbox>)>) {
         let meta = self.start.as_ref().map(|start| &start.meta);
         let own = if self.in_turn { Activity::Busy } else { Activity::Idle };
-        let (cwd, name, activity, inbox) = match (served, meta) {
+        let (cwd, name, (activity, mut since), inbox) = match (served, meta) {
             (Some((thread, activity, inbox)), _) => {
                 (&thread.cwd, thread.name.clone(), activity, Ok(inbox))
             }
             (None, Some(meta)) if self.writer.is_some() && !meta.is_sub_agent() => {
-                (&meta.cwd, None, own, Err(NO_INBOX.into()))
+                (&meta.cwd, None, (own, self.turn_changed_at), Err(NO_INBOX.into()))
             }
             _ => return self.unlist(),
         };
+        if activity == Activity::Idle && !self.in_turn {
+            // The server can say so a moment before the rollout has the turn's end.
+            since = since.max(self.turn_changed_at);
+        }
         self.is_closed &= activity == Activity::Idle;
         if self.is_closed {
             return self.unlist();
@@ -92,7 +100,7 @@ impl Session {
             watch_only: inbox.is_err(),
             inbox,
             activity: Some(activity),
-            since: Now::read().event_time(),
+            since: clock::event_time(since),
         })));
     }
 
@@ -228,11 +236,9 @@ impl Session {
     /// Takes the rollout's turns, before the records themselves.
     pub fn follow_turns(&mut self, records: &[(i64, Record)]) {
         let opened_at = self.start.as_ref().map_or(0, |start| start.opened_at);
-        for (_, record) in records.iter().filter(|(at, _)| *at >= opened_at) {
-            match record {
-                Record::TurnBegan => self.in_turn = true,
-                Record::TurnEnded { .. } | Record::Interrupted => self.in_turn = false,
-                _ => {}
+        for (at, record) in records.iter().filter(|(at, _)| *at >= opened_at) {
+            if let Record::TurnBegan | Record::TurnEnded { .. } | Record::Interrupted = record {
+                (self.in_turn, self.turn_changed_at) = (matches!(record, Record::TurnBegan), *at);
             }
         }
     }

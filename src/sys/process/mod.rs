@@ -68,14 +68,18 @@ pub fn return_free_memory() {
     }
 }
 
-/// Fixes glibc's mmap threshold, which one huge payload would raise so that memory is kept.
-pub fn fix_mmap_threshold() {
+/// Keeps glibc from holding on to freed memory.
+///
+/// One huge payload would raise its threshold for mapping. And `malloc_trim` leaves the free end
+/// of each thread's arena alone, so every arena would keep the most that a thread once needed.
+pub fn keep_little_free_memory() {
     // SAFETY: it has no preconditions.
     #[cfg(target_env = "gnu")]
     #[allow(unsafe_code)]
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 10);
+        libc::mallopt(libc::M_TOP_PAD, 0);
     }
 }
 
@@ -115,7 +119,7 @@ pub fn is_program(file: &Path) -> bool {
     file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
 }
 
-/// The version in what `command --version` prints.
+/// The version in what `program --version` prints.
 pub fn version_of(program: impl AsRef<std::ffi::OsStr>) -> Option<String> {
     version_by(std::process::Command::new(program))
 }
