@@ -68,6 +68,8 @@ pub struct Session {
     turn_changed_at: i64,
     /// The turn that was last reported.
     reported_turn: Option<Arc<Turn>>,
+    /// When that turn stopped, until another begins.
+    stopped_at: Option<i64>,
     /// When to say that the last turn is done, on the steady clock.
     done_at: Option<u64>,
     calls: Vec<OpenCall>,
@@ -375,6 +377,8 @@ impl Session {
     }
 
     fn begin_turn(&mut self, at: i64) {
+        // Also for a stale report, since the status can tell of a turn's end before any hook is heard.
+        self.stopped_at.take_if(|stopped_at| at >= *stopped_at);
         if at >= self.turn_changed_at {
             (self.in_turn, self.turn_changed_at, self.done_at) = (true, at, None);
             self.last_turn.clear(at);
@@ -403,7 +407,7 @@ impl Session {
             truncated: text.len() > MAX_TURN_BYTES,
             error: error.map(Into::into),
         });
-        let just_ended = !self.in_turn && (at - self.turn_changed_at).abs() < ECHO_MS;
+        let just_ended = self.stopped_at.is_some_and(|before| (at - before).abs() < ECHO_MS);
         if just_ended && self.reported_turn.as_ref() == Some(&turn) {
             return;
         }
@@ -420,7 +424,7 @@ impl Session {
             !self.in_turn && !self.unattended && (self.agents.is_empty() || error.is_some());
         self.done_at = announce.then_some(now.steady.saturating_add(grace_ms));
         self.last_turn.on_ended(TurnSummary::of(text, error.is_some()), at);
-        self.reported_turn = Some(turn.clone());
+        (self.reported_turn, self.stopped_at) = (Some(turn.clone()), Some(at));
         out.effects.push(Effect::Emit(Event::Turn(turn)));
     }
 

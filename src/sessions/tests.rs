@@ -65,6 +65,19 @@ fn done_comes_once_after_the_grace() {
 }
 
 #[test]
+fn a_turn_that_ends_like_the_last_counts_though_the_status_speaks_first() {
+    let mut world = World::new();
+    for _ in 0..2 {
+        world.hook("s", "UserPromptSubmit", json!({}));
+        world.registry(7, "s", "idle");
+        // It is hooked twice.
+        (0..2).for_each(|_| world.hook("s", "Stop", json!({"last_assistant_message": "same"})));
+    }
+    let effects = world.sessions.out.effects.iter();
+    assert_eq!(effects.filter(|it| matches!(it, Effect::Emit(Event::Turn(_)))).count(), 2);
+}
+
+#[test]
 fn done_does_not_come_for_a_session_that_needs_nobody() {
     let agent = json!({"background_tasks": [{"id": "a", "type": "subagent", "status": "running"}]});
     let cases: [&dyn Fn(&mut World); 4] = [

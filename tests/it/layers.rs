@@ -83,7 +83,7 @@ fn each_layer_keeps_to_its_imports() {
             let code = code
                 .split("#[cfg(test)]\nmod tests {")
                 .next()
-                .filter(|_| !file.to_str().unwrap().ends_with("tests.rs"));
+                .filter(|_| !module.iter().any(|part| part.to_str().unwrap().ends_with("tests")));
             let mut others = used(code.unwrap_or_default(), depth);
             others.retain(|name| name != layer && allowed.contains_key(name));
             imports.entry(layer.into()).or_default().extend(others.clone());
