@@ -68,8 +68,10 @@ pub struct Session {
     turn_changed_at: i64,
     /// The turn that was last reported.
     reported_turn: Option<Arc<Turn>>,
-    /// When that turn stopped, until another begins.
-    stopped_at: Option<i64>,
+    /// When that turn stopped.
+    stopped_at: i64,
+    /// The latest beginning of a turn that any report has given, stale or not.
+    begun_at: i64,
     /// When to say that the last turn is done, on the steady clock.
     done_at: Option<u64>,
     calls: Vec<OpenCall>,
@@ -377,8 +379,7 @@ impl Session {
     }
 
     fn begin_turn(&mut self, at: i64) {
-        // Also for a stale report, since the status can tell of a turn's end before any hook is heard.
-        self.stopped_at.take_if(|stopped_at| at >= *stopped_at);
+        self.begun_at = self.begun_at.max(at);
         if at >= self.turn_changed_at {
             (self.in_turn, self.turn_changed_at, self.done_at) = (true, at, None);
             self.last_turn.clear(at);
@@ -407,7 +408,7 @@ impl Session {
             truncated: text.len() > MAX_TURN_BYTES,
             error: error.map(Into::into),
         });
-        let just_ended = self.stopped_at.is_some_and(|before| (at - before).abs() < ECHO_MS);
+        let just_ended = self.begun_at < self.stopped_at && (at - self.stopped_at).abs() < ECHO_MS;
         if just_ended && self.reported_turn.as_ref() == Some(&turn) {
             return;
         }
@@ -424,7 +425,7 @@ impl Session {
             !self.in_turn && !self.unattended && (self.agents.is_empty() || error.is_some());
         self.done_at = announce.then_some(now.steady.saturating_add(grace_ms));
         self.last_turn.on_ended(TurnSummary::of(text, error.is_some()), at);
-        (self.reported_turn, self.stopped_at) = (Some(turn.clone()), Some(at));
+        (self.reported_turn, self.stopped_at) = (Some(turn.clone()), at);
         out.effects.push(Effect::Emit(Event::Turn(turn)));
     }
 

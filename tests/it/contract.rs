@@ -4,6 +4,7 @@ use std::fs;
 
 use crate::prelude::*;
 use crate::support::codex::{self, Codex};
+use crate::support::responses::sandboxed;
 
 /// A session in its terminal.
 trait Agent {
@@ -244,18 +245,27 @@ fn a_session_is_read_and_steered(
 }
 
 fn a_turn_that_is_heard_of_only_after_its_end_is_announced(
-    Setting { screen, daemon, mut ctrl, agent, .. }: Setting,
+    Setting { name, home, screen, daemon, mut ctrl, agent }: Setting,
 ) {
     ctrl.session("its terminal", |it| it["pid"] == agent.terminal().pid);
-    for reply in ["the first reply", "the second reply"] {
-        signal(daemon.pid(), Signal::STOP);
-        agent.go(vec![say(reply)]);
+    let mut thaw_after = |reply: &str| {
         agent.terminal().shows(reply);
         wait_until("its end", || !agent.terminal().screen().contains("esc to interrupt"));
         signal(daemon.pid(), Signal::CONT);
         screen.card(reply);
         ctrl.session("its end", |it| it["attention"] == "finished" && it["summary"] == reply);
-    }
+    };
+    signal(daemon.pid(), Signal::STOP);
+    agent.go(vec![say("a whole turn")]);
+    thaw_after("a whole turn");
+
+    let unasked = if name == "codex" { sandboxed("ls") } else { bash("ls") };
+    agent.go(vec![bash("touch heard"), unasked, say("half a turn")]);
+    Ctrl::subscribe(home).request("touch heard");
+    agent.terminal().shows(agent.dialog());
+    signal(daemon.pid(), Signal::STOP);
+    agent.answer(true);
+    thaw_after("half a turn");
 }
 
 fn a_dead_daemon_does_no_harm(

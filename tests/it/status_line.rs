@@ -40,8 +40,12 @@ fn the_real_cli_shows_it_below_the_users_own_and_its_limits_feed_the_quota() {
     });
     claude.terminal.shows("mine: claude-");
     claude.go([Turn::Limited(Box::new(say("done")), 0.6, now() + 4 * 3600)]);
-    claude.terminal.shows("today at API prices · 5h 60%, runs out");
-    claude.terminal.shows("week 10% · 1 waiting");
+    claude.terminal.shows("5h 60%, runs out");
+    // The line does not wait for a slow daemon. A change of mode has it drawn again.
+    claude.terminal.press_until("BTab", || {
+        let screen = claude.terminal.screen();
+        screen.contains("today at API prices · 5h 60%") && screen.contains("week 10% · 1 waiting")
+    });
     ctrl.until("the reading", |state| state["usage"]["five_hour"]["used_pct"] == 60.0);
     assert_eq!(
         json!([ctrl.state["usage"]["status"], ctrl.state["usage"]["authorized"]]),

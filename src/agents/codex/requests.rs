@@ -46,7 +46,8 @@ impl Service {
             incoming.agent_type = thread.role.clone().or(Some("agent".into()));
         }
         let now = Now::read().wall;
-        session.on_call_began(&call.as_step(), incoming.agent_id.clone(), now);
+        let began = request.as_ref().map_or(now, |_| session.time_of_news(thread.changed_at));
+        session.on_call_began(&call.as_step(), incoming.agent_id.clone(), began);
         session.on_asked(call.asked.item_id(), None);
         let event = session.event(SessionEventKind::Other, now);
         session.events.push(AgentEvent::Request(Box::new((event, incoming))));

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::call::{Asked, Reply};
 use super::{list_of, str_of, text_input};
 use crate::model::{Activity, Dialog};
-use crate::sys::clock::Now;
+use crate::sys::clock::{self, Now};
 
 /// The first client's name goes into every request to the API, unless it is this one.
 const CLIENT_NAME: &str = "codex_app_server_daemon";
@@ -38,8 +38,8 @@ pub struct Thread {
     is_subscribed: bool,
     /// Counts the changes of its status.
     revision: u64,
-    /// When it last changed, in epoch milliseconds. That can be long before it is heard of.
-    changed_at: i64,
+    /// When its status or a sub-agent's last changed, in event time. It is heard of later.
+    pub changed_at: i64,
     turn: Option<String>,
     running: Vec<Value>,
 }
@@ -53,6 +53,8 @@ pub enum Update {
         thread: String,
         item: Value,
         has_ended: bool,
+        /// In event time.
+        at: i64,
     },
     Asked {
         thread: String,
@@ -109,12 +111,10 @@ impl Server {
     pub fn activity(&self, session: &str) -> Option<(Activity, i64)> {
         let main =
             self.threads.get(session).filter(|it| !it.is_ignored && it.session == session)?;
-        let threads = || self.threads.values().filter(|it| it.session == session && !it.is_ignored);
-        let work = if threads().any(|it| it.is_active) { Activity::Busy } else { Activity::Idle };
-        Some((
-            main.dialog.map_or(work, Activity::Waiting),
-            threads().map(|it| it.changed_at).max()?,
-        ))
+        let works =
+            self.threads.values().any(|it| it.session == session && it.is_active && !it.is_ignored);
+        let work = if works { Activity::Busy } else { Activity::Idle };
+        Some((main.dialog.map_or(work, Activity::Waiting), main.changed_at))
     }
 
     fn ask(&mut self, method: &str, params: Value, awaited: Option<Awaited>) {
@@ -185,7 +185,7 @@ impl Server {
             (Some(method), Some(id)) => self.on_request(method, id, params),
             (Some(method), None) => {
                 let at = message["emittedAtMs"].as_i64().unwrap_or_else(|| Now::read().wall);
-                self.on_notification(method, &params, at)
+                self.on_notification(method, &params, clock::event_time(at))
             }
             (None, id) => {
                 let error = message.get("error").map(|error| str_of(&error["message"]).to_owned());
@@ -229,9 +229,10 @@ impl Server {
                 };
                 let turn = &resumed["initialTurnsPage"]["data"][0];
                 thread.turn = turn["id"].as_str().map(Into::into).or(thread.turn.take());
+                let at = thread.changed_at;
                 for item in list_of(&turn["items"]).iter().filter(|it| it["status"] == "inProgress")
                 {
-                    self.on_item(&id, item, false);
+                    self.on_item(&id, item, false, at);
                 }
             }
             (Awaited::Reason(reply), _) => _ = self.output.send(reply),
@@ -246,7 +247,11 @@ impl Server {
     }
 
     fn read_thread(&mut self, id: &str) {
-        self.ask("thread/read", json!({"threadId": id}), Some(Awaited::Read(Now::read().wall)));
+        self.ask(
+            "thread/read",
+            json!({"threadId": id}),
+            Some(Awaited::Read(Now::read().event_time())),
+        );
     }
 
     fn on_notification(&mut self, method: &str, params: &Value, at: i64) {
@@ -265,8 +270,8 @@ impl Server {
             ("turn/started", Some(thread)) => {
                 thread.turn = params["turn"]["id"].as_str().map(Into::into)
             }
-            ("item/started", _) => self.on_item(id, &params["item"], false),
-            ("item/completed", _) => self.on_item(id, &params["item"], true),
+            ("item/started", _) => self.on_item(id, &params["item"], false, at),
+            ("item/completed", _) => self.on_item(id, &params["item"], true, at),
             ("serverRequest/resolved", _) => {
                 self.resolve(|request| request.0 == params["requestId"]);
                 self.review_subscription(id);
@@ -299,7 +304,6 @@ impl Server {
             [("waitingOnApproval", Dialog::Permission), ("waitingOnUserInput", Dialog::Input)];
         thread.dialog = dialogs.into_iter().find_map(|(flag, dialog)| has(flag).then_some(dialog));
         thread.revision += 1;
-        thread.changed_at = at;
         if !thread.is_active {
             (thread.turn, thread.running) = Default::default();
         }
@@ -307,6 +311,11 @@ impl Server {
             self.updates.push(Update::Session(thread.session.clone()));
             let is_news = thread.session != id && was_active != thread.is_active;
             self.updates.extend(is_news.then(|| Update::SubAgent(id.into())));
+            for id in [id, &thread.session.clone()] {
+                if let Some(thread) = self.threads.get_mut(id) {
+                    thread.changed_at = thread.changed_at.max(at);
+                }
+            }
         }
         if status["type"] == "notLoaded" {
             self.threads.remove(id);
@@ -333,11 +342,11 @@ impl Server {
         }
     }
 
-    fn on_item(&mut self, id: &str, item: &Value, has_ended: bool) {
+    fn on_item(&mut self, id: &str, item: &Value, has_ended: bool, at: i64) {
         let Some(thread) = self.threads.get_mut(id).filter(|it| !it.is_ignored) else { return };
         thread.running.retain(|other| other["id"] != item["id"]);
         thread.running.extend((!has_ended && item["status"] == "inProgress").then(|| item.clone()));
-        self.updates.push(Update::Item { thread: id.into(), item: item.clone(), has_ended });
+        self.updates.push(Update::Item { thread: id.into(), item: item.clone(), has_ended, at });
     }
 
     fn on_request(&mut self, method: &str, request: Value, params: Value) {

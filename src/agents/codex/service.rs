@@ -213,16 +213,16 @@ impl Service {
                     session.on_sub_agent(&id, thread);
                 }
             }
-            Update::Item { thread: id, item, has_ended } => {
+            Update::Item { thread: id, item, has_ended, at } => {
                 let Some(thread) = server.threads.get(&id) else { return };
                 let item = Item::parse(&item, thread.cwd.as_ref(), &self.wiring.paths.home);
                 if let (Some(Item::Call(call)), Some((session, _))) =
                     (item, self.sessions.get_mut(&thread.session))
                 {
-                    let now = Now::read().wall;
-                    session.on_call_began(&call, Some(id).filter(|id| *id != thread.session), now);
+                    let at = session.time_of_news(at);
+                    session.on_call_began(&call, Some(id).filter(|id| *id != thread.session), at);
                     if has_ended {
-                        session.on_call_ended(&call.id, call.failure, now);
+                        session.on_call_ended(&call.id, call.failure, Now::read().wall);
                     }
                 }
             }

@@ -50,7 +50,7 @@ pub struct Session {
     /// When it was found, in epoch milliseconds. Earlier lines are old.
     found_at: i64,
     in_turn: bool,
-    /// When the rollout's last turn began or ended, in epoch milliseconds.
+    /// When the rollout's last turn began or ended, in event time.
     turn_changed_at: i64,
     calls: VecDeque<KnownCall>,
 }
@@ -100,7 +100,7 @@ impl Session {
             watch_only: inbox.is_err(),
             inbox,
             activity: Some(activity),
-            since: clock::event_time(since),
+            since,
         })));
     }
 
@@ -122,6 +122,11 @@ impl Session {
     fn unlist(&mut self) {
         self.tell(SessionEventKind::Ended, Now::read().wall);
         self.is_listed = false;
+    }
+
+    /// The server's event time in epoch milliseconds. What the server tells is never old.
+    pub fn time_of_news(&self, at: i64) -> i64 {
+        Now::read().wall_time_of(at).max(self.found_at)
     }
 
     /// `at` is in epoch milliseconds.
@@ -238,7 +243,8 @@ impl Session {
         let opened_at = self.start.as_ref().map_or(0, |start| start.opened_at);
         for (at, record) in records.iter().filter(|(at, _)| *at >= opened_at) {
             if let Record::TurnBegan | Record::TurnEnded { .. } | Record::Interrupted = record {
-                (self.in_turn, self.turn_changed_at) = (matches!(record, Record::TurnBegan), *at);
+                self.in_turn = matches!(record, Record::TurnBegan);
+                self.turn_changed_at = clock::event_time(*at);
             }
         }
     }
