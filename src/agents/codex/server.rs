@@ -107,14 +107,14 @@ impl Server {
         server
     }
 
-    /// The session's state and when that began, unless the server does not have it.
-    pub fn activity(&self, session: &str) -> Option<(Activity, i64)> {
+    /// The session's state, unless the server does not have it.
+    pub fn activity(&self, session: &str) -> Option<Activity> {
         let main =
             self.threads.get(session).filter(|it| !it.is_ignored && it.session == session)?;
         let works =
             self.threads.values().any(|it| it.session == session && it.is_active && !it.is_ignored);
         let work = if works { Activity::Busy } else { Activity::Idle };
-        Some((main.dialog.map_or(work, Activity::Waiting), main.changed_at))
+        Some(main.dialog.map_or(work, Activity::Waiting))
     }
 
     fn ask(&mut self, method: &str, params: Value, awaited: Option<Awaited>) {
@@ -140,7 +140,7 @@ impl Server {
         };
         let mut turns: Vec<_> = self.threads.iter().filter_map(turn).collect();
         let Some(last) = turns.pop() else {
-            let is_idle = matches!(self.activity(session), Some((Activity::Idle, _)));
+            let is_idle = self.activity(session) == Some(Activity::Idle);
             return drop(done.send(if is_idle {
                 Ok(())
             } else {
@@ -403,7 +403,7 @@ mod tests {
             _ => None,
         });
         assert_eq!(
-            (asked.collect::<Value>(), server.activity("t").map(|it| it.0)),
+            (asked.collect::<Value>(), server.activity("t")),
             (json!([5]), Some(Activity::Busy))
         );
         let methods = std::iter::from_fn(|| sent.try_recv().ok()).map(|it| it["method"].clone());

@@ -63,15 +63,15 @@ impl Session {
     /// Tells of its state. `served` is set if the shared server has it.
     ///
     /// A state has Codex's own time. With the time of hearing, a turn could begin after its end.
-    pub fn report(&mut self, served: Option<(&Thread, (Activity, i64), Arc<dyn Inbox>)>) {
+    pub fn report(&mut self, served: Option<(&Thread, Activity, Arc<dyn Inbox>)>) {
         let meta = self.start.as_ref().map(|start| &start.meta);
         let own = if self.in_turn { Activity::Busy } else { Activity::Idle };
-        let (cwd, name, (activity, mut since), inbox) = match (served, meta) {
+        let (cwd, name, activity, mut since, inbox) = match (served, meta) {
             (Some((thread, activity, inbox)), _) => {
-                (&thread.cwd, thread.name.clone(), activity, Ok(inbox))
+                (&thread.cwd, thread.name.clone(), activity, thread.changed_at, Ok(inbox))
             }
             (None, Some(meta)) if self.writer.is_some() && !meta.is_sub_agent() => {
-                (&meta.cwd, None, (own, self.turn_changed_at), Err(NO_INBOX.into()))
+                (&meta.cwd, None, own, self.turn_changed_at, Err(NO_INBOX.into()))
             }
             _ => return self.unlist(),
         };
