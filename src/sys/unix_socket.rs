@@ -56,6 +56,8 @@ where
     F: Future<Output = ()> + Send + 'static,
 {
     let (mut checked, mut backoff) = (FOLDER_CHECKED.subscribe(), Backoff::default());
+    // The file may have been removed before this task first ran.
+    checked.mark_changed();
     loop {
         let accepted = tokio::select! {
             accepted = socket.listener.accept() => accepted,
@@ -93,4 +95,26 @@ pub fn global_id(path: &Path) -> String {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let id = format!("{boot}{:?}", identity(path.symlink_metadata()));
     format!("{:016x}", xxhash_rust::xxh3::xxh3_64(id.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_socket_that_is_removed_before_it_is_served_comes_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("socket");
+        let socket = listen(&path).unwrap();
+        fs::remove_file(&path).unwrap();
+        tokio::spawn(accept(socket, |_, _| async {}));
+        let connect = async {
+            while UnixStream::connect(&path).await.is_err() {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        assert!(tokio::time::timeout(Duration::from_secs(30), connect).await.is_ok());
+    }
 }

@@ -15,8 +15,12 @@ fn six_sessions_in_six_states_are_told_apart_also_after_a_restart() {
         r#"{"permissions": {"allow": ["Bash(sleep *)"]}}"#,
     );
     let (daemon, _) = bridge(&home);
+    // Claude Code has only 256 names for a folder, and may give one twice.
+    let start = |name| {
+        Claude::start_with(&home, &home.project, &["--permission-mode", "manual", "--name", name])
+    };
     let all @ [_idle, working, finished, failed, question, approval] =
-        &[(); 6].map(|()| Claude::start(&home));
+        &["work-1", "work-2", "work-3", "work-4", "work-5", "work-6"].map(start);
     working.go([bash("sleep 600")]);
     finished.go([say("Why did it fail? A typo.\n\nIt is fixed.")]);
     failed.go(vec![Turn::Status(400); 30]);

@@ -16,7 +16,10 @@ fn it_halts_one_session_and_its_sub_agent_and_leaves_nothing_behind() {
     let (_daemon, mut ctrl) = bridge(&home);
     let settings = home.read(SETTINGS);
     let [stopped, other] = [(); 2].map(|()| Claude::start_auto(&home));
-    assert_eq!(home.json(&["stop", &stopped.name()])["status"], "idle");
+    // The two may have been given the same name.
+    let entry = stopped.entry();
+    let session = entry["sessionId"].as_str().unwrap();
+    assert_eq!(home.json(&["stop", session])["status"], "idle");
     stopped.api.script_agent([wait_for_go(), bash("touch by-agent")]);
     stopped.go([api::agent(), wait_for_go(), bash("touch by-main"), bash("touch by-main")]);
     other.go([wait_for_go(), bash("touch by-other"), say("other is done")]);
@@ -25,7 +28,7 @@ fn it_halts_one_session_and_its_sub_agent_and_leaves_nothing_behind() {
     });
 
     assert_has(
-        &home.cli(&["stop", &stopped.name()]).ok(),
+        &home.cli(&["stop", session]).ok(),
         "stops at its next tool call, after Bash: until",
     );
     assert_has(&home.cli(&["ls"]).ok(), "stopping");
@@ -38,7 +41,7 @@ fn it_halts_one_session_and_its_sub_agent_and_leaves_nothing_behind() {
         [false, false, true]
     );
     wait_until("the denied step", || {
-        home.cli(&["show", &stopped.name()]).ok().contains("✗ (denied) Bash: touch by-main")
+        home.cli(&["show", session]).ok().contains("✗ (denied) Bash: touch by-main")
     });
 
     stopped.go([bash("touch later"), say("at work again")]);
