@@ -107,7 +107,9 @@ impl Handle {
 
 fn build(sources: &Sources) -> Snapshot {
     let (live, pending) = (sources.sessions.borrow(), sources.requests.borrow());
-    let (tokens, tasks) = (sources.tokens.borrow(), sources.tasks.borrow());
+    // Other threads write these. A second borrow would wait for ever behind a writer that waits.
+    let (tokens, tasks, usage) =
+        (sources.tokens.borrow(), sources.tasks.borrow(), sources.usage.borrow());
     // The approvals hear of a session's end a moment after it has left the list.
     let places: HashMap<_, _> = live.sessions.iter().map(|(key, _)| key).zip(0..).collect();
     let is_live =
@@ -175,8 +177,8 @@ fn build(sources: &Sources) -> Snapshot {
         tokens_today: tokens.today,
         spending: tokens.spending.clone(),
         away: sources.away.borrow().away,
-        usage: sources.usage.borrow().first().cloned().unwrap_or_default(),
-        more_usage: sources.usage.borrow().iter().skip(1).cloned().collect(),
+        usage: usage.first().cloned().unwrap_or_default(),
+        more_usage: usage.iter().skip(1).cloned().collect(),
         tasks: tasks.counts,
         active_tasks: tasks.active,
         unread_tasks: tasks.unread,

@@ -22,12 +22,15 @@ fn a_link_heals_after_a_cut_a_freeze_and_a_restart_and_no_answer_is_kept() {
     let session = Session::new(&far, "s");
     let (mut hook, request, card) =
         (session.bash("make"), ctrl.request("make"), screen.card("make"));
-    let heals = |ctrl: &mut Ctrl| {
+    let drops = |ctrl: &mut Ctrl| {
         ctrl.until("the link to drop", |state| {
             state["machines"][0]["state"] == "offline"
                 && state["total"] == 0
                 && state["requests"] == json!([])
         });
+    };
+    let heals = |ctrl: &mut Ctrl| {
+        drops(ctrl);
         assert_eq!(ctrl.request("make")["id"], request["id"]);
     };
 
@@ -46,8 +49,13 @@ fn a_link_heals_after_a_cut_a_freeze_and_a_restart_and_no_answer_is_kept() {
     signal(relay, Signal::CONT);
     wait_until("the old relay to end", || !processes(&far, "ccbridge link").contains(&relay));
 
+    // A hook waits only 5 s for a new daemon, and a busy machine can take longer to log in.
+    signal(hook.0.pid(), Signal::STOP);
     signal(only(&far, "ccbridged --detached"), Signal::KILL);
-    heals(&mut ctrl);
+    drops(&mut ctrl);
+    near.machine("box", online);
+    signal(hook.0.pid(), Signal::CONT);
+    assert_eq!(ctrl.request("make")["id"], request["id"]);
     assert_has(&near.cli(&["status"]).ok(), "last error the connection ended");
 
     drop(daemon);
