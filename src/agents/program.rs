@@ -46,7 +46,7 @@ pub fn version(program: &Path, env: &Env) -> io::Result<Option<String>> {
     }
     let mut command = Command::new(program);
     command.env_clear().envs(env);
-    let version = process::version_by(command);
+    let version = process::version_from_command(command);
     versions().insert(program.into(), (stamp, version.clone()));
     Ok(version)
 }

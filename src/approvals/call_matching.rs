@@ -69,8 +69,11 @@ impl CallMatcher {
     /// How the call ended, if it did so before its request got here.
     pub fn take_early_result(&mut self, incoming: &IncomingRequest) -> Option<Verdict> {
         let content = CallIdentity::of(incoming);
-        let found =
-            self.unclaimed.iter().position(|(of, at, _)| *of == content && *at >= incoming.at)?;
+        let found = self.unclaimed.iter().position(|(of, at, verdict)| {
+            // After a restart, a hook's verdict may be the earlier daemon's answer to an identical call.
+            let may_be_ours = incoming.resume.is_some() && matches!(verdict, Verdict::Hook { .. });
+            *of == content && *at >= incoming.at && !may_be_ours
+        })?;
         self.unclaimed.remove(found).map(|(_, _, verdict)| verdict)
     }
 
@@ -143,7 +146,7 @@ impl CallMatcher {
         if let Some(holder) = self.matches.iter_mut().find(|claim| holds_call(claim)) {
             holder.call = chosen.as_ref().and_then(|chosen| chosen.call.clone());
         }
-        if chosen.is_none() && !matches!(verdict, Verdict::Hook { .. }) {
+        if chosen.is_none() {
             push_bounded(&mut self.unclaimed, (content, at, verdict));
         }
         self.pair();

@@ -11,7 +11,6 @@ use comfy_table::Table;
 use comfy_table::presets::NOTHING;
 use rustix::event::{PollFd, PollFlags, poll};
 use serde::Serialize;
-use unicode_width::UnicodeWidthStr;
 
 use crate::model::{RequestId, Session};
 use crate::text;
@@ -108,7 +107,7 @@ pub fn fitted_table(
     let Some(columns) = columns() else { return table(header, rows) };
     let (mut header, last): (_, Vec<_>) =
         (header.to_vec(), rows.iter_mut().filter_map(Vec::pop).collect());
-    let wanted = last.iter().map(|text| text.width()).max().unwrap_or(0).min(USEFUL_WIDTH);
+    let wanted = last.iter().map(|cell| text::columns(cell)).max().unwrap_or(0).min(USEFUL_WIDTH);
     let room =
         |header: &[&str], rows: &[_]| columns.saturating_sub(width_before_last(header, rows));
     for title in optional {

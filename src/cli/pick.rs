@@ -5,7 +5,6 @@ use std::process::{self, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use unicode_width::UnicodeWidthStr;
 
 use super::{Format, answer, focus};
 use crate::client::{self, Client};
@@ -170,7 +169,8 @@ fn actions(request: &Request, session: Untrusted) -> Vec<(String, MenuAction)> {
     let line = |verb: &str, what: &str| menu_line(verb, request, &session, what);
     match request.kind {
         RequestKind::Permission | RequestKind::Blocked => {
-            let whole = request.grants.iter().filter(|grant| grant.covers.width() <= RULE_COLUMNS);
+            let whole =
+                request.grants.iter().filter(|grant| text::columns(&grant.covers) <= RULE_COLUMNS);
             let grants = whole.map(|grant| {
                 let (verb, kept) = match grant.scope {
                     GrantScope::Project => ("Always", "in this project"),

@@ -4,9 +4,8 @@ use std::time::{Duration, Instant};
 
 use similar::DiffOp;
 use similar::algorithms::{Capture, Replace, myers};
-use unicode_width::UnicodeWidthStr;
 
-use super::mask;
+use super::{columns, mask};
 
 /// Past this the diff is still valid, but no longer the shortest.
 const TIME_LIMIT: Duration = Duration::from_millis(400);
@@ -132,7 +131,7 @@ fn differing_part(marked: &str, other: &str, longest: usize, context: usize) -> 
     let ((sign, line), other) = (marked.split_at_checked(2)?, other.get(2..)?);
     // A key is recognised by its prefix, so cutting that off would leave it unmasked.
     let has_key = |text: &str| mask(text) != text;
-    if line.width().max(other.width()) <= longest || has_key(line) || has_key(other) {
+    if columns(line).max(columns(other)) <= longest || has_key(line) || has_key(other) {
         return None;
     }
     let same_start = line.chars().zip(other.chars()).take_while(|(a, b)| a == b).count();

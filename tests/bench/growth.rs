@@ -42,18 +42,23 @@ fn cpu_ms_for(daemon: &Process, work: impl FnOnce()) -> [f64; 2] {
     [after[0] - before[0], after[1] - before[1]]
 }
 
+/// For a home whose daemon has not run yet.
+pub fn fill_history(home: &Home, rows: u32) {
+    let daemon = home.daemon();
+    home.cli(&["history"]).ok();
+    assert!(daemon.terminate());
+    let sql = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
+               INSERT INTO history (id, asked_at, session_id, session_name, cwd, kind, tool, subject, outcome)
+               SELECT i, unixepoch(), 's' || (i % 500), 'proj-' || (i % 500), '/home/dev/proj', 'permission',
+                      'Bash', 'cargo test --package part' || i, 'allowed' FROM n";
+    let file = home.path.join(".local/state/ccbridge/ccbridge.db");
+    rusqlite::Connection::open(file).unwrap().execute(sql, [rows]).unwrap();
+}
+
 fn history() -> Vec<Figure> {
     let runs = [10_000, 100_000].map(|rows| {
         let home = Home::new();
-        let daemon = home.daemon();
-        home.cli(&["history"]).ok();
-        assert!(daemon.terminate());
-        let sql = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
-                   INSERT INTO history (id, asked_at, session_id, session_name, cwd, kind, tool, subject, outcome)
-                   SELECT i, unixepoch(), 's' || (i % 500), 'proj-' || (i % 500), '/home/dev/proj', 'permission',
-                          'Bash', 'cargo test --package part' || i, 'allowed' FROM n";
-        let file = home.path.join(".local/state/ccbridge/ccbridge.db");
-        rusqlite::Connection::open(file).unwrap().execute(sql, [rows]).unwrap();
+        fill_history(&home, rows);
         let daemon = home.daemon();
         home.cli(&["history"]).ok();
         let cpu = cpu_ms_for(&daemon, || {

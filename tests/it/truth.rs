@@ -25,13 +25,10 @@ fn a_call_that_another_hook_decides_at_once_raises_no_card() {
         ctrl.turn("finished");
         wait_until("five rows", || {
             let history = home.json(&["history"]);
-            let count = |outcome: &str, note: Value| {
-                let rows = list(&history["rows"]).iter();
-                rows.filter(|row| row["outcome"] == outcome && row["note"] == note).count()
-            };
-            let by_hook = count(outcome, "another hook decided".into());
-            // A request that is heard of only after its call's result is known only to have ended.
-            by_hook > 0 && by_hook + count("withdrawn", Value::Null) == 5
+            let rows = list(&history["rows"]).iter();
+            rows.filter(|row| row["outcome"] == outcome && row["note"] == "another hook decided")
+                .count()
+                == 5
         });
         assert_eq!(ctrl.raised, Vec::<Value>::new());
         assert!(screen.all().iter().all(|card| !card.body.contains("touch")));

@@ -45,8 +45,8 @@ impl Service {
                 (Some(thread_id.into()), thread.name.clone());
             incoming.agent_type = thread.role.clone().or(Some("agent".into()));
         }
-        let now = Now::read().wall;
-        let began = request.as_ref().map_or(now, |_| session.time_of_news(thread.changed_at));
+        let now = Now::read().event_time();
+        let began = request.as_ref().map_or(now, |_| session.not_before_found(thread.changed_at));
         session.on_call_began(&call.as_step(), incoming.agent_id.clone(), began);
         session.on_asked(call.asked.item_id(), None);
         let event = session.event(SessionEventKind::Other, now);

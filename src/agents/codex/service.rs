@@ -136,7 +136,11 @@ impl Service {
             (Message::Send(..) | Message::Interrupt(..), None) => {}
             (Message::Sent(id, text), _) => {
                 if let Some(session) = self.session(&id) {
-                    session.transcribe(TranscriptItem::Enqueued(text), None, Now::read().wall);
+                    session.transcribe(
+                        TranscriptItem::Enqueued(text),
+                        None,
+                        Now::read().event_time(),
+                    );
                 }
             }
             (Message::Terminals(id, mut pids), _) => {
@@ -219,10 +223,11 @@ impl Service {
                 if let (Some(Item::Call(call)), Some((session, _))) =
                     (item, self.sessions.get_mut(&thread.session))
                 {
-                    let at = session.time_of_news(at);
+                    let at = session.not_before_found(at);
                     session.on_call_began(&call, Some(id).filter(|id| *id != thread.session), at);
                     if has_ended {
-                        session.on_call_ended(&call.id, call.failure, Now::read().wall);
+                        // The time of hearing, so that the end is never before the call's request.
+                        session.on_call_ended(&call.id, call.failure, Now::read().event_time());
                     }
                 }
             }

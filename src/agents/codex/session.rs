@@ -2,6 +2,7 @@
 //!
 //! The app server gives its state, its requests and the calls that run. The rollout gives what was
 //! said and how a turn ended, since a short turn is over before a subscription begins.
+//! Times are in event time, but for the rollout's stamps, which are in epoch milliseconds.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -47,17 +48,17 @@ pub struct Session {
     pub open_question: Option<Asked>,
     pub start: Option<Start>,
     pub events: Vec<AgentEvent>,
-    /// When it was found, in epoch milliseconds. Earlier lines are old.
+    /// When it was found. Earlier lines are old.
     found_at: i64,
     in_turn: bool,
-    /// When the rollout's last turn began or ended, in event time.
+    /// When the rollout's last turn began or ended.
     turn_changed_at: i64,
     calls: VecDeque<KnownCall>,
 }
 
 impl Session {
     pub fn new(id: &str) -> Self {
-        Self { id: id.into(), found_at: Now::read().wall, ..Self::default() }
+        Self { id: id.into(), found_at: Now::read().event_time(), ..Self::default() }
     }
 
     /// Tells of its state. `served` is set if the shared server has it.
@@ -120,20 +121,19 @@ impl Session {
     }
 
     fn unlist(&mut self) {
-        self.tell(SessionEventKind::Ended, Now::read().wall);
+        self.tell(SessionEventKind::Ended, Now::read().event_time());
         self.is_listed = false;
     }
 
-    /// The server's event time in epoch milliseconds. What the server tells is never old.
-    pub fn time_of_news(&self, at: i64) -> i64 {
-        Now::read().wall_time_of(at).max(self.found_at)
+    /// What the server tells is never old, even if it happened before the session was found.
+    pub fn not_before_found(&self, at: i64) -> i64 {
+        at.max(self.found_at)
     }
 
-    /// `at` is in epoch milliseconds.
     pub fn event(&self, kind: SessionEventKind, at: i64) -> SessionEvent {
         SessionEvent {
             kind,
-            at: clock::event_time(at),
+            at,
             agent: Agent::Codex,
             session_id: self.id.clone().into(),
             cwd: self.cwd.clone(),
@@ -148,7 +148,7 @@ impl Session {
     }
 
     pub fn transcribe(&mut self, item: TranscriptItem, agent_id: Option<String>, at: i64) {
-        let line = TranscriptLine { at: Some(clock::event_time(at)), items: vec![item] };
+        let line = TranscriptLine { at: Some(at), items: vec![item] };
         let (session_id, old) = (self.id.clone().into(), at < self.found_at);
         self.events.push(AgentEvent::Transcript(TranscriptUpdate {
             session_id,
@@ -162,7 +162,8 @@ impl Session {
         let working = thread.filter(|thread| thread.is_active);
         let kind = working.map_or(SessionEventKind::SubAgentStopped, |_| SessionEventKind::Working);
         let (agent_id, agent_type) = (Some(id.into()), thread.and_then(|it| it.role.clone()));
-        let event = SessionEvent { agent_id, agent_type, ..self.event(kind, Now::read().wall) };
+        let event =
+            SessionEvent { agent_id, agent_type, ..self.event(kind, Now::read().event_time()) };
         self.events.extend(self.is_listed.then(|| AgentEvent::Session(event.into())));
         self.events.extend(working.map(|thread| AgentEvent::SubAgentFound {
             session_id: self.id.clone().into(),
@@ -206,7 +207,11 @@ impl Session {
     pub fn on_call_runs(&mut self, id: &str) {
         if let Some(KnownCall { agent, has_ended: false, .. }) = self.known(id) {
             let agent = agent.clone();
-            self.transcribe(TranscriptItem::ToolStarted { id: id.into() }, agent, Now::read().wall);
+            self.transcribe(
+                TranscriptItem::ToolStarted { id: id.into() },
+                agent,
+                Now::read().event_time(),
+            );
         }
     }
 
@@ -226,7 +231,7 @@ impl Session {
 
     /// Ends a request that has no item to tell how it went.
     pub fn on_settled(&mut self, asked: &Asked) {
-        let (id, now) = (asked.item_id(), Now::read().wall);
+        let (id, now) = (asked.item_id(), Now::read().event_time());
         match (self.known(id).and_then(|known| known.sent), asked.kind) {
             (None, Kind::Permissions) => {
                 self.known(id).into_iter().for_each(|known| known.was_asked = false);
@@ -241,17 +246,18 @@ impl Session {
     /// Takes the rollout's turns, before the records themselves.
     pub fn follow_turns(&mut self, records: &[(i64, Record)]) {
         let opened_at = self.start.as_ref().map_or(0, |start| start.opened_at);
-        for (at, record) in records.iter().filter(|(at, _)| *at >= opened_at) {
+        for (stamp, record) in records.iter().filter(|(stamp, _)| *stamp >= opened_at) {
             if let Record::TurnBegan | Record::TurnEnded { .. } | Record::Interrupted = record {
                 self.in_turn = matches!(record, Record::TurnBegan);
-                self.turn_changed_at = clock::event_time(*at);
+                self.turn_changed_at = clock::event_time(*stamp);
             }
         }
     }
 
-    pub fn on_record(&mut self, record: Record, at: i64) {
+    pub fn on_record(&mut self, record: Record, stamp: i64) {
+        let at = clock::event_time(stamp);
         let is_new = at >= self.found_at;
-        let is_this_run = self.start.as_ref().is_some_and(|start| at >= start.opened_at);
+        let is_this_run = self.start.as_ref().is_some_and(|start| stamp >= start.opened_at);
         match record {
             Record::Item(Item::Prompt(prompt)) => {
                 self.open_question.take().inspect(|asked| self.on_settled(asked));
@@ -264,7 +270,8 @@ impl Session {
             }
             Record::Item(Item::Answer { id, text, questions }) => {
                 if is_this_run && questions.as_array().is_some_and(|it| !it.is_empty()) {
-                    let params = json!({"itemId": id, "questions": questions, "startedAtMs": at});
+                    let params =
+                        json!({"itemId": id, "questions": questions, "startedAtMs": stamp});
                     self.open_question = Some(Asked { kind: Kind::OpenQuestion, params });
                 }
                 let (opening, ending) = (

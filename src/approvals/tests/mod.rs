@@ -236,6 +236,19 @@ fn news_of_the_previous_prompt_that_is_read_late_withdraws_nothing() {
 }
 
 #[test]
+fn a_request_that_is_heard_after_another_hook_decided_it_ends_unless_it_was_resumed() {
+    for (resume, outcome) in
+        [(None, Outcome::Allowed), (Some(RequestId::local(1)), Outcome::Pending)]
+    {
+        let mut world = World::new(Fallback::Passthrough);
+        world.called(0, "t", "make");
+        world.resulted("t", Verdict::Hook { allowed: true }, 0);
+        world.incoming(|incoming| (incoming.at, incoming.resume) = (incoming.at - 50, resume));
+        assert_eq!(Vec::from_iter(world.rows.values().map(|row| row.outcome)), [outcome]);
+    }
+}
+
+#[test]
 fn history_follows_the_terminal_when_it_was_faster() {
     let mut world = World::new(Fallback::Passthrough);
     world.incoming(|_| {});

@@ -121,11 +121,11 @@ pub fn is_program(file: &Path) -> bool {
 
 /// The version in what `program --version` prints.
 pub fn version_of(program: impl AsRef<std::ffi::OsStr>) -> Option<String> {
-    version_by(std::process::Command::new(program))
+    version_from_command(std::process::Command::new(program))
 }
 
 /// The same for a command that has an environment of its own.
-pub fn version_by(command: std::process::Command) -> Option<String> {
+pub fn version_from_command(command: std::process::Command) -> Option<String> {
     let mut command = tokio::process::Command::from(command);
     command
         .arg("--version")

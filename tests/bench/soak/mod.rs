@@ -109,8 +109,9 @@ fn resources(daemon: &Process) -> [f64; 2] {
     [mebibytes(daemon, "RssAnon"), files as f64]
 }
 
-/// The daemon keeps the names of the last 5,000 sessions. While that list fills, it looks like a leak.
-fn remember_many_sessions(home: &Home) {
+/// The daemon keeps the names of the last 5,000 sessions and requests. While those lists fill, they look like a leak.
+fn fill_recent_names(home: &Home) {
+    crate::growth::fill_history(home, 5000);
     let seen_at = jiff::Timestamp::now().as_second() - 3600;
     let line = |n| {
         let (id, name) = (uuid::Uuid::new_v4(), format!("earlier-{n}"));
@@ -146,7 +147,7 @@ impl<'a> Soak<'a> {
             home.command("mount").args(["-t", "tmpfs", "-o", "size=96m", "state"]).arg(state),
         )
         .ok();
-        remember_many_sessions(home);
+        fill_recent_names(home);
         let cli = format!(
             "case $* in *--remote-control*) export ANTHROPIC_BASE_URL={};; esac\nexec claude \"$@\"",
             relays.url
