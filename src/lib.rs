@@ -40,15 +40,18 @@ use std::process::ExitCode;
 
 /// Runs `ccbridge` with this process's arguments.
 pub fn cli_main() -> ExitCode {
+    sys::name_service::keep_to_built_in();
     if cli::may_hang() { sys::process::forked::run(cli::main) } else { cli::main() }
 }
 
 /// Runs `ccbridged` with this process's arguments.
 pub fn daemon_main() -> ExitCode {
+    sys::name_service::keep_to_built_in();
     cli::ccbridged::main(daemon::run)
 }
 
 /// Runs `ccbridge-mcp` with this process's arguments.
 pub fn mcp_main() -> ExitCode {
+    sys::name_service::keep_to_built_in();
     mcp::main()
 }

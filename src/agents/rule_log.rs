@@ -25,7 +25,7 @@ pub async fn log_once_saved(
         let add =
             |mut log: Log| rules.into_iter().try_for_each(|rule| log.add(addition(rule, &row)));
         if let Err(error) = Log::open(&log).and_then(add) {
-            tracing::warn!(%error, "cannot log a rule, so `ccbridge rules` will not list it");
+            tracing::warn!("cannot log a rule, so `ccbridge rules` will not list it: {error}");
         }
         Some(is_in_file)
     });

@@ -41,7 +41,7 @@ impl Handle {
             && !self.answers_a_selftest(&command)
         {
             if right == Right::Answer {
-                tracing::warn!(client = ?who.answered_by().client, "the guard refused an answer");
+                tracing::warn!("the guard refused an answer from {:?}", who.answered_by().client);
             }
             return Err(refusal);
         }
@@ -58,7 +58,10 @@ impl Handle {
             (Some(machine), command) => {
                 role.check(Right::needed_on_another_machine(&command))?;
                 if right == Right::Answer {
-                    tracing::info!(%machine, via = ?who.answered_by().via, "an answer goes to another machine");
+                    tracing::info!(
+                        "an answer via {:?} goes to machine {machine}",
+                        who.answered_by().via
+                    );
                 }
                 self.forward(machine, command).await
             }

@@ -190,7 +190,8 @@ impl Service {
     }
 
     fn record(&self, row: Box<HistoryRow>) {
-        tracing::info!(request = %row.id, kind = ?row.kind, outcome = ?row.outcome, via = ?row.via, "request");
+        let via = row.via.map(|via| format!(" via {via:?}")).unwrap_or_default();
+        tracing::info!(request = %row.id, "{:?} request {}: {:?}{via}", row.kind, row.id, row.outcome);
         tracing::debug!(request = %row.id, tool = ?row.tool.raw(), subject = %row.subject, client = ?row.client, delivery = ?row.delivery);
         self.names.send_modify(|names| names.note_request(row.id));
         // A task is no live session, and a session may end before it is listed.

@@ -82,7 +82,7 @@ struct Install {
 /// The option of the commands that can be carried out on another machine.
 #[derive(Args)]
 pub struct OnMachine {
-    /// On this linked machine; `tokens` also takes `all`
+    /// On this linked machine
     #[arg(long, global = true, value_name = "NAME", add = complete::machines())]
     pub machine: Option<String>,
 }

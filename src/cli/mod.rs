@@ -177,6 +177,7 @@ enum Command {
         on: OnMachine,
     },
     /// Count the tokens that were used, by day, project, session, model, agent or machine
+    #[command(mut_arg("machine", |it| it.help("On this linked machine, or on `all`")))]
     Tokens {
         #[command(flatten)]
         options: tokens::Options,

@@ -91,9 +91,9 @@ pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCo
         }
     };
     let _ = hook.kill();
-    // By now each phone channel has tried to send the request.
+    // By now each surface has tried to show the request.
     let (later, mut surfaces) = (client::ask(paths, command::Status {})?.health, surfaces);
-    for (name, health) in surfaces.iter_mut().filter(|(name, _)| CHANNELS.contains(name)) {
+    for (name, health) in &mut surfaces {
         if let Some(failing) =
             later.get(*name).filter(|later| later.state == HealthState::Failing && *later != health)
         {

@@ -34,7 +34,7 @@ enum Command {
     Refresh,
     /// Let ccbridge ask the agent for this login's usage
     Authorize {
-        /// Ask nothing. This does not turn on the model call
+        /// Ask nothing, and leave usage.allow_cli_refresh_probe as it is
         #[arg(long, short)]
         yes: bool,
     },

@@ -35,7 +35,7 @@ pub struct Options {
     /// Try it with simulated sessions, on a daemon of its own that touches nothing of yours
     #[arg(long)]
     demo: bool,
-    /// Print JSON, and open no browser
+    /// Print JSON. No browser is opened
     #[arg(long, global = true)]
     json: bool,
 }

@@ -12,7 +12,7 @@ use rustix::net::sockopt::socket_peercred;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::de::DeserializeOwned;
 
-use crate::agents::claude::claude_json::State;
+use crate::agents::claude::claude_json::{self, State};
 use crate::config::{self, Paths};
 use crate::model::{Machine, Refusal};
 use crate::protocol::command::Envelope;
@@ -42,14 +42,8 @@ pub fn shell_caller() -> crate::model::CallerEnv {
 
 /// Whether usage has been read from a subscription, or Claude Code is logged in to an account.
 pub fn is_subscription(paths: &Paths) -> bool {
-    let folder = if std::env::var_os(CONFIG_DIR).is_some_and(|it| !it.is_empty()) {
-        &paths.claude
-    } else {
-        &paths.home
-    };
-    let has_account = || {
-        State::read(&folder.join(".claude.json")).is_some_and(|state| state.has_claude_account())
-    };
+    let has_account =
+        || State::read(&claude_json::own_file(paths)).is_some_and(|it| it.has_claude_account());
     Client::connect(paths).and_then(|it| it.snapshot()).is_ok_and(|it| it.usage.is_subscription())
         || std::env::var_os("ANTHROPIC_API_KEY").is_none() && has_account()
 }

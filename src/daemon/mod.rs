@@ -78,7 +78,7 @@ fn start_and_serve(paths: &Paths, config: &Config, start: &mut Start) -> anyhow:
     // Each waiting hook holds a descriptor, and a unit starts with 1024.
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })
-        .unwrap_or_else(|error| tracing::warn!(%error, "cannot raise the limit on open files"));
+        .unwrap_or_else(|error| tracing::warn!("cannot raise the limit on open files: {error}"));
     let tokio = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(4)
@@ -135,7 +135,7 @@ async fn serve(
 
     start.is_ready = true;
     tokio::spawn(start_failure::forget(paths.clone()));
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
+    tracing::info!("ready (version {})", env!("CARGO_PKG_VERSION"));
     let _ = sd_notify::notify(&[NotifyState::Ready]);
 
     tokio::select! {

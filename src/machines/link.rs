@@ -134,7 +134,7 @@ impl LinkTask {
     pub fn publish(&mut self, contents: Contents) {
         self.update(|remote| {
             if remote.status.state != MachineState::Online {
-                tracing::info!(machine = %remote.status.name, "online");
+                tracing::info!("machine {} is online", remote.status.name);
                 (remote.status.state, remote.status.since) = (MachineState::Online, clock::now());
             }
             (remote.status.unlisted, remote.contents) = (contents.unlisted, contents);
@@ -168,7 +168,7 @@ impl LinkTask {
     fn go_offline(&mut self, error: LinkError, is_first: bool) {
         let name = self.config.name;
         if is_first {
-            tracing::warn!(machine = %name, "offline: {}", crate::text::line(error.describe()));
+            tracing::warn!("machine {name} is offline: {}", crate::text::line(error.describe()));
         }
         // A machine that is merely off or out of reach is not worth an interruption.
         if is_first && error.cause.needs_person() {

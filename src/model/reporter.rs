@@ -44,8 +44,9 @@ impl Reporter {
             return;
         }
         match health.state {
-            HealthState::Failing => tracing::warn!(part, "{}", health.detail),
-            _ => tracing::info!(part, "{}", health.detail),
+            HealthState::Failing => tracing::warn!("{part}: {}", health.detail),
+            HealthState::Ok => tracing::info!("{part}: {}", health.detail),
+            HealthState::Off => tracing::debug!("{part}: {}", health.detail),
         }
         self.health.send_modify(|all| _ = all.insert(part.into(), health));
     }
@@ -80,7 +81,7 @@ impl Reporter {
     /// A damaged file stays in the status until the next start, for whoever missed the notice.
     pub fn report_set_aside(&self, what: String) {
         self.notify("ccbridge: a file was set aside", &what);
-        tracing::warn!(part = "set-aside", "{what}");
+        tracing::warn!("{what}");
         self.health.send_modify(|all| {
             let earlier = all.remove("set-aside").map(|health| health.detail + " ");
             all.insert("set-aside".into(), Health::failing(earlier.unwrap_or_default() + &what));

@@ -82,11 +82,15 @@ pub fn install(
         earlier.filter(|file| hooks::check_hooks(file, paths).is_ok()).cloned().collect();
     let named = files.into_iter().map(|file| (file, status_line));
     let all = named.chain(earlier.into_iter().map(|file| (file, None)));
-    for (file, status_line) in all.filter(|_| can_hook) {
-        if run.step(|run| run.add_hooks(&file, &hook)) {
+    for (file, status_line) in all {
+        if !can_hook {
+            // A hook that it does not know makes it ignore the whole file, the deny rules too.
+            run.step(|run| run.remove_hooks(&file));
+        } else if run.step(|run| run.add_hooks(&file, &hook)) {
             run.step(|run| run.set_status_line(&file, status_line));
         }
     }
+    run.reports.extend(doctor::unsupported_agents().map(Report::Advice));
     run.step(Run::add_link);
     // The daemon starts on a broken config too.
     run.step(Run::write_config);
@@ -102,7 +106,7 @@ fn check_claude_knows_the_hooks() -> anyhow::Result<()> {
     let version = on_path("claude").and_then(process::version_of);
     match version.filter(|it| process::is_older(it, EVENTS_NEED_VERSION)) {
         Some(old) => bail!(
-            "no hooks were added, since they need Claude Code {EVENTS_NEED_VERSION} or later, and \
+            "no hooks are registered, since they need Claude Code {EVENTS_NEED_VERSION} or later, and \
              this is {old}; run `claude update`, then setup again"
         ),
         None => Ok(()),

@@ -181,6 +181,6 @@ fn payer(mut launch: Launch) -> Option<Payer> {
 pub fn end_all(paths: &Paths) {
     match tokio::runtime::Builder::new_current_thread().enable_io().build() {
         Ok(runtime) => runtime.block_on(detach::end_all_tmux(&paths.runtime)),
-        Err(error) => tracing::warn!(%error, "cannot end the relays"),
+        Err(error) => tracing::warn!("cannot end the relays: {error}"),
     }
 }

@@ -12,6 +12,7 @@ pub mod hook_protocol;
 pub mod https;
 pub mod json_lines;
 pub mod lines_backwards;
+pub mod name_service;
 pub mod process;
 pub mod supervisor;
 pub mod tail;

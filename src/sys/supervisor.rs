@@ -37,7 +37,7 @@ impl Supervisor {
             work();
         });
         if let Err(error) = spawned {
-            tracing::error!(%error, "cannot start the {name} thread");
+            tracing::error!("cannot start the {name} thread: {error}");
         }
     }
 }

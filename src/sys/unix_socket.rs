@@ -80,9 +80,11 @@ where
             Ok((peer, stream)) if peer.uid() == geteuid().as_raw() => {
                 tokio::spawn(serve(stream, peer.pid().and_then(|pid| pid.try_into().ok())));
             }
-            Ok((peer, _)) => tracing::warn!(uid = peer.uid(), "refused another user's connection"),
+            Ok((peer, _)) => {
+                tracing::warn!("refused another user's connection (uid {})", peer.uid())
+            }
             Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
+                tracing::warn!("cannot accept a connection: {error}");
                 // This pause never grows, since hooks wait in the backlog meanwhile.
                 sleep(Backoff::after(1)).await;
             }

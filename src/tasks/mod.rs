@@ -311,7 +311,8 @@ impl Tasks {
             .collect();
         self.table.save(&record, key, texts, &mut events, self.wake_command().is_empty())?;
         if before.is_none_or(|before| before.status != task.status) {
-            tracing::info!(task = %task.task_id, status = ?task.status, reason = ?task.reason, "task");
+            let reason = task.reason.map(|reason| format!(" ({reason:?})")).unwrap_or_default();
+            tracing::info!(task = %task.task_id, "{}: {:?}{reason}", task.task_id, task.status);
             before
                 .into_iter()
                 .for_each(|before| *self.counts.entry(before.status).or_insert(1) -= 1);

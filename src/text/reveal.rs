@@ -224,12 +224,13 @@ mod tests {
     #[test]
     fn fuzz_a_second_check_changes_only_what_was_not_revealed() {
         crate::fuzz::text(
-            &["a\n\t⏎ \x1b[2J\u{202e}⚠\u{fe0f} e\u{301}          b ", "⏎\u{fe0f}"],
+            &[
+                "a\n\t⏎ \x1b[2J\u{202e}⚠\u{fe0f} e\u{301}          b ",
+                "⏎\u{fe0f}\u{2066}\u{200b}\u{e0041}",
+            ],
             |text| {
                 assert_eq!(recheck(line(text).into()), *line(text));
-                assert!(
-                    !recheck(text.into()).contains(|c: char| c.is_control() || c == '\u{202e}')
-                );
+                crate::fuzz::assert_revealed(&recheck(text.into()));
             },
         );
     }

@@ -245,6 +245,19 @@ fn damage_is_survived_and_counted() {
 }
 
 #[test]
+fn an_answer_with_a_renamed_field_is_counted_as_unreadable() {
+    let line = said(1, REAL, (5, 10), json!({}))
+        .replace(r#""model":"m""#, r#""model":"m","role":"assistant""#);
+    for (field, unreadable) in
+        [("none", 0), ("usage", 1), ("message", 1), ("type", 1), ("output_tokens", 1)]
+    {
+        let disk = Disk::new();
+        disk.append("s.jsonl", line.replace(&format!("\"{field}\":"), "\"renamed\":"));
+        assert_eq!(disk.scan().table.unreadable_lines().unwrap(), unreadable, "{field}");
+    }
+}
+
+#[test]
 fn a_commit_that_fails_moves_no_read_position() {
     let disk = Disk::new();
     let mut ledger = disk.scan();

@@ -11,6 +11,7 @@ mod history;
 mod machines;
 mod soak;
 mod tasks;
+mod terminal;
 mod tokens;
 mod web;
 
@@ -58,6 +59,7 @@ fn main() -> ExitCode {
         ("calls", allowed_calls),
         ("hook", event_hook),
         ("latency", request_latency),
+        ("terminal", terminal::changes),
         ("idle", idle),
         ("burst", burst),
         ("clicks", clicks),
@@ -75,6 +77,16 @@ fn main() -> ExitCode {
         ("crashes", tasks::crashes),
     ];
     let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let is_known = |word: &str| {
+        word == "soak" || word.parse::<u64>().is_ok() || parts.iter().any(|part| part.0 == word)
+    };
+    if let Some(unknown) = named.iter().find(|word| !is_known(word)) {
+        eprintln!(
+            "no part is called {unknown}; there are soak, {}",
+            parts.map(|it| it.0).join(", ")
+        );
+        return ExitCode::from(2);
+    }
     let parts =
         parts.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|word| word == name));
     let mut missed = false;

@@ -311,6 +311,8 @@ fn a_changed_format_is_reported_and_costs_no_approval(
     drop(daemon);
     // Codex itself reads a rollout's first line when a client joins.
     damage(r#"kept=$(grep -a -m1 session_meta "$file"); printf '%s\n{"v":2}\n' "$kept" >"$file""#);
+    let locks = "for lock in ~/.codex/thread-writer-locks/*.lock; do [ ! -e $lock ] || mv $lock $lock.2; done";
+    Output::of(&mut home.sh(locks)).ok();
     let (_daemon, mut ctrl) = (home.daemon(), Ctrl::subscribe(home));
     let request = ctrl.request("touch second");
     ctrl.decide(&request, "once");

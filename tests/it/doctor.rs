@@ -218,7 +218,7 @@ fn an_older_claude_code_is_told_what_it_may_lack() {
     let report = Output::of(home.cli_command(&["doctor"]).env("PATH", folder)).out;
     assert_has(
         &report,
-        "2.1.260; a newer one may be needed for `ccbridge send` and the Claude app (2.1.296), calls that auto mode blocked",
+        "2.1.260; a newer one may be needed for `ccbridge send` and the Claude app (2.1.296), prompts of `claude -p`",
     );
 }
 
@@ -232,6 +232,7 @@ fn setup_adds_no_hook_that_a_very_old_claude_code_may_not_know() {
     let refused = setup("2.1.70 (Claude Code)");
     assert_has(&(refused.out + &refused.err), "this is 2.1.70; run `claude update`");
     assert_eq!((refused.code, home.has(SETTINGS)), (1, false));
-    setup("2.1.110 (Claude Code)").ok();
+    assert_has(&setup("2.1.110 (Claude Code)").ok(), "Update Claude Code: 2.1.110 is older than");
     assert_has(&home.read(SETTINGS), "PermissionDenied");
+    assert_eq!((setup("2.1.70 (Claude Code)").code, home.has(SETTINGS)), (1, false));
 }

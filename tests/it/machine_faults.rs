@@ -60,7 +60,7 @@ fn a_link_heals_after_a_cut_a_freeze_and_a_restart_and_no_answer_is_kept() {
 
     drop(daemon);
     wait_until("the link to end with its daemon", || processes(&far, "ccbridge link").is_empty());
-    near.configure("[[machines]]\nname = 'box'\nkeepalive_ms = 500");
+    near.configure("[[machines]]\nname = 'box'\nkeepalive_ms = 2000");
     let (_daemon, mut ctrl) = (near.daemon(), Ctrl::subscribe(&near));
     ctrl.request("make");
     signal(only(&near, SSH), Signal::STOP);

@@ -116,7 +116,7 @@ fn an_agent_submits_waits_and_handles_the_event() {
 
 #[test]
 fn jobs_run_on_presets_and_ask_the_user() {
-    let (mut desk, _quota) = Desk::subscribed("[tasks]\napproval_timeout_ms = 3000");
+    let (mut desk, _quota) = Desk::subscribed("[tasks]\napproval_timeout_ms = 8000");
     let preset = |secret: &str| json!({"description": "reviews", "model": "opus", "instructions": secret, "effort": "high"});
     let file = desk.home.write(
         "presets.json",

@@ -53,7 +53,7 @@ fn a_request_comes_back_after_a_kill_and_its_dead_card_goes() {
     screen.wait_drawn();
     drop(daemon);
 
-    let (_daemon, mut ctrl) = bridge(&home);
+    let (_daemon, mut ctrl) = (home.daemon(), Ctrl::subscribe(&home));
     let again = ctrl.request("touch made");
     assert_eq!([&again["id"], &again["since"]], [&request["id"], &request["since"]]);
     screen.closes(&dead);

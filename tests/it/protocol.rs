@@ -146,10 +146,10 @@ fn the_debug_log_follows_a_request_from_its_hook_to_its_answer() {
     let log = home.log();
     let mut lines = log.lines().filter(|line| line.contains(&format!("request={}", id(&request))));
     for step in [
-        "outcome=Pending",
+        ": Pending",
         "its hook waits",
         "an answer has arrived",
-        "outcome=Allowed",
+        ": Allowed via ",
         "its hook is answered",
     ] {
         assert!(lines.any(|line| line.contains(step)), "{step}");

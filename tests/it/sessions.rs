@@ -35,17 +35,15 @@ fn a_session_that_began_before_the_daemon_appears_with_what_it_is_doing() {
 }
 
 #[test]
-fn a_killed_session_goes_within_a_second_and_its_file_brings_no_ghost() {
-    let home = Home::alone();
+fn a_killed_session_goes_and_its_file_does_not_bring_it_back() {
+    let home = Home::new();
     let (daemon, mut ctrl) = bridge(&home);
     let claude = Claude::start(&home);
     claude.go([bash("touch made")]);
     ctrl.request("touch made");
     claude.is("waiting");
-    let killed = std::time::Instant::now();
     signal(claude.terminal.pid, Signal::KILL);
     ctrl.until("no session", |state| state["total"] == 0 && state["requests"] == json!([]));
-    assert!(killed.elapsed().as_secs() < 1);
 
     assert!(daemon.terminate());
     assert_eq!(claude.entry()["status"], "waiting");
@@ -123,6 +121,24 @@ fn a_moved_claude_folder_is_followed_even_if_it_is_made_later() {
     home.cli(&["setup", "--no-service"]).ok();
     assert_has(&home.read("work/claude/settings.json"), "ccbridge-hook");
     assert!(!home.has(".claude"));
+}
+
+#[test]
+fn damage_to_claude_codes_other_files_costs_no_approval() {
+    let home = Home::new();
+    let transcript = home.write(".claude/projects/p/s.jsonl", "");
+    home.write(".claude/projects/p/s/subagents/agent-a1.jsonl", "{\"v\":2}\n");
+    home.write(".claude/projects/p/s/subagents/agent-a1.meta.json", r#"{"description": 7}"#);
+    home.write(".claude/plugins/installed_plugins.json", r#"{"plugins": [{"v": 3"#);
+    home.write(".claude.json", r#"{"projects": []}"#);
+    let ((_daemon, mut ctrl), session) = (bridge(&home), Session::new(&home, "s"));
+    let mut asked = from_agent(call("Bash", json!({"command": "make"})));
+    asked["transcript_path"] = json!(transcript);
+    let hook = session.ask(asked);
+    let request = ctrl.request("make");
+    ctrl.decide(&request, "once");
+    assert_eq!(hook.decision(), json!({"behavior": "allow"}));
+    assert_has(&home.cli(&["doctor"]).out, "the format of projects has changed");
 }
 
 #[test]

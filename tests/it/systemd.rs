@@ -46,7 +46,8 @@ fn setup_runs_the_daemon_as_a_unit_that_the_watchdog_restarts() {
         .out
     };
     wait_until("the journal", || {
-        journal(&[&format!("F_REQUEST={}", id(&request)), "-o", "json"]).contains("Allowed")
+        journal(&[&format!("F_REQUEST={}", id(&request)), "-o", "cat"])
+            .contains(&format!("request {}: Allowed", id(&request)))
     });
     assert!(!journal(&["-o", "json"]).contains("make secret"));
 

@@ -30,7 +30,7 @@ fn a_check_that_fails_gives_the_task_its_output_and_another_turn() {
 
 #[test]
 fn after_its_retries_the_task_fails_and_a_resume_gets_the_output() {
-    let desk = Desk::with_commits("tasks.command_timeout_ms = 5000");
+    let desk = Desk::with_commits("");
     let check = format!("{}/ccbridge away on; test -e new", desk.home.bin.display());
     let id = desk
         .submit(&["--mode", "write", "--check", &check, "--retries", "2"], [bash("touch other")]);

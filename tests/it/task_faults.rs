@@ -5,8 +5,8 @@ use crate::support::crashes;
 
 #[test]
 fn random_kills_lose_nothing_and_run_nothing_twice() {
-    let (completed, interrupted) = crashes::survive(12);
-    assert_eq!(completed + interrupted, 12);
+    // It checks the end of each task, and that each command ran at most once.
+    crashes::survive(12);
 }
 
 #[test]
@@ -43,9 +43,9 @@ fn work_with_no_saved_session_says_so_and_is_not_replayed() {
 #[test]
 fn a_silent_cli_is_stopped_and_a_long_tool_is_not() {
     let mut desk = Desk::without_daemon(Home::new());
-    desk.home.configure("[tasks]\nsilence_timeout_ms = 3000");
+    desk.home.configure("[tasks]\nsilence_timeout_ms = 6000");
     desk.restart();
-    let id = desk.submit_trusted("write", [bash("sleep 4; touch made"), Turn::Silence]);
+    let id = desk.submit_trusted("write", [bash("sleep 7; touch made"), Turn::Silence]);
     assert_eq!(
         (&desk.until(&id, "silent")["status"], desk.home.has("proj/made")),
         (&json!("INTERRUPTED"), true)

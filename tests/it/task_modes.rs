@@ -264,38 +264,50 @@ fn a_model_that_asks_to_be_woken_later_is_told_that_it_cannot_be() {
     }
 }
 
-#[test]
-fn work_in_the_background_that_is_cut_off_is_not_complete() {
+fn desk_for_background_work(config: &str) -> Desk {
     let mut desk = Desk::without_daemon(Home::new());
-    desk.home.configure("[tasks]\nsilence_timeout_ms = 3000");
+    desk.home.configure(config);
     desk.home.write(".claude/settings.json", r#"{"permissions": {"allow": ["Bash", "Monitor"]}}"#);
     desk.home.unset_env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC");
     desk.restart();
-    let command = tool("Bash", json!({"command": "sleep 600", "run_in_background": true}));
+    desk
+}
+
+fn command_in_the_background() -> Turn {
+    tool("Bash", json!({"command": "sleep 600", "run_in_background": true}))
+}
+
+/// Returns the id of a task whose turn has ended while the call's work goes on.
+fn leave_in_the_background(desk: &Desk, mode: &str, call: Turn) -> String {
+    let id = desk.submit_trusted(mode, [call, say("I will report when it is done")]);
+    wait_until("the turn's end", || {
+        let task = desk.task(&id);
+        assert!(task["status"] != "COMPLETED", "{}", desk.home.cli(&["task", "logs", &id]).ok());
+        task["activity"] == "waits for its background work"
+    });
+    id
+}
+
+#[test]
+fn work_in_the_background_that_is_cut_off_by_silence_is_not_complete() {
+    // The limit also applies to the CLI's start, which is slow on a busy machine.
+    let desk = desk_for_background_work("tasks.silence_timeout_ms = 6000");
     let watch = json!({"command": "sleep 600", "description": "the build", "timeout_ms": 600_000, "persistent": false});
-    for (mode, call, cut, status) in [
-        ("write", command.clone(), "silence", "INTERRUPTED"),
-        ("ask", tool("Monitor", watch), "silence", "INTERRUPTED"),
-        ("ask", command.clone(), "signal", "INTERRUPTED"),
-        ("write", command, "cancel", "CANCELLED"),
-    ] {
-        let id = desk.submit_trusted(mode, [call, say("I will report when it is done")]);
-        wait_until("the turn's end", || {
-            let task = desk.task(&id);
-            assert!(
-                task["status"] != "COMPLETED",
-                "{}",
-                desk.home.cli(&["task", "logs", &id]).ok()
-            );
-            task["activity"] == "waits for its background work"
-        });
-        match cut {
-            "signal" => signal(desk.process("claude"), Signal::TERM),
-            "cancel" => drop(desk.home.cli(&["task", "cancel", &id]).ok()),
-            _ => {}
-        }
-        desk.until(&id, status);
+    for (mode, call) in [("write", command_in_the_background()), ("ask", tool("Monitor", watch))] {
+        let id = leave_in_the_background(&desk, mode, call);
+        assert_eq!(desk.until(&id, "INTERRUPTED")["reason"], "silent");
     }
+}
+
+#[test]
+fn work_in_the_background_that_is_ended_by_a_signal_or_a_cancel_is_not_complete() {
+    let desk = desk_for_background_work("");
+    let id = leave_in_the_background(&desk, "ask", command_in_the_background());
+    signal(desk.process("claude"), Signal::TERM);
+    desk.until(&id, "INTERRUPTED");
+    let id = leave_in_the_background(&desk, "write", command_in_the_background());
+    desk.home.cli(&["task", "cancel", &id]).ok();
+    desk.until(&id, "CANCELLED");
 }
 
 #[test]

@@ -199,8 +199,9 @@ fn an_overflow_or_a_lack_of_watches_is_rescanned_and_said() {
 
 #[test]
 fn today_starts_again_at_midnight() {
-    let mut home = Home::alone();
-    home.set_env("TZ", midnight_in(3));
+    let mut home = Home::new();
+    // A shifted clock would not do, since the kernel's timers do not follow it.
+    home.set_env("TZ", midnight_in(10));
     let (_daemon, mut ctrl) = (home.daemon(), Ctrl::subscribe(&home));
     spend(&home, "-p/s.jsonl", 7);
     counts(&mut ctrl, 7, 7);

@@ -20,10 +20,15 @@ pub fn text(seeds: &[&str], mut check: impl FnMut(&str)) {
     bytes(seeds, |input| check(&String::from_utf8_lossy(input)));
 }
 
-/// Shown text holds nothing that a terminal would obey, or that would reorder it.
+/// Shown text holds nothing that a terminal would obey, that would reorder it, or that has no width.
 #[track_caller]
 pub fn assert_revealed(shown: &str) {
-    assert!(!shown.contains(|c: char| c.is_control() || c == '\u{202e}'), "{shown:?}");
+    let is_hidden = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
+                | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+    };
+    assert!(!shown.contains(is_hidden), "{shown:?}");
 }
 
 /// libFuzzer runs inside the unit test, so that a check can stay beside the private code that it checks.

@@ -92,17 +92,21 @@ fn a_transcripts_steps_are_revealed() {
 
 #[test]
 fn a_call_fits_the_ledger() {
-    let mut memory = serde_json::Value::Null;
-    fuzz::bytes(&TRANSCRIPT, |bytes| {
+    let whole = TRANSCRIPT.map(|line| line.replace('\n', "")).join("\n");
+    fuzz::bytes(&[&whole], |bytes| {
         for file in ["-p/s.jsonl", "-p/s/calls.jsonl.record"] {
-            let mut reader = token_usage::Transcripts.reader(Path::new(file), 0, memory.clone());
-            reader.read_line(bytes, false);
-            let (crate::model::FileCalls { calls, sources, .. }, left) = reader.finish();
-            for call in calls {
-                assert!(call.tokens.cache_write_1h <= call.tokens.cache_write);
-                assert!((call.source as usize) < sources.len());
+            // Each line has a reader of its own, as after a restart.
+            let mut memory = Value::Null;
+            for line in bytes.split(|&byte| byte == b'\n') {
+                let mut reader = token_usage::Transcripts.reader(Path::new(file), 0, memory);
+                reader.read_line(line, false);
+                let found;
+                (found, memory) = reader.finish();
+                for call in found.calls {
+                    assert!(call.tokens.cache_write_1h <= call.tokens.cache_write);
+                    assert!((call.source as usize) < found.sources.len());
+                }
             }
-            memory = left;
         }
     });
 }
@@ -154,17 +158,40 @@ fn a_headless_runs_readings_are_finite() {
     });
 }
 
+fn check_an_entry_comes_out(before: &str) {
+    let (mut settings, mut blanks) = (Settings::parse(before.into()).unwrap(), Blanks::new());
+    let (list, rule) = (("permissions", "allow"), Value::from("Bash(make)"));
+    if settings.add_entry(list, &rule, &mut blanks).is_ok() {
+        assert!(settings.allows("Bash(make)"));
+        settings.remove_entry(list, &rule, &blanks).unwrap();
+        assert_eq!(settings.to_string(), before);
+    }
+}
+
+fn check_the_status_line_comes_out(before: &str) {
+    let (mut settings, mut blanks) = (Settings::parse(before.into()).unwrap(), Blanks::new());
+    if !settings.has_status_line()
+        && let Ok(spelling) = settings.add_status_line("/bin/ccbridge", &mut blanks)
+    {
+        settings.remove_status_line(spelling.as_deref(), &blanks).unwrap();
+        assert_eq!(settings.to_string(), before);
+    }
+}
+
 #[test]
 fn settings_come_back_byte_for_byte() {
     let seeds = [
         "{\n  \"a\": [1],\n  \"hooks\": {\n    \"Stop\": [{\"hooks\": [{\"command\": \"x\"}]}],\n    \"SessionEnd\": [ ]\n  }\n}\n",
         "\u{feff}{\r\n\t\"hooks\": {}\r\n}",
         r#"{"hooks":{"PreToolUse":[{"hooks":[{"command":"ccbridge-hook"}]}]}}"#,
+        r#"{"statusLine": {"command": "echo \/a'"}, "permissions": {"allow": [ ], "deny": ["a"]}}"#,
     ];
     fuzz::bytes(&seeds, |bytes| {
         let (Ok(text), mut blanks) = (str::from_utf8(bytes), Blanks::new()) else { return };
         let Ok(mut settings) = Settings::parse(text.into()) else { return };
         let before = settings.to_string();
+        check_an_entry_comes_out(&before);
+        check_the_status_line_comes_out(&before);
         if let Ok(replaced) = settings.add_hooks("/bin/ccbridge-hook v2", |_| false, &mut blanks) {
             assert_eq!(settings.unhooked_events(), [""; 0]);
             assert_eq!(settings.remove_hooks(&blanks).unwrap(), super::hook::EVENTS.len());

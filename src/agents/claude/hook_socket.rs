@@ -61,7 +61,7 @@ impl HookServer {
                     let _ = stream.write_all(format!("{LEAVE}\n").as_bytes()).await;
                 }
                 // The error itself can quote the payload.
-                tracing::warn!(kind = %error.kind(), "ignored a hook's message that could not be read");
+                tracing::warn!("ignored a hook's message that could not be read: {}", error.kind());
                 return tracing::debug!(%error);
             }
         };

@@ -16,6 +16,9 @@ use crate::model::{
 
 /// Quotes inside a string are escaped, so text that quotes a transcript does not match.
 static USAGE: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"\"usage\""));
+static ASSISTANT: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"\"role\":\"assistant\""));
+/// A message's role comes before its content. Searching whole lines twice would slow the scan.
+const ROLE_WITHIN: usize = 512;
 const RECORD: &str = "calls.jsonl.record";
 
 pub struct Transcripts;
@@ -145,6 +148,16 @@ struct ServerTools {
     web_search_requests: Option<u16>,
 }
 
+impl Line<'_> {
+    /// Every answer has its input and output, and no other line has. Else the format has changed.
+    fn has_known_usage(&self) -> bool {
+        let usage = self.message.as_ref().and_then(|message| message.usage.as_ref());
+        let has_counts =
+            usage.is_some_and(|usage| usage.input_tokens.and(usage.output_tokens).is_some());
+        has_counts == (bytes(&self.kind) == b"assistant")
+    }
+}
+
 impl Usage<'_> {
     fn billing(&self) -> Billing {
         Billing {
@@ -215,7 +228,8 @@ impl CallReader for Reader {
         if text.starts_with(b"{\"type\":\"c") {
             self.read_session_line(text);
         }
-        if !self.is_record && USAGE.find(text).is_none() {
+        let is_answer = || ASSISTANT.find(&text[..text.len().min(ROLE_WITHIN)]).is_some();
+        if !self.is_record && USAGE.find(text).is_none() && !is_answer() {
             return matches!(text, [] | [b'{', .., b'}']);
         }
         let Ok(line) = serde_json::from_slice::<Line>(text) else {
@@ -251,7 +265,7 @@ impl CallReader for Reader {
             }
             _ => {}
         }
-        true
+        line.has_known_usage()
     }
 }
 

@@ -151,21 +151,21 @@ mod tests {
         let parse = |text: &str| Record::parse(text.as_bytes(), "/p".as_ref(), "/h".as_ref());
         assert!(events.iter().all(|seed| parse(seed).is_some()));
         let mut counted = 0;
-        crate::fuzz::text(&[&events[0], &events[1], &events[2], &usage, &meta], |text| {
-            if let Some((_, Record::Item(Item::Call(call)))) = parse(text) {
-                crate::fuzz::assert_revealed(&call.label());
+        let whole = [&[meta, usage][..], &events].concat().join("\n");
+        crate::fuzz::text(&[&whole], |text| {
+            for (_, record) in text.lines().filter_map(parse) {
+                if let Record::Item(Item::Call(call)) = record {
+                    crate::fuzz::assert_revealed(&call.label());
+                }
             }
             let mut reader = Rollouts.reader("a.jsonl".as_ref(), 0, Value::Null);
-            for is_first in [true, false] {
-                reader.read_line(text.as_bytes(), is_first);
+            for (number, line) in text.lines().chain(text.lines()).enumerate() {
+                reader.read_line(line.as_bytes(), number == 0);
             }
-            let found = reader.finish().0;
-            if let [one, copy] = &found.calls[..] {
-                assert_eq!((one.key, found.sources.len()), (copy.key, 1));
-                counted += 1;
-            } else {
-                assert!(found.calls.is_empty());
-            }
+            let keys = Vec::from_iter(reader.finish().0.calls.iter().map(|call| call.key));
+            let (originals, copies) = keys.split_at(keys.len() / 2);
+            assert_eq!(originals, copies);
+            counted += originals.len();
         });
         assert!(counted > 0);
     }

@@ -90,7 +90,38 @@ pub(super) fn given(
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
+
+    /// The values by their paths, since a table that is left empty may go.
+    fn leaves(path: &str, value: toml::Value) -> BTreeMap<String, String> {
+        let toml::Value::Table(table) = value else {
+            // A string of several lines gets the file's line ends.
+            return [(path.into(), format!("{value:?}").replace(r"\r", ""))].into();
+        };
+        table
+            .into_iter()
+            .flat_map(|(key, value)| leaves(&format!("{path}/{key:?}"), value))
+            .collect()
+    }
+
+    #[test]
+    fn fuzz_the_config_means_the_same_but_for_the_grant() {
+        let seeds = [
+            "a = [1]\r\n[mcp_servers.db.tools.ping]\napproval_mode = 'approve'\nb = 1\n",
+            "mcp_servers.db = { tools.ping = { approval_mode = 'approve' }, command = 'x' }",
+        ];
+        let read = |text: &str| Some(leaves("", toml::Value::Table(text.parse().ok()?)));
+        let (rule, mut removed) = (tool_rule("db", "ping"), 0);
+        crate::fuzz::text(&seeds, |text| {
+            let Some((mut expected, rest)) = read(text).zip(without(&rule, text)) else { return };
+            expected.remove(r#"/"mcp_servers"/"db"/"tools"/"ping"/"approval_mode""#).unwrap();
+            assert_eq!(read(&rest), Some(expected), "{rest}");
+            removed += 1;
+        });
+        assert!(removed > 0);
+    }
 
     #[test]
     fn only_the_granted_rule_is_taken_out() {

@@ -29,13 +29,12 @@ impl CallFormat for Rollouts {
 
 /// Codex's counts. The input includes what was cached, and the output the reasoning.
 #[derive(Clone, Copy, Default, Deserialize)]
-#[serde(default)]
 pub(super) struct Usage {
     #[serde(alias = "inputTokens")]
     input_tokens: u64,
-    #[serde(alias = "cachedInputTokens")]
+    #[serde(default, alias = "cachedInputTokens")]
     cached_input_tokens: u64,
-    #[serde(alias = "cacheWriteInputTokens")]
+    #[serde(default, alias = "cacheWriteInputTokens")]
     cache_write_input_tokens: u64,
     #[serde(alias = "outputTokens")]
     output_tokens: u64,
@@ -70,6 +69,7 @@ struct UsageRecord {
 struct Memory {
     project: String,
     fast: bool,
+    has_usage_record: bool,
 }
 
 struct Reader {
@@ -112,11 +112,15 @@ impl CallReader for Reader {
     fn read_line(&mut self, line: &[u8], first: bool) -> bool {
         if first {
             let meta = Line::<Meta>::parse(line).filter(|line| line.kind == "session_meta");
-            self.memory =
-                Memory { project: meta.map(|it| it.payload.cwd).unwrap_or_default(), fast: false };
+            let project = meta.map(|it| it.payload.cwd).unwrap_or_default();
+            self.memory = Memory { project, ..Memory::default() };
         }
         if is_of_type(line, "\"token_usage_record\"") {
+            self.memory.has_usage_record = true;
             return Line::parse(line).map(|line| self.add(line)).is_some();
+        } else if !self.memory.has_usage_record && is_of_type(line, "\"token_count\"") {
+            // A running total follows each response's record, so the record has another name now.
+            return Line::<Value>::parse(line).is_some_and(|line| line.payload["info"].is_null());
         } else if is_of_type(line, "\"thread_settings_applied\"")
             && let Some(line) = Line::<Value>::parse(line)
         {
@@ -128,5 +132,24 @@ impl CallReader for Reader {
 
     fn finish(self: Box<Self>) -> (FileCalls, Value) {
         (self.found, json!(self.memory))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_renamed_record_or_count_makes_a_line_unreadable() {
+        let rollout = r#"{"type":"event_msg","payload":{"type":"token_count","info":null}}
+            {"type":"token_usage_record","payload":{"thread_id":"t","response_id":"r","usage":{"input_tokens":9,"output_tokens":1}}}
+            {"type":"event_msg","payload":{"type":"token_count","info":{}}}"#
+            .replace(r#""payload""#, r#""timestamp":"2026-12-30T05:26:37.7Z","payload""#);
+        for (name, unreadable) in [("none", 0), ("token_usage_record", 1), ("output_tokens", 1)] {
+            let mut reader = Rollouts.reader("a.jsonl".as_ref(), 0, Value::Null);
+            let text = rollout.replace(name, "renamed");
+            let skipped = text.lines().filter(|line| !reader.read_line(line.as_bytes(), false));
+            assert_eq!(skipped.count(), unreadable, "{name}");
+        }
     }
 }

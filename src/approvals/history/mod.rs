@@ -102,7 +102,7 @@ pub fn flush(history: &Mailbox<Message>) {
     let (done, flushed) = mpsc::channel();
     history.tell(Message::Stop(done));
     if let Err(error) = flushed.recv_timeout(FLUSH_WAIT) {
-        tracing::warn!(%error, "the newest history may not be on disk");
+        tracing::warn!("the newest history may not be on disk: {error}");
     }
 }
 

@@ -50,7 +50,7 @@ impl Unwritten {
         if let Err(error) =
             json.map_err(Into::into).and_then(|json| user_file::write(&self.file, &json))
         {
-            tracing::warn!(rows = self.rows.len(), "history rows are lost: {error:#}");
+            tracing::warn!("{} history rows are lost: {error:#}", self.rows.len());
         }
     }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::system::VERSION;
 use super::{Check, READABLE, SETUP};
+use crate::agents::claude::claude_json::{self, State};
 use crate::agents::claude::registry::{self, Entry};
 use crate::agents::claude::settings::Settings;
 use crate::agents::claude::{headless, hook, message_socket, transcript};
@@ -19,12 +20,15 @@ use crate::sys::{disk, process};
 use crate::text::{self, count};
 
 /// The oldest CLI whose prompts were seen to take a hook's answer.
-const OLDEST: &str = "2.1.233";
+pub(super) const OLDEST: &str = "2.1.233";
 /// Each feature, after the oldest version that it was seen to work with.
-const FEATURES: [(&str, &str); 5] = [
+const FEATURES: [(&str, &str); 8] = [
     (headless::flags::NEEDS_VERSION, "tasks and `ccbridge usage`"),
     (message_socket::NEEDS_VERSION, "`ccbridge send` and the Claude app"),
+    ("2.1.296", "prompts of `claude -p`"),
+    ("2.1.296", "removing a rule from an open session"),
     ("2.1.358", "calls that auto mode blocked"),
+    ("2.1.358", "a model's own limit with `--model best`"),
     ("2.1.358", "a terminal's answers in the history"),
     ("2.1.358", "counting every billed call"),
 ];
@@ -193,6 +197,16 @@ pub fn registry(paths: &Paths) -> Check {
             Check::ok("registry", format!("understood for {}", count(sessions, "session")))
         }
     }
+}
+
+/// Says nothing while the file is missing or understood.
+pub fn state_file(paths: &Paths) -> Option<Check> {
+    let problem = match State::parse(&disk::read(claude_json::own_file(paths)).ok()?) {
+        Ok(state) if state.changed.is_empty() => return None,
+        Ok(state) => format!("the format of {} has changed", state.changed.join(" and ")),
+        Err(error) => format!("it cannot be read, so its trusted folders are not known: {error}"),
+    };
+    Some(Check::failing("claude.json", problem, CHANGED))
 }
 
 pub fn transcripts(paths: &Paths) -> Check {

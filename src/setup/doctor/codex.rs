@@ -6,6 +6,9 @@ use crate::config::Paths;
 use crate::sys::process::version_of;
 use crate::sys::{disk, process};
 
+/// The oldest version whose default model was seen to be in the table of prices.
+const PRICED: &str = "0.177.3";
+
 /// None on a machine that has no Codex.
 pub fn checks(paths: &Paths) -> Vec<Check> {
     if !crate::setup::has_codex(paths) {
@@ -19,6 +22,10 @@ pub fn checks(paths: &Paths) -> Vec<Check> {
             let detail = format!("{version} is older than {OLDEST}, the oldest known to work");
             Check::failing("codex-cli", detail, upgrade)
         }
+        Some(Some(version)) if process::is_older(&version, PRICED) => Check::ok(
+            "codex-cli",
+            format!("{version}; its default model may have no price, which costs and budgets need"),
+        ),
         Some(Some(version)) => Check::ok("codex-cli", version),
     };
     let text = disk::read_to_string(paths.codex.join("config.toml")).unwrap_or_default();

@@ -18,6 +18,7 @@ use crate::client;
 use crate::config::{self, Paths};
 use crate::model::{Health, HealthState, MachineState, MachineStatus};
 use crate::protocol::command;
+use crate::sys::process;
 
 const SETUP: &str = "ccbridge setup";
 const READABLE: &str = "make it a plain file that you can read, on a mount that responds";
@@ -55,7 +56,7 @@ pub struct Findings {
 
 type Examination = fn(&Paths) -> Vec<Check>;
 
-const EXAMINATIONS: [(&str, Examination); 13] = [
+const EXAMINATIONS: [(&str, Examination); 14] = [
     ("programs", |_| vec![system::programs()]),
     ("config", |paths| vec![config(paths)]),
     ("unit", |paths| vec![system::unit(paths)]),
@@ -63,6 +64,7 @@ const EXAMINATIONS: [(&str, Examination); 13] = [
     ("hooks", claude::hooks),
     ("registry", |paths| vec![claude::registry(paths)]),
     ("transcripts", |paths| vec![claude::transcripts(paths)]),
+    ("claude.json", |paths| Vec::from_iter(claude::state_file(paths))),
     ("codex", codex::checks),
     ("inotify", |_| vec![system::inotify()]),
     ("notice", |paths| vec![system::test_notice(paths)]),
@@ -71,11 +73,26 @@ const EXAMINATIONS: [(&str, Examination); 13] = [
     ("claude-app", super::relay::examine),
 ];
 
+/// What `doctor` would say of an agent that is older than the oldest supported.
+pub(super) fn unsupported_agents() -> impl Iterator<Item = String> {
+    let agents = [
+        ("claude", "Claude Code", claude::OLDEST),
+        ("codex", "Codex", crate::agents::codex::OLDEST),
+    ];
+    agents.into_iter().filter_map(|(program, name, oldest)| {
+        let version = process::on_path(program).and_then(process::version_of)?;
+        process::is_older(&version, oldest).then(|| {
+            format!("Update {name}: {version} is older than {oldest}, the oldest known to work.")
+        })
+    })
+}
+
 pub fn examine(paths: &Paths) -> Findings {
     // Each check runs on its own thread, since any path or program may hang.
     let running = EXAMINATIONS.map(|(name, examine)| {
         let (paths, (sender, found)) = (paths.clone(), mpsc::channel());
-        let is_claudes = ["claude", "hooks", "registry", "transcripts"].contains(&name);
+        let is_claudes =
+            ["claude", "hooks", "registry", "transcripts", "claude.json"].contains(&name);
         std::thread::spawn(move || {
             sender.send(match is_claudes && super::has_only_codex(&paths) {
                 true => {

@@ -130,7 +130,7 @@ impl DeviceLink {
                     busy = None;
                     if presence.is_none() && next_beat.is_some() {
                         presence = Some(self.handle.selective_presence());
-                        tracing::info!(device = ?self.who().answered_by().client, "linked");
+                        tracing::info!("the buddy {:?} is linked", self.who().answered_by().client);
                         self.handle.devices.update(&self.address, |entry| {
                             (entry.device.link, entry.device.problem) = (LinkState::Linked, None);
                             entry.commands = Some(post.clone());
@@ -213,7 +213,11 @@ impl DeviceLink {
             let device = &mut entry.device;
             // Logs only a change of state, not every retry.
             if device.link != link {
-                tracing::info!(device = ?device.title(), "not linked: {}", text::line(&problem));
+                tracing::info!(
+                    "the buddy {:?} is not linked: {}",
+                    device.title(),
+                    text::line(&problem)
+                );
             }
             (device.link, device.problem) = (link, Some(problem));
             (device.report, entry.commands) = Default::default();

@@ -52,7 +52,7 @@ pub fn save_state(file: &Path, state: &impl Serialize) {
             new.write_all(&serde_json::to_vec(state)?)?;
             Ok(new.persist(file).map(drop)?)
         });
-    written.unwrap_or_else(|error| tracing::warn!(%error, "cannot note what is on the phone"));
+    written.unwrap_or_else(|error| tracing::warn!("cannot note what is on the phone: {error}"));
 }
 
 /// Forgets the cards of each of the transport's files but `kept`, and starts to clear them.

@@ -76,7 +76,9 @@ pub async fn spawn(role: &str, mark: &str, runtime: &Path) -> io::Result<UnixStr
         match start(command.arg(&*DAEMON), role, mark).await {
             Ok(stream) => return Ok(stream),
             Err(error) => {
-                tracing::warn!(%error, "systemd-run failed, so a restart of the unit will end a {role}")
+                tracing::warn!(
+                    "systemd-run failed, so a restart of the unit will end a {role}: {error}"
+                )
             }
         }
     }

@@ -90,7 +90,9 @@ pub async fn exit_of(pid: u32) {
         Ok(()) => {}
         Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
         _ => {
-            tracing::warn!(pid, "cannot watch a session's process; if killed, it will stay listed");
+            tracing::warn!(
+                "cannot watch a session's process, {pid}; if killed, it will stay listed"
+            );
             std::future::pending().await
         }
     }

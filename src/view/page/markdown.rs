@@ -138,6 +138,29 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_all_text_is_revealed_and_each_link_leads_to_the_web() {
+        fn check(nodes: &[PageNode], depth: usize) {
+            // A table's head gets a row, and code an element.
+            assert!(depth <= MAX_DEPTH + 2);
+            for node in nodes {
+                match node {
+                    PageNode::Text(text) => {
+                        crate::fuzz::assert_revealed(&text.replace(['\n', '\t'], ""))
+                    }
+                    PageNode::Element(PageElement { tag, href, children, .. }) => {
+                        let is_web =
+                            |it: &String| it.starts_with("http://") || it.starts_with("https://");
+                        assert!(!tag.is_empty() && href.iter().all(is_web), "{tag} {href:?}");
+                        check(children, depth + 1);
+                    }
+                }
+            }
+        }
+        let seed = "# `a\u{202e}`\n> 1. [b](javascript:x) ![c](HTTP://c.example) &#x200b;\n\n|d|\n|-|\n|<i>|\n```\n\x1b";
+        crate::fuzz::text(&[seed], |text| check(&parse(text), 0));
+    }
+
+    #[test]
     fn deep_nesting_is_flattened_and_loses_no_text() {
         let tree = outline(&parse(&format!("{} deep", ">".repeat(50_000))));
         assert_eq!(

@@ -193,7 +193,8 @@ impl<'a> Soak<'a> {
             Ntfy::start(home, &["--cache-file", home.path.join("ntfy.db").to_str().unwrap()]);
         let (daemon, phone) = (daemon(home), ntfy.pair());
         home.cli(&["workspace", "trust"]).ok();
-        let (far_daemon, codex_server) = (far.daemon(), codex::server(home));
+        fill_recent_names(far);
+        let (far_daemon, codex_server) = (self::daemon(far), codex::server(home));
         home.cli(&["machine", "add", "box", "--yes", "--via", &far.via()]).ok();
         Self {
             telegram: Telegram::paired(home),

@@ -64,6 +64,15 @@ impl Installation {
     }
 }
 
+pub(super) fn check_version(purpose: &str, program: &Path, env: &Env) -> io::Result<()> {
+    match version(program, env)?.filter(|it| process::is_older(it, NEEDS_VERSION)) {
+        Some(old) => Err(io::Error::other(format!(
+            "{purpose} needs Claude Code {NEEDS_VERSION} or later to be isolated, and this is {old}; run: claude update"
+        ))),
+        None => Ok(()),
+    }
+}
+
 impl HeadlessAgent for Installation {
     fn env_policy(&self) -> &EnvPolicy {
         &self.env_policy
@@ -107,13 +116,7 @@ impl HeadlessAgent for Installation {
         let RunOptions { task, environment, secrets, .. } = options;
         let (program, mut env) =
             (self.find_program(environment)?, self.variables(environment, secrets));
-        if let Some(old) =
-            version(&program, &env)?.filter(|it| process::is_older(it, NEEDS_VERSION))
-        {
-            return Err(io::Error::other(format!(
-                "a task needs Claude Code {NEEDS_VERSION} or later to be isolated, and this is {old}; run: claude update"
-            )));
-        }
+        check_version("a task", &program, &env)?;
         let profile = match task.mode {
             _ if task.synthetic => Profile::NoTools,
             TaskMode::ReadOnly => Profile::ReadOnly,

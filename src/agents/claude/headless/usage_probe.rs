@@ -58,6 +58,7 @@ fn prepare(claude: &Installation, options: ProbeOptions) -> anyhow::Result<Probe
     claude.check_paths(&environment)?;
     let (program, env) =
         (claude.find_program(&environment)?, claude.variables(&environment, &secrets));
+    super::installation::check_version("reading the usage", &program, &env)?;
     let lock = cwd.join(format!(
         "probe-{:x}.lock",
         xxhash_rust::xxh3::xxh3_64(login.as_os_str().as_encoded_bytes())
@@ -149,6 +150,12 @@ async fn converse(cli: &mut Cli, probe: &Probe, began: i64) -> ProbeResult {
         }
         Ok(_) if is_quiet => {
             NeedsModelCall(format!("Claude Code fetches no usage while {NO_TRAFFIC} is set"))
+        }
+        Ok(_) if State::read(&probe.state_file).is_some_and(|it| it.hides_age_of_usage()) => {
+            NeedsModelCall(
+                "the age of Claude Code's reading is not known, since .claude.json has a new format"
+                    .into(),
+            )
         }
         Ok(reply) => match limits::reported(&reply, began) {
             Some(reading) if !(probe.may_call_model && is_old(probe, began)) => return Ok(reading),

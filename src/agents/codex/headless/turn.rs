@@ -196,3 +196,40 @@ impl Turn {
         vec![RunEvent::Limits { reading: None, refused_until }, RunEvent::TurnEnded(result)]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_turns_calls_are_revealed_and_its_cost_never_falls() {
+        let seed = r#"turn/started {"threadId":"t","turn":{"id":"u"}}
+            item/started {"threadId":"t","item":{"type":"commandExecution","id":"a","command":"x\t"}}
+            thread/tokenUsage/updated {"threadId":"t","tokenUsage":{"last":{"inputTokens":9,"outputTokens":1},"total":{"inputTokens":9,"outputTokens":1}}}
+            item/completed {"threadId":"t","item":{"type":"agentMessage","id":"b","text":"done"}}
+            account/rateLimits/updated {"rateLimits":{"primary":{"usedPercent":1,"windowDurationMins":300,"resetsAt":9}}}
+            turn/completed {"threadId":"t","turn":{"status":"failed","error":{"message":"no"}}}"#;
+        let price: Price = toml::from_str("model = 'm'\ninput = 1\noutput = 5").unwrap();
+        let mut calls = 0;
+        crate::fuzz::text(&[seed], |text| {
+            let mut turn = Turn {
+                thread: "t".into(),
+                price: price.clone(),
+                max_calls: Some(2),
+                ..Turn::default()
+            };
+            for (method, params) in text.lines().filter_map(|line| line.trim().split_once(' ')) {
+                let (params, spent) =
+                    (serde_json::from_str(params).unwrap_or_default(), turn.spent_usd);
+                for event in turn.on_notification(method, &params) {
+                    if let RunEvent::CallBegan { label, .. } = event {
+                        crate::fuzz::assert_revealed(&label);
+                        calls += 1;
+                    }
+                }
+                assert!(turn.spent_usd.is_finite() && turn.spent_usd >= spent);
+            }
+        });
+        assert!(calls > 0);
+    }
+}

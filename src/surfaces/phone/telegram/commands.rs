@@ -26,7 +26,12 @@ const LINE_COLUMNS: usize = 90;
 /// nothing. Any other text with a slash, such as a path, is none.
 pub fn parse(text: &str) -> Option<(String, &str)> {
     let (word, argument) = text.trim().split_once(char::is_whitespace).unwrap_or((text.trim(), ""));
-    let name = word.strip_prefix('/')?.split('@').next()?.to_lowercase();
+    let name = word
+        .strip_prefix('/')
+        .filter(|rest| !rest.contains('/'))?
+        .split('@')
+        .next()?
+        .to_lowercase();
     let is_lone_word = argument.is_empty() && name.chars().all(char::is_alphabetic);
     (is_lone_word || name == "start" || ALL.iter().any(|it| it.0 == name))
         .then_some((name, argument.trim()))
@@ -160,4 +165,19 @@ fn find(typed: &str, snapshot: &Snapshot, filter: &Filter) -> Result<TargetField
         snapshot.sessions.iter().filter(|it| filter.takes_session(it, snapshot)).map(Listed);
     let unknown = || Refusal::failed("Name a session of /ls, as in: /stop api");
     Ok(TargetFields::session(name::find(typed, sessions)?.ok_or_else(unknown)?.0.0, snapshot))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_path_is_never_a_command() {
+        crate::fuzz::text(&["/STOP@a_bot api", " /tmp/a is full", "/ls/a", "/ls@a/b"], |text| {
+            if parse(text).is_some() {
+                let word = text.split_whitespace().next().unwrap();
+                assert_eq!(word.rfind('/'), Some(0));
+            }
+        });
+    }
 }
