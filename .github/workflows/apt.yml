@@ -49,12 +49,9 @@ jobs:
     runs-on: ubuntu-latest
     concurrency: apt
     permissions:
+      actions: write
       contents: write
-      id-token: write
-      pages: write
-    environment:
-      name: github-pages
-      url: ${{ steps.pages.outputs.page_url }}
+    environment: apt
     steps:
       - uses: actions/checkout@v4
       - uses: actions/download-artifact@v4
@@ -84,8 +81,8 @@ jobs:
           commit=$(git -c user.name="ccbridge maintainers" -c user.email=maintainers@ccbridge.invalid \
             commit-tree -m "Publish $GITHUB_REF_NAME to $SUITE" "$(git write-tree)")
           git push --force origin "$commit:refs/heads/apt"
-      - uses: actions/upload-pages-artifact@v3
-        with:
-          path: site
-      - id: pages
-        uses: actions/deploy-pages@v4
+      # Pages ignores a deployment from a tag whose commit it has already deployed from main.
+      - name: Have it deployed from main
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: gh workflow run pages.yml --ref main

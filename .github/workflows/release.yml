@@ -24,6 +24,10 @@ jobs:
         run: |
           rustup toolchain install stable --profile minimal
           RUSTUP_TOOLCHAIN=stable packaging/build-archive target/archive
+      - name: Check that the programs start
+        run: |
+          tar -C "$RUNNER_TEMP" -xf target/archive/*.tar.gz
+          for program in "$RUNNER_TEMP"/ccbridge-*-linux/ccbridge*; do "$program" --version; done
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}
