@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::json;
-use toml_edit::{DocumentMut, Item, Key};
+use toml_edit::{DocumentMut, Key, TableLike};
 
 use crate::model::{Grant, GrantScope, HistoryRow};
 use crate::store::allow_log::Target;
@@ -42,18 +42,24 @@ pub fn without(rule: &str, text: &str) -> Option<String> {
         return (rest.len() < text.len()).then_some(rest);
     }
     let mut config: DocumentMut = text.parse().ok()?;
-    let table = Key::parse(rule)
-        .ok()?
-        .iter()
-        .try_fold(config.as_item_mut(), |item, key| item.as_table_like_mut()?.get_mut(key))?;
-    table.as_table_like_mut()?.remove(APPROVAL_KEY).filter(|it| it.as_str() == Some("approve"))?;
-    if table.as_table_like().is_some_and(|it| it.is_empty()) {
-        *table = Item::None;
-    }
+    remove_approval(config.as_table_mut(), &Key::parse(rule).ok()?)?;
     // The editor writes plain line ends and no BOM, whatever it has read.
     let bom = if text.starts_with('\u{feff}') { "\u{feff}" } else { "" };
     let line_end = if text.contains("\r\n") { "\r\n" } else { "\n" };
     Some(format!("{bom}{}", config.to_string().replace("\r\n", "\n").replace('\n', line_end)))
+}
+
+fn remove_approval(table: &mut dyn TableLike, path: &[Key]) -> Option<()> {
+    let Some((key, rest)) = path.split_first() else {
+        return table.remove(APPROVAL_KEY).filter(|it| it.as_str() == Some("approve")).map(drop);
+    };
+    let inner = table.get_mut(key)?.as_table_like_mut()?;
+    remove_approval(inner, rest)?;
+    // An empty dotted key would leave its comma behind in an inline table.
+    if inner.is_empty() && (rest.is_empty() || inner.is_dotted()) {
+        table.remove(key);
+    }
+    Some(())
 }
 
 /// Gives what is to be logged of a grant, once Codex has saved it.
@@ -111,6 +117,7 @@ mod tests {
         let seeds = [
             "a = [1]\r\n[mcp_servers.db.tools.ping]\napproval_mode = 'approve'\nb = 1\n",
             "mcp_servers.db = { tools.ping = { approval_mode = 'approve' }, command = 'x' }",
+            "mcp_servers.db = { tools.ping = { approval_mode = 'approve' },}",
         ];
         let read = |text: &str| Some(leaves("", toml::Value::Table(text.parse().ok()?)));
         let (rule, mut removed) = (tool_rule("db", "ping"), 0);
