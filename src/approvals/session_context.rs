@@ -7,6 +7,8 @@ use crate::model::{Dialog, HistoryRow, RequestId, Requester, Ruling, TerminalSta
 
 /// The status says `waiting` from about the hook's start until a moment after an answer.
 const DIALOG_GRACE_MS: u64 = 1000;
+/// On a busy machine, the agent can take seconds to act on an answer.
+const ANSWERED_GRACE_MS: u64 = 5000;
 
 pub struct SessionContext {
     pub requester: Requester,
@@ -63,6 +65,11 @@ impl SessionContext {
     pub fn dialog_to_raise(&mut self, unexplained: bool, now: u64) -> Option<Dialog> {
         self.dialog_due = unexplained.then(|| self.dialog_due.unwrap_or(now + DIALOG_GRACE_MS));
         self.dialog_due.take_if(|due| *due <= now).and(self.dialog())
+    }
+
+    /// The dialog that is still on screen is the one that was answered, and about to close.
+    pub fn on_answer_sent(&mut self, now: u64) {
+        self.dialog_due = Some(now + ANSWERED_GRACE_MS);
     }
 
     pub fn keep_spare(&mut self, waiter: WaiterId, content: CallIdentity) {

@@ -44,6 +44,10 @@ fn it_halts_one_session_and_its_sub_agent_and_leaves_nothing_behind() {
         home.cli(&["show", session]).ok().contains("✗ (denied) Bash: touch by-main")
     });
 
+    // The sub-agent's end may start one more turn, which would take the next call from the script.
+    stopped.submit("carry on");
+    wait_until("the prompt's turn", || stopped.api.heard().contains("carry on"));
+    stopped.is("idle");
     stopped.go([bash("touch later"), say("at work again")]);
     ctrl.turn("at work again");
     assert!(home.has("proj/later"));

@@ -333,6 +333,9 @@ impl Broker {
             let stage = ruling
                 .as_ref()
                 .map_or(Stage::LetGo, |ruling| Stage::Sent { allowed: ruling.allows() });
+            if ruling.is_some() {
+                context.on_answer_sent(now.steady);
+            }
             context.unconfirmed.insert(id, row.clone());
             context
                 .calls

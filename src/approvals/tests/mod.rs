@@ -368,6 +368,18 @@ fn a_dialog_is_raised_after_a_second_and_not_again_once_passed() {
 }
 
 #[test]
+fn a_dialog_that_was_answered_from_here_has_five_seconds_to_close() {
+    let mut world = World::new(Fallback::Passthrough);
+    world.incoming(|_| {});
+    world.terminal(0, true, 0);
+    world.answer(world.pending()[0], true, Answer::Once).unwrap();
+    world.wait(4999);
+    assert_eq!(world.kinds(), []);
+    world.wait(1);
+    assert_eq!(world.kinds(), [RequestKind::Terminal]);
+}
+
+#[test]
 fn past_the_limits_there_is_no_opinion() {
     let mut world = World::new(Fallback::Allow);
     let large = world.incoming(|incoming| incoming.bytes = 257 << 20);
