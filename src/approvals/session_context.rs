@@ -22,6 +22,8 @@ pub struct SessionContext {
     pub passed: Vec<(RequestId, i64)>,
     /// When to raise a `terminal` request for the dialog on screen.
     pub dialog_due: Option<u64>,
+    /// Until then, a dialog on screen may be the one that was just answered from here.
+    closing_until: u64,
     /// Some of its transcript has been read.
     pub has_transcript: bool,
     /// Another hook has decided one of its calls.
@@ -50,6 +52,7 @@ impl SessionContext {
             approved,
             passed,
             dialog_due,
+            closing_until: 0,
             has_transcript: false,
             other_hook: false,
             spares,
@@ -63,13 +66,13 @@ impl SessionContext {
 
     /// Counts down while no request accounts for the dialog, and returns it when the time is up.
     pub fn dialog_to_raise(&mut self, unexplained: bool, now: u64) -> Option<Dialog> {
-        self.dialog_due = unexplained.then(|| self.dialog_due.unwrap_or(now + DIALOG_GRACE_MS));
+        let due = self.dialog_due.unwrap_or(now + DIALOG_GRACE_MS).max(self.closing_until);
+        self.dialog_due = unexplained.then_some(due);
         self.dialog_due.take_if(|due| *due <= now).and(self.dialog())
     }
 
-    /// The dialog that is still on screen is the one that was answered, and about to close.
     pub fn on_answer_sent(&mut self, now: u64) {
-        self.dialog_due = Some(now + ANSWERED_GRACE_MS);
+        self.closing_until = now + ANSWERED_GRACE_MS;
     }
 
     pub fn keep_spare(&mut self, waiter: WaiterId, content: CallIdentity) {

@@ -1,6 +1,6 @@
 //! Logs to journald as a service, else to stderr. Nothing from a session is logged above `debug`.
 //!
-//! `journalctl` prints only the message, so that says everything. A field is for filtering.
+//! `journalctl` prints only the message, so the message must be complete. A field is for filtering.
 
 use std::env;
 

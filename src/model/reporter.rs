@@ -45,8 +45,7 @@ impl Reporter {
         }
         match health.state {
             HealthState::Failing => tracing::warn!("{part}: {}", health.detail),
-            HealthState::Ok => tracing::info!("{part}: {}", health.detail),
-            HealthState::Off => tracing::debug!("{part}: {}", health.detail),
+            _ => tracing::info!("{part}: {}", health.detail),
         }
         self.health.send_modify(|all| _ = all.insert(part.into(), health));
     }

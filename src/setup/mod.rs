@@ -84,7 +84,7 @@ pub fn install(
     let all = named.chain(earlier.into_iter().map(|file| (file, None)));
     for (file, status_line) in all {
         if !can_hook {
-            // A hook that it does not know makes it ignore the whole file, the deny rules too.
+            // Claude Code ignores a file with a hook that it does not know, the deny rules too.
             run.step(|run| run.remove_hooks(&file));
         } else if run.step(|run| run.add_hooks(&file, &hook)) {
             run.step(|run| run.set_status_line(&file, status_line));
@@ -107,7 +107,7 @@ fn check_claude_knows_the_hooks() -> anyhow::Result<()> {
     match version.filter(|it| process::is_older(it, EVENTS_NEED_VERSION)) {
         Some(old) => bail!(
             "no hooks are registered, since they need Claude Code {EVENTS_NEED_VERSION} or later, and \
-             this is {old}; run `claude update`, then setup again"
+             this is {old}; run `claude update`, then setup again, with any --project or --statusline that you had"
         ),
         None => Ok(()),
     }

@@ -124,6 +124,7 @@ fn both_kinds_of_question_are_answered_and_a_sub_agent_asks_in_its_session() {
     // Codex leaves a sub-agent's dialog drawn, where it would take the next prompt's keys.
     codex.terminal.press_until("Enter", || !codex.terminal.screen().contains(codex::DIALOG));
     assert!(home.has("proj/by-helper"));
+    assert!(!home.cli(&["tokens"]).err.contains("could not be read"));
 
     let options = ["Red", "Blue"].map(|label| json!({"label": label, "description": "a colour"}));
     let asked = json!({"questions": [{"id": "colour", "header": "Colour", "question": "Which colour?", "options": options}]});
@@ -228,6 +229,7 @@ fn each_response_counts_once_across_resumes_forks_and_the_archive() {
     assert!((report["totals"]["cost_usd"].as_f64().unwrap() - cost).abs() < 1e-6, "{report}");
     Output::of(&mut home.sh("cp -r ~/.codex/sessions ~/.codex/archived_sessions")).ok();
     assert_eq!(home.json(&["tokens"])["totals"], report["totals"]);
+    assert!(!home.cli(&["tokens"]).err.contains("could not be read"));
 }
 
 #[test]

@@ -149,7 +149,7 @@ struct ServerTools {
 }
 
 impl Line<'_> {
-    /// Every answer has its input and output, and no other line has. Else the format has changed.
+    /// Assistant lines, and only those, have input and output counts, unless the format has changed.
     fn has_known_usage(&self) -> bool {
         let usage = self.message.as_ref().and_then(|message| message.usage.as_ref());
         let has_counts =

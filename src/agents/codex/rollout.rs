@@ -45,6 +45,7 @@ pub(super) struct Meta {
     pub session_id: Option<String>,
     pub cwd: String,
     pub source: Value,
+    pub cli_version: Option<String>,
 }
 
 impl Meta {

@@ -9,6 +9,7 @@ use super::rollout::{Line, Meta, is_of_type};
 use crate::model::{
     Agent, ApiCall, Billing, CallFormat, CallReader, CallSource, CallTokens, FileCalls,
 };
+use crate::sys::process::is_older;
 
 pub struct Rollouts;
 
@@ -69,7 +70,8 @@ struct UsageRecord {
 struct Memory {
     project: String,
     fast: bool,
-    has_usage_record: bool,
+    /// A record of usage has to come before the next running total.
+    awaits_record: bool,
 }
 
 struct Reader {
@@ -112,14 +114,17 @@ impl CallReader for Reader {
     fn read_line(&mut self, line: &[u8], first: bool) -> bool {
         if first {
             let meta = Line::<Meta>::parse(line).filter(|line| line.kind == "session_meta");
-            let project = meta.map(|it| it.payload.cwd).unwrap_or_default();
-            self.memory = Memory { project, ..Memory::default() };
+            let meta = meta.map(|line| line.payload).unwrap_or_default();
+            // A sub-agent starts with its parent's totals, and an old Codex wrote no records.
+            let is_old = meta.cli_version.as_ref().is_some_and(|it| is_older(it, super::OLDEST));
+            let awaits_record = !meta.is_sub_agent() && !is_old;
+            self.memory = Memory { project: meta.cwd, fast: false, awaits_record };
         }
         if is_of_type(line, "\"token_usage_record\"") {
-            self.memory.has_usage_record = true;
+            self.memory.awaits_record = false;
             return Line::parse(line).map(|line| self.add(line)).is_some();
-        } else if !self.memory.has_usage_record && is_of_type(line, "\"token_count\"") {
-            // A running total follows each response's record, so the record has another name now.
+        } else if self.memory.awaits_record && is_of_type(line, "\"token_count\"") {
+            // A total with no record before it means that the record was renamed.
             return Line::<Value>::parse(line).is_some_and(|line| line.payload["info"].is_null());
         } else if is_of_type(line, "\"thread_settings_applied\"")
             && let Some(line) = Line::<Value>::parse(line)
@@ -141,15 +146,23 @@ mod tests {
 
     #[test]
     fn a_renamed_record_or_count_makes_a_line_unreadable() {
-        let rollout = r#"{"type":"event_msg","payload":{"type":"token_count","info":null}}
+        let rollout = r#"{"type":"session_meta","payload":{"id":"t","session_id":"t","cli_version":"0.177.3"}}
+            {"type":"event_msg","payload":{"type":"token_count","info":null}}
             {"type":"token_usage_record","payload":{"thread_id":"t","response_id":"r","usage":{"input_tokens":9,"output_tokens":1}}}
             {"type":"event_msg","payload":{"type":"token_count","info":{}}}"#
             .replace(r#""payload""#, r#""timestamp":"2026-12-30T05:26:37.7Z","payload""#);
-        for (name, unreadable) in [("none", 0), ("token_usage_record", 1), ("output_tokens", 1)] {
+        let no_record = rollout.replace("token_usage_record", "renamed");
+        for (text, unreadable) in [
+            (rollout.replace("output_tokens", "renamed"), 1),
+            (no_record.replace("0.177.3", "0.150.1"), 0),
+            (no_record.replace(r#""session_id":"t""#, r#""session_id":"parent""#), 0),
+            (no_record, 1),
+            (rollout, 0),
+        ] {
             let mut reader = Rollouts.reader("a.jsonl".as_ref(), 0, Value::Null);
-            let text = rollout.replace(name, "renamed");
-            let skipped = text.lines().filter(|line| !reader.read_line(line.as_bytes(), false));
-            assert_eq!(skipped.count(), unreadable, "{name}");
+            let lines = text.lines().enumerate();
+            let skipped = lines.filter(|(n, line)| !reader.read_line(line.as_bytes(), *n == 0));
+            assert_eq!(skipped.count(), unreadable, "{text}");
         }
     }
 }

@@ -371,8 +371,8 @@ fn a_dialog_is_raised_after_a_second_and_not_again_once_passed() {
 fn a_dialog_that_was_answered_from_here_has_five_seconds_to_close() {
     let mut world = World::new(Fallback::Passthrough);
     world.incoming(|_| {});
-    world.terminal(0, true, 0);
     world.answer(world.pending()[0], true, Answer::Once).unwrap();
+    world.terminal(0, true, 0);
     world.wait(4999);
     assert_eq!(world.kinds(), []);
     world.wait(1);

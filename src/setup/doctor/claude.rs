@@ -201,12 +201,17 @@ pub fn registry(paths: &Paths) -> Check {
 
 /// Says nothing while the file is missing or understood.
 pub fn state_file(paths: &Paths) -> Option<Check> {
-    let problem = match State::parse(&disk::read(claude_json::own_file(paths)).ok()?) {
+    let (problem, fix) = match State::parse(&disk::read(claude_json::own_file(paths)).ok()?) {
         Ok(state) if state.changed.is_empty() => return None,
-        Ok(state) => format!("the format of {} has changed", state.changed.join(" and ")),
-        Err(error) => format!("it cannot be read, so its trusted folders are not known: {error}"),
+        Ok(state) => {
+            (format!("the format of {} has changed", state.changed.join(" and ")), CHANGED)
+        }
+        Err(error) => (
+            format!("it is damaged at line {}, so its trusted folders are not known", error.line()),
+            "mend the file, or restore a backup of it",
+        ),
     };
-    Some(Check::failing("claude.json", problem, CHANGED))
+    Some(Check::failing("claude.json", problem, fix))
 }
 
 pub fn transcripts(paths: &Paths) -> Check {

@@ -72,7 +72,8 @@ impl GitWorktree {
             let none = "0".repeat(tip.len());
             let hook = ["hook", "run", "--ignore-missing", "post-checkout", "--", &none, tip, "1"];
             if let Err(error) = self.git.at(&self.worktree.path)?.run(&hook) {
-                tracing::warn!(task = %self.task_id, "{}: the post-checkout hook failed: {error:?}", self.task_id);
+                tracing::warn!(task = %self.task_id, "{}: the post-checkout hook failed", self.task_id);
+                tracing::debug!(task = %self.task_id, ?error);
             }
         }
         Ok(())
