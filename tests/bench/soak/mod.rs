@@ -82,7 +82,8 @@ pub fn soak(length: Duration) -> Vec<Figure> {
     let (far, browser) = (desk.home.another(), Browser::start(&desk.home, Size::Desktop));
     let mut soak = Soak::start(&desk, &far, &browser, bluez, (&relays, &codex_api));
     let (started, mut samples, mut order) = (Instant::now(), Vec::new(), Vec::new());
-    while started.elapsed() < length {
+    // The verdict compares eighths of the samples.
+    while started.elapsed() < length || samples.len() < 8 {
         if order.is_empty() {
             order = Fault::ALL.into();
             soak.rng.shuffle(&mut order);
