@@ -68,7 +68,8 @@ pub fn install(
             "Claude Code is not installed; run setup again once it is".into(),
         ));
     }
-    let can_hook = run.step(|_| check_claude_knows_the_hooks());
+    let claude_version = on_path("claude").and_then(process::version_of);
+    let can_hook = run.step(|_| check_claude_knows_the_hooks(claude_version.as_deref()));
     if has_codex(paths) {
         run.unchanged("Codex needs no hooks, so nothing is changed in", &paths.codex);
     }
@@ -90,7 +91,9 @@ pub fn install(
             run.step(|run| run.set_status_line(&file, status_line));
         }
     }
-    run.reports.extend(doctor::unsupported_agents().map(Report::Advice));
+    run.reports.extend(advise_update("Claude Code", claude_version, doctor::OLDEST_CLAUDE));
+    let codex_version = on_path("codex").and_then(process::version_of);
+    run.reports.extend(advise_update("Codex", codex_version, codex::OLDEST));
     run.step(Run::add_link);
     // The daemon starts on a broken config too.
     run.step(Run::write_config);
@@ -102,8 +105,14 @@ pub fn install(
     Ok(run.reports)
 }
 
-fn check_claude_knows_the_hooks() -> anyhow::Result<()> {
-    let version = on_path("claude").and_then(process::version_of);
+fn advise_update(agent: &str, version: Option<String>, oldest: &str) -> Option<Report> {
+    let old = version.filter(|it| process::is_older(it, oldest))?;
+    Some(Report::Advice(format!(
+        "Update {agent}: {old} is older than {oldest}, the oldest known to work."
+    )))
+}
+
+fn check_claude_knows_the_hooks(version: Option<&str>) -> anyhow::Result<()> {
     match version.filter(|it| process::is_older(it, EVENTS_NEED_VERSION)) {
         Some(old) => bail!(
             "no hooks are registered, since they need Claude Code {EVENTS_NEED_VERSION} or later, and \

@@ -220,6 +220,7 @@ fn an_older_claude_code_is_told_what_it_may_lack() {
         &report,
         "2.1.260; a newer one may be needed for `ccbridge send` and the Claude app (2.1.296), prompts of `claude -p`",
     );
+    assert_has(&report, "calls that auto mode blocked (2.1.358)");
 }
 
 #[test]

@@ -20,7 +20,7 @@ use crate::sys::{disk, process};
 use crate::text::{self, count};
 
 /// The oldest CLI whose prompts were seen to take a hook's answer.
-pub(super) const OLDEST: &str = "2.1.233";
+pub const OLDEST: &str = "2.1.233";
 /// Each feature, after the oldest version that it was seen to work with.
 const FEATURES: [(&str, &str); 8] = [
     (headless::flags::NEEDS_VERSION, "tasks and `ccbridge usage`"),

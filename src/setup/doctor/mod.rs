@@ -12,13 +12,13 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+pub(super) use claude::OLDEST as OLDEST_CLAUDE;
 use serde::Serialize;
 
 use crate::client;
 use crate::config::{self, Paths};
 use crate::model::{Health, HealthState, MachineState, MachineStatus};
 use crate::protocol::command;
-use crate::sys::process;
 
 const SETUP: &str = "ccbridge setup";
 const READABLE: &str = "make it a plain file that you can read, on a mount that responds";
@@ -72,20 +72,6 @@ const EXAMINATIONS: [(&str, Examination); 14] = [
     ("buddy", buddy::checks),
     ("claude-app", super::relay::examine),
 ];
-
-/// What `doctor` would say of an agent that is older than the oldest supported.
-pub(super) fn unsupported_agents() -> impl Iterator<Item = String> {
-    let agents = [
-        ("claude", "Claude Code", claude::OLDEST),
-        ("codex", "Codex", crate::agents::codex::OLDEST),
-    ];
-    agents.into_iter().filter_map(|(program, name, oldest)| {
-        let version = process::on_path(program).and_then(process::version_of)?;
-        process::is_older(&version, oldest).then(|| {
-            format!("Update {name}: {version} is older than {oldest}, the oldest known to work.")
-        })
-    })
-}
 
 pub fn examine(paths: &Paths) -> Findings {
     // Each check runs on its own thread, since any path or program may hang.

@@ -143,6 +143,9 @@ async fn converse(cli: &mut Cli, probe: &Probe, began: i64) -> ProbeResult {
         refused => refused,
     };
     let is_quiet = probe.launch.env.get(NO_TRAFFIC).is_some_and(|value| is_truthy(value));
+    let state = State::read(&probe.state_file);
+    let fetched_at = state.as_ref().and_then(State::usage_fetched_at);
+    let is_old = fetched_at.is_some_and(|at| began - at >= FRESH_FOR);
     let problem = match reply {
         Err(error) => NeedsModelCall(format!("this Claude Code cannot report usage ({error})")),
         Ok(reply) if reply["rate_limits_available"] == false => {
@@ -151,14 +154,12 @@ async fn converse(cli: &mut Cli, probe: &Probe, began: i64) -> ProbeResult {
         Ok(_) if is_quiet => {
             NeedsModelCall(format!("Claude Code fetches no usage while {NO_TRAFFIC} is set"))
         }
-        Ok(_) if State::read(&probe.state_file).is_some_and(|it| it.hides_age_of_usage()) => {
-            NeedsModelCall(
-                "the age of Claude Code's reading is not known, since .claude.json has a new format"
-                    .into(),
-            )
-        }
+        Ok(_) if state.as_ref().is_some_and(State::hides_age_of_usage) => NeedsModelCall(
+            "the age of Claude Code's reading is not known, since .claude.json has a new format"
+                .into(),
+        ),
         Ok(reply) => match limits::reported(&reply, began) {
-            Some(reading) if !(probe.may_call_model && is_old(probe, began)) => return Ok(reading),
+            Some(reading) if !(probe.may_call_model && is_old) => return Ok(reading),
             None if reply["rate_limits"].is_object() => {
                 Failed("Claude Code reports no limit of this plan that can be read".into())
             }
@@ -179,10 +180,4 @@ async fn converse(cli: &mut Cli, probe: &Probe, began: i64) -> ProbeResult {
             None => return Err(ended(Ended::Exited(complaint))),
         }
     }
-}
-
-fn is_old(probe: &Probe, now: i64) -> bool {
-    State::read(&probe.state_file)
-        .and_then(|state| state.usage_fetched_at())
-        .is_some_and(|at| now - at >= FRESH_FOR)
 }
