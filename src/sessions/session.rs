@@ -295,9 +295,10 @@ impl Session {
         }
     }
 
-    /// When to announce the turn as done. It waits while a Stop hook keeps the session working.
+    /// When to announce the turn as done. It waits while a Stop hook keeps the session working,
+    /// and while the status, which may be read late, still shows one of the turn's dialogs.
     pub fn done_due(&self) -> Option<u64> {
-        self.done_at.filter(|_| !self.is_running())
+        self.done_at.filter(|_| self.is_at_rest())
     }
 
     pub fn take_done(&mut self) -> Option<Arc<Turn>> {

@@ -32,8 +32,9 @@ impl World {
 
     fn registry(&mut self, pid: u32, session: &str, status: &str) {
         self.now.wall += 1;
+        let waiting_for = (status == "waiting").then(|| "permission prompt".into());
         let (session_id, status) = (session.into(), Some(status.into()));
-        let entry = Entry { pid, session_id, status, ..Entry::default() };
+        let entry = Entry { pid, session_id, status, waiting_for, ..Entry::default() };
         self.sessions.on_status(entry.into_status("/t".into(), self.now.wall), self.now);
     }
 
@@ -62,6 +63,17 @@ fn done_comes_once_after_the_grace() {
     world.hook("s", "Stop", json!({}));
     assert_eq!([GRACE - 1, 1, GRACE].map(|ms| world.wait(ms)), [0, 1, 0]);
     assert_eq!(world.sessions.next_tick(), None);
+}
+
+#[test]
+fn done_waits_for_a_status_that_still_shows_a_dialog() {
+    let mut world = World::new();
+    world.hook("s", "UserPromptSubmit", json!({}));
+    world.registry(7, "s", "waiting");
+    world.hook("s", "Stop", json!({}));
+    assert_eq!(world.wait(GRACE), 0);
+    world.registry(7, "s", "idle");
+    assert_eq!(world.wait(0), 1);
 }
 
 #[test]
