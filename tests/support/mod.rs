@@ -34,8 +34,8 @@ use rustix::process::{Pid, Signal, kill_process};
 pub const CCUSAGE: &str =
     concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/ccusage-20.0.24/package/bin/ccusage");
 
-/// Generous, since it is only ever reached by a test that fails.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+/// Only a test that fails reaches it. It outlasts the daemon's longest pause between tries, 30 s.
+pub const PATIENCE: Duration = Duration::from_secs(45);
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {

@@ -6,7 +6,7 @@ import axe from "axe-core";
 import { chromium } from "playwright-core";
 import { fakeSubscription, readPush } from "./push.js";
 
-const PATIENCE_MS = 30_000;
+const PATIENCE_MS = 45_000;
 
 // A profile on disk, since a private window can neither install an app nor show a notification.
 const context = await chromium.launchPersistentContext(
