@@ -1,6 +1,7 @@
 //! What ccbridge says happened did happen.
 
 use crate::prelude::*;
+use crate::support::faults::fifo;
 
 /// Adds a PermissionRequest hook of the user's own to the project, which runs `first` and then decides.
 fn hook_of_their_own(home: &Home, first: &str, behavior: &str) {
@@ -16,12 +17,18 @@ fn a_call_that_another_hook_decides_at_once_raises_no_card() {
     for (behavior, outcome) in [("allow", "allowed"), ("deny", "denied")] {
         let home = Home::alone();
         let screen = Screen::start(&home);
-        hook_of_their_own(&home, "true", behavior);
+        hook_of_their_own(&home, "cat ~/gate", behavior);
+        let gate = fifo(home.path.join("gate"));
         let (_daemon, mut ctrl) = bridge(&home);
         let claude = Claude::start(&home);
         // The first outlasts the time for which a request is hidden.
         let calls = ["touch a; sleep 1.5", "touch b", "touch c", "touch d", "touch e"];
         claude.go(calls.map(bash).into_iter().chain([say("finished")]));
+        // A call that is decided before our hook has even started leaves nothing to match.
+        for decided in 0..calls.len() {
+            wait_until("our hook", || home.log().matches(": Pending").count() > decided);
+            std::fs::write(&gate, "").unwrap();
+        }
         ctrl.turn("finished");
         wait_until("five rows", || {
             let history = home.json(&["history"]);
@@ -54,7 +61,7 @@ fn a_call_that_another_hook_leaves_open_is_asked_and_its_answer_confirmed() {
 fn an_answer_that_came_too_late_says_so() {
     let home = Home::alone();
     hook_of_their_own(&home, "cat ~/gate", "allow");
-    let gate = crate::support::faults::fifo(home.path.join("gate"));
+    let gate = fifo(home.path.join("gate"));
     let (_daemon, mut ctrl) = bridge(&home);
     let claude = Claude::start(&home);
     claude.go([bash("touch ran; tail -f /dev/null")]);
