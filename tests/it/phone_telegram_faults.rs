@@ -23,7 +23,7 @@ fn a_press_counts_once_and_only_from_its_user_also_across_a_restart() {
 
     let (second, request) = (telegram.card("echo two"), ctrl.request("echo two"));
     assert_has(&telegram.press(&first, "Approve"), "Too late");
-    telegram.answer_to(telegram.reply(&first, "no"), "Too late");
+    telegram.answer_to(telegram.reply(&home, &first, "no"), "Too late");
     assert_eq!(id(&home.json(&["ls"])["requests"][0]), id(&request));
 
     drop(daemon);
