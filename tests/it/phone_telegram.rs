@@ -110,7 +110,7 @@ fn calls_and_questions_of_the_real_cli_are_answered() {
     assert_eq!(telegram.settled(&card), "✓ Approved from Telegram");
 
     let card = telegram.card("touch denied");
-    telegram.reply(&home, &card, "yes, but use the other one");
+    telegram.reply(&card, "yes, but use the other one");
     assert_eq!(telegram.settled(&card), "✗ Denied from Telegram");
 
     let (card, request) = (telegram.card("pytest tests/a.py"), ctrl.request("pytest tests/a.py"));
@@ -129,7 +129,7 @@ fn calls_and_questions_of_the_real_cli_are_answered() {
         labels(&telegram.card("Which extras?")) == ["☑ 1. Logs", "☐ 2. Docs", "☑ 3. Maps", "Done"]
     });
     telegram.press(&card, "Done");
-    telegram.reply(&home, &telegram.card("Which name?"), "my own");
+    telegram.reply(&telegram.card("Which name?"), "my own");
 
     let card = telegram.card("touch at-the-desk");
     let answers =
@@ -173,7 +173,7 @@ fn a_long_plan_and_a_long_command_come_whole_as_files_and_markup_stays_text() {
     claude.go([write, plan(), plan(), say("planned")]);
     let (card, request) = (telegram.card("The plan"), ctrl.requests(1).remove(0));
     assert_has(&telegram.state().files[&format!("{}.txt", id(&request))], &steps);
-    telegram.reply(&home, &card, "make it shorter");
+    telegram.reply(&card, "make it shorter");
     assert_eq!(telegram.settled(&card), "✗ Sent back from Telegram");
     telegram.press(&telegram.card("The plan"), "accept edits");
     ctrl.turn("planned");
@@ -218,7 +218,7 @@ fn a_blocked_call_is_let_through_and_a_reply_to_done_reaches_its_session() {
     let old =
         telegram.send(USER, json!({"text": "stray and old", "reply_to_message": done, "date": 1}));
     telegram.answer_to(old, "waited over five minutes");
-    telegram.reply(&home, &done, "yes, push it");
+    telegram.reply(&done, "yes, push it");
     telegram.message("pushed");
     let heard = claude.api.heard();
     assert!(heard.contains("yes, push it") && !heard.contains("stray"), "{heard}");
@@ -264,7 +264,7 @@ fn a_card_offers_only_what_it_shows_whole_and_a_typed_number_is_never_the_wrong_
         question("Which of many?", &Vec::from_iter(long.iter().map(String::as_str)), true),
     ];
     let asked = session.ask(call("AskUserQuestion", json!({"questions": questions})));
-    telegram.reply(&home, &telegram.card("How many?"), "4");
+    telegram.reply(&telegram.card("How many?"), "4");
     let card = telegram.card("Which of many?");
     assert_eq!(labels(&card).len(), 27);
     assert_has(
@@ -272,8 +272,8 @@ fn a_card_offers_only_what_it_shows_whole_and_a_typed_number_is_never_the_wrong_
         &format!("26. {0} — about {0}", long[25]),
     );
     let file = telegram.messages().into_iter().find(|it| it["document"].is_object()).unwrap();
-    telegram.answer_to(telegram.reply(&home, &file, "/Status"), "The commands are");
-    telegram.reply(&home, &file, "26");
+    telegram.answer_to(telegram.reply(&file, "/Status"), "The commands are");
+    telegram.reply(&file, "26");
     assert_eq!(
         asked.decision()["updatedInput"]["answers"],
         json!({"How many?": "4", "Which of many?": long[25]})
@@ -293,7 +293,7 @@ fn a_tasks_end_has_the_end_of_its_result_and_a_reply_follows_it_up() {
         &[],
         [say(&format!("{}That was all.", "Much was read.\n".repeat(400))), say("followed up")],
     );
-    telegram.reply(&desk.home, &telegram.message("That was all."), "one more thing");
+    telegram.reply(&telegram.message("That was all."), "one more thing");
     telegram.message("followed up");
     assert_has(&desk.api.heard(), "one more thing");
 }

@@ -1,5 +1,7 @@
 //! Telegram, with strangers, restarts, errors and bursts.
 
+use std::time::Duration;
+
 use crate::prelude::*;
 use crate::support::telegram::{STRANGER, TOKEN, Telegram, USER, labels, text};
 
@@ -23,7 +25,7 @@ fn a_press_counts_once_and_only_from_its_user_also_across_a_restart() {
 
     let (second, request) = (telegram.card("echo two"), ctrl.request("echo two"));
     assert_has(&telegram.press(&first, "Approve"), "Too late");
-    telegram.answer_to(telegram.reply(&home, &first, "no"), "Too late");
+    telegram.answer_to(telegram.reply(&first, "no"), "Too late");
     assert_eq!(id(&home.json(&["ls"])["requests"][0]), id(&request));
 
     drop(daemon);
@@ -37,6 +39,18 @@ fn a_press_counts_once_and_only_from_its_user_also_across_a_restart() {
 
     home.cli(&["phone", "off"]).ok();
     assert_eq!(telegram.settled(&third), "No longer answerable here");
+}
+
+#[test]
+fn a_reply_counts_that_is_heard_before_its_message_is_known_to_be_sent() {
+    let home = Home::new();
+    home.configure(AT_ONCE);
+    let (_daemon, session) = (home.daemon(), Session::new(&home, "s"));
+    let telegram = Telegram::paired(&home);
+    telegram.state().send_delay = Duration::from_secs(1);
+    let hook = session.bash("make");
+    telegram.reply(&telegram.card("make"), "not now");
+    assert_has(hook.decision()["message"].as_str().unwrap(), "not now");
 }
 
 #[test]

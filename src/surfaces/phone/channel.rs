@@ -128,7 +128,7 @@ impl<T: Transport> Channel<T> {
         let (transport, (tell, mut heard)) = (self.connect().await, mpsc::channel(64));
         let _listener =
             AbortOnDropHandle::new(tokio::spawn(transport.clone().listen(Listener(tell))));
-        let mut sending = FuturesUnordered::new();
+        let (mut sending, mut early_replies) = (FuturesUnordered::new(), Vec::new());
         loop {
             self.sync_cards().await;
             let now = Instant::now();
@@ -150,8 +150,21 @@ impl<T: Transport> Channel<T> {
             let wake_at = self.next_deadline(now);
             tokio::select! {
                 biased;
-                Some((result, step)) = sending.next() => self.on_sent(step, result).await,
-                Some(heard) = heard.recv() => self.on_heard(heard).await,
+                Some((result, step)) = sending.next() => {
+                    self.on_sent(step, result).await;
+                    for reply in std::mem::take(&mut early_replies) {
+                        self.on_heard(reply).await;
+                    }
+                }
+                Some(heard) = heard.recv() => match heard {
+                    // A message is in the chat before its send has returned its id.
+                    Heard::Input(Input::Reply { to, .. }, _)
+                        if !sending.is_empty() && !self.state.cards.knows(to) =>
+                    {
+                        early_replies.push(heard)
+                    }
+                    _ => self.on_heard(heard).await,
+                },
                 heard = self.escalation.changed() => {
                     if let Some(news) = self.escalation.news(heard).await {
                         let about = Some(news.about.clone()).filter(|_| news.takes_reply);

@@ -3,7 +3,6 @@
 pub mod rules;
 mod server;
 
-use std::fs;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Value, json};
@@ -11,7 +10,7 @@ use serde_json::{Value, json};
 use super::ctrl::list;
 use super::home::{Home, Output};
 use super::lines::Lines;
-use super::{api, wait_for, wait_until};
+use super::{api, wait_for};
 
 pub const TOKEN: &str = "42:dummy-token_for-the-stand-in-0123456";
 /// It needs more than 32 bits, as real ids do.
@@ -21,21 +20,6 @@ pub const STRANGER: i64 = 666;
 pub struct Telegram {
     pub url: String,
     state: Arc<Mutex<server::State>>,
-}
-
-/// The messages that the daemon would take a reply to.
-fn saved_message_ids(home: &Home) -> Vec<Value> {
-    let files = fs::read_dir(home.root.path().join("run/ccbridge")).unwrap().flatten();
-    let files = files.filter(|file| file.file_name().to_string_lossy().starts_with("telegram-"));
-    let states =
-        files.filter_map(|file| fs::read_to_string(file.path()).ok()?.parse::<Value>().ok());
-    let mut ids = Vec::new();
-    for state in states {
-        let cards = state["cards"].as_object().unwrap().values();
-        ids.extend(cards.flat_map(|card| [card["message_id"].clone(), card["file_id"].clone()]));
-        ids.extend(list(&state["threads"]).iter().map(|thread| thread[0].clone()));
-    }
-    ids
 }
 
 /// A stranger has the same names, since only the id may count.
@@ -134,13 +118,7 @@ impl Telegram {
         self.send(USER, json!({"text": text}))
     }
 
-    /// Waits until the daemon has saved the message's id, since a test can reply before the daemon
-    /// has read the answer to its own `sendMessage`.
-    #[track_caller]
-    pub fn reply(&self, home: &Home, to: &Value, text: &str) -> u64 {
-        wait_until("the daemon to know the message", || {
-            saved_message_ids(home).contains(&to["message_id"])
-        });
+    pub fn reply(&self, to: &Value, text: &str) -> u64 {
         self.send(USER, json!({"text": text, "reply_to_message": to}))
     }
 

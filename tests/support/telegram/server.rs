@@ -23,6 +23,8 @@ pub struct State {
     pub has_webhook: bool,
     /// The next calls of these methods fail with these codes.
     pub faults: Vec<(&'static str, u16)>,
+    /// How long after a message is in the chat the bot gets its id.
+    pub send_delay: Duration,
     /// The chat as it is now. A message's id is its place, from 1.
     pub messages: Vec<Value>,
     /// The text of each document, by its name.
@@ -82,6 +84,10 @@ pub fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> Option<()> {
     } else {
         reply.to_string()
     };
+    if method == "sendMessage" {
+        let delay = state.lock().unwrap().send_delay;
+        std::thread::sleep(delay);
+    }
     let mut state = state.lock().unwrap();
     if reply["result"] != json!([]) {
         state.calls.push(Call { method: method.into(), fields, reply });

@@ -1,9 +1,9 @@
 //! What a press of a button, or a reply to a card, comes to.
 
-use super::{SentCards, Thread};
+use super::{Card, SentCards, Thread};
 use crate::model::{Answer, RequestId};
 use crate::surfaces::phone::card_content::Meaning;
-use crate::surfaces::phone::transport::{Input, InputResult};
+use crate::surfaces::phone::transport::{Input, InputResult, MessageId};
 
 /// What is to be done about an input.
 pub enum Reaction {
@@ -17,21 +17,30 @@ pub enum Reaction {
     Done(InputResult),
 }
 
+impl Card {
+    fn has_message(&self, id: MessageId) -> bool {
+        [self.message_id, self.file_id].contains(&Some(id))
+    }
+}
+
 impl SentCards {
+    /// Whether a reply to this message would be about something.
+    pub fn knows(&self, message: MessageId) -> bool {
+        self.cards.values().any(|card| card.has_message(message))
+            || self.threads.iter().any(|(id, _)| *id == message)
+    }
+
     /// A secret that settles or chooses works once.
     pub fn on_input(&mut self, input: Input) -> Reaction {
         let meant = self.cards.iter_mut().find_map(|(&id, card)| {
+            let is_replied_to = matches!(input, Input::Reply { to, .. } if card.has_message(to));
             let page = card.pages.front_mut()?;
             let meaning = match &input {
                 Input::Press(secret) => {
                     let button = page.buttons.iter().find(|button| button.secret == *secret)?;
                     page.on_press(button.press.clone())
                 }
-                Input::Reply { to, text }
-                    if [card.message_id, card.file_id].contains(&Some(*to)) =>
-                {
-                    page.on_reply(text)
-                }
+                Input::Reply { text, .. } if is_replied_to => page.on_reply(text),
                 Input::Reply { .. } => return None,
             };
             page.note_choice(&meaning);
@@ -83,7 +92,6 @@ impl SentCards {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Card;
     use super::*;
     use crate::surfaces::phone::card_content::{Button, CardContent, Press};
 
