@@ -72,6 +72,7 @@ fn a_request_answered_while_the_daemon_was_down_does_not_come_back() {
     for (command, status) in [("touch made", "idle"), ("touch long; tail -f /dev/null", "busy")] {
         claude.go([bash(command), say("finished")]);
         let request = ctrl.request(command);
+        home.row(id(&request), |row| row["outcome"] == "pending");
         drop(daemon);
         claude.answer(PROCEED, "Enter");
         claude.is(status);

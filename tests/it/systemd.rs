@@ -26,7 +26,10 @@ fn setup_runs_the_daemon_as_a_unit_that_the_watchdog_restarts() {
 
     let session = Session::new(&home, "s");
     let hook = session.bash("make secret");
-    let request = Ctrl::subscribe(&home).request("make secret");
+    let mut ctrl = Ctrl::subscribe(&home);
+    let request = ctrl.request("make secret");
+    // A heartbeat can go out just before the hook is told its id. The ack of a command cannot.
+    ctrl.send(json!({"cmd": "ping"}));
     signal(status["pid"].as_u64().unwrap() as u32, Signal::STOP);
     wait_until("the restart", || {
         systemctl(&home, &["show", "-p", "NRestarts", "-p", "ActiveState", "ccbridge"]).out
