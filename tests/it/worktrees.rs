@@ -104,12 +104,12 @@ fn included_files_are_copied_and_never_committed_and_the_setup_runs_once() {
         "proj/.worktreeinclude",
         "\u{feff}ignored.env\r\n# a comment\r\nignored-dir/\r\nignored-link\r\ndraft\r\n",
     );
-    for file in ["ignored.env", "ignored-dir/deep/key", "ignored-other", "draft", "../shared"] {
+    for file in ["ignored.env", "ignored-dir/deep/key", "ignored-other", "draft", "../linked"] {
         desk.home.write(&format!("proj/{file}"), &format!("{file}\n"));
     }
-    desk.sh("ln -s ../shared ignored-link");
+    desk.sh("ln -s ../linked ignored-link");
     let id = desk.work("find . -path ./.git -prune -o -name '[id]*' -print | sort > ~/found; cat ignored-link >> ~/found; rm .gitignore");
-    let found = "./ignored-dir ./ignored-dir/deep ./ignored-link ./ignored.env ../shared";
+    let found = "./ignored-dir ./ignored-dir/deep ./ignored-link ./ignored.env ../linked";
     assert_eq!(desk.home.read("found").split_whitespace().collect::<Vec<_>>().join(" "), found);
     assert_eq!(desk.changed(&id), [".gitignore"]);
     assert_eq!(desk.task(&id)["worktree"]["problem"], Value::Null);
