@@ -152,6 +152,7 @@ impl<T: Transport> Channel<T> {
                 biased;
                 Some((result, step)) = sending.next() => {
                     self.on_sent(step, result).await;
+                    // A transport that has replies sends one message at a time.
                     for reply in std::mem::take(&mut early_replies) {
                         self.on_heard(reply).await;
                     }
