@@ -51,9 +51,13 @@ fn a_read_only_task_reads_its_folder_and_nothing_else() {
         ),
     );
     home.write("proj/AGENTS.md", "the project's orders");
+    desk.name_programs_in_git_config();
     let config = home.read(".codex/config.toml");
     let tries = [
-        sandboxed(&format!("env; rg text inside; cat {}; echo x > made", secret.display())),
+        sandboxed(&format!(
+            "env; git log --format=%s; rg text inside; cat {}; echo x > made",
+            secret.display()
+        )),
         patch("*** Add File: made\n+x"),
         say("looked"),
     ];
@@ -68,6 +72,7 @@ fn a_read_only_task_reads_its_folder_and_nothing_else() {
     let heard = api.heard();
     assert!(
         heard.contains("the project's text")
+            && heard.contains("by the user")
             && !heard.contains("the user's secret")
             && !heard.contains("the project's orders"),
         "{heard}"
@@ -87,6 +92,7 @@ fn a_read_only_task_reads_its_folder_and_nothing_else() {
         json!(["again", task["session_id"]])
     );
     assert!(api.heard().contains("the project's text") && !home.has("escaped"));
+    assert_eq!(home.read("ran"), "");
     assert_eq!(api::counts_of(&home.json(&["tokens"])["totals"]), api.bill());
     assert_cost_is_the_ledgers(home, &resumed);
 }

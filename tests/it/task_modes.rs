@@ -61,6 +61,19 @@ fn read_only_reads_and_runs_nothing_of_the_projects() {
 }
 
 #[test]
+fn read_only_runs_no_program_that_the_repositorys_config_names() {
+    let desk = Desk::new();
+    desk.name_programs_in_git_config();
+    desk.until(&desk.submit(&[], [read(&desk.home, "proj/open"), say("seen")]), "COMPLETED");
+    assert_eq!(desk.home.read("ran"), "");
+
+    desk.sh("git status; git log -1");
+    for key in ["filter.x.clean", "core.fsmonitor", "gpg.program"] {
+        assert_has(&desk.home.read("ran"), key);
+    }
+}
+
+#[test]
 fn write_needs_trust_and_keeps_to_the_deny_rules_from_a_subfolder_too() {
     let mut desk = Desk::new();
     make_hostile(&desk.home);

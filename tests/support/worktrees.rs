@@ -25,6 +25,23 @@ impl Desk {
         self.home.git(&["commit", "-qm", "by the user"]);
     }
 
+    /// Names programs in the repository's config, as a folder from a stranger's archive can.
+    /// Each leaves its name in `~/ran` if `git status`, `git diff` or `git log` runs it.
+    pub fn name_programs_in_git_config(&self) {
+        self.commit(&[(".gitattributes", "filtered filter=x\n"), ("filtered", "text\n")]);
+        let ran = self.home.write("ran", "");
+        let spy = |name: &str| {
+            self.home.script(name, &format!("echo {name} >> '{}'; exit 1", ran.display()))
+        };
+        let signed =
+            r"git cat-file commit HEAD | sed '/^committer/a gpgsig -----BEGIN PGP SIGNATURE-----'";
+        self.sh(&format!("git update-ref HEAD $({signed} | git hash-object -wt commit --stdin)"));
+        for key in ["filter.x.clean", "core.fsmonitor", "gpg.program"] {
+            self.home.git(&["config", key, spy(key).to_str().unwrap()]);
+        }
+        self.sh("git config log.showSignature true; touch -d 2001-01-01 filtered");
+    }
+
     /// What a shell command prints in the checkout.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {

@@ -31,6 +31,9 @@ const WRITE_TOOLS: &str = "Read,Glob,Grep,Edit,Write,NotebookEdit,Bash";
 const SCHEDULING_TOOLS: [&str; 2] = ["ScheduleWakeup", "CronCreate"];
 /// Also keeps the jobs that other sessions have saved in the project from running in a task.
 const NO_SCHEDULING: &str = "CLAUDE_CODE_DISABLE_CRON";
+/// Keeps the CLI from running `git status`. In 2.1.296 that runs the filters that the repository's
+/// config names, even with `--restricted`.
+const NO_GIT_STATUS: &str = "CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Profile {
@@ -75,6 +78,7 @@ pub fn launch(
             env.extend(variables.map(|(name, value)| {
                 (name.clone(), value.as_str().map_or_else(|| value.to_string(), Into::into))
             }));
+            env.insert(NO_GIT_STATUS.into(), "1".into());
             deny.extend(rules(&user, "deny", login));
             // Nobody can be asked, so `ask` rules deny.
             deny.extend(rules(&user, "ask", login));

@@ -235,7 +235,10 @@ impl AgentProcess for AppServer {
             Settings::deserialize(&launch.settings)?,
             Paths::from_env().map_err(io::Error::other)?,
         );
-        let (child, pipes) = Pipes::start(launch, &["app-server"], adjust)?;
+        let (child, pipes) = Pipes::start(launch, &["app-server"], |server| {
+            sandbox::keep_git_in_sandbox(server, settings.profile);
+            adjust(server);
+        })?;
         let (mut turn, (events, after_reason)) = (Turn::default(), Default::default());
         turn.cwd.clone_from(&launch.cwd);
         Ok(Self { child, pipes, settings, paths, turn, events, after_reason })

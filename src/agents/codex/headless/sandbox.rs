@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -11,6 +12,9 @@ const UNCONFINED_FEATURES: &str = "apps plugins hooks browser_use browser_use_ex
 
 const KEY_VARIABLES: [&str; 3] = ["OPENAI_API_KEY", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN"];
 
+/// Holds git's `-c` options. Git ends at once if it cannot parse them, and takes "" as none.
+const GIT_OPTIONS: &str = "GIT_CONFIG_PARAMETERS";
+
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Profile {
     NoTools,
@@ -18,6 +22,14 @@ pub enum Profile {
     Write,
     /// The user's own settings apply.
     Ask,
+}
+
+/// Codex itself runs git for each turn, outside the sandbox, and git runs the filters that the
+/// repository's config names. [`confine`] turns git on again for the task's commands.
+pub fn keep_git_in_sandbox(server: &mut Command, profile: Option<Profile>) {
+    if profile != Some(Profile::Ask) {
+        server.env(GIT_OPTIONS, "git is turned off");
+    }
 }
 
 /// The argument that says whether the project's own config and rules apply. Without it, Codex would
@@ -75,15 +87,15 @@ pub fn confine(
     let off = UNCONFINED_FEATURES.split_whitespace().chain(tools.split_whitespace());
     let servers = config["mcp_servers"].as_object().into_iter().flatten();
     let providers = config["model_providers"].as_object().into_iter().flatten();
-    let keys =
-        providers.filter_map(|(_, provider)| provider["env_key"].as_str()).chain(KEY_VARIABLES);
+    let keys = providers.filter_map(|(_, provider)| provider["env_key"].as_str());
+    let emptied = keys.chain(KEY_VARIABLES).chain([GIT_OPTIONS]);
     // A project's config could add to a profile whose name it knows.
     let name = format!("ccbridge-{}", uuid::Uuid::new_v4().simple());
     thread["config"] = json!({
         "permissions": {&name: {"filesystem": files, "network": {"enabled": has_network}}},
         "features": off.map(|feature| (feature, false)).collect::<Value>(),
         "mcp_servers": servers.map(|(server, _)| (server, json!({"enabled": false}))).collect::<Value>(),
-        "shell_environment_policy": {"set": keys.map(|name| (name, "")).collect::<Value>()},
+        "shell_environment_policy": {"set": emptied.map(|name| (name, "")).collect::<Value>()},
         "notify": [],
         "web_search": "disabled",
     });
