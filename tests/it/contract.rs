@@ -303,6 +303,9 @@ fn a_changed_format_is_reported_and_costs_no_approval(
     };
     agent.go(vec![bash("touch first"), bash("touch second"), say("both made")]);
     let request = ctrl.request("touch first");
+    // An agent can ask before it has written anything.
+    let transcripts = "find ~/.claude/projects ~/.codex/sessions -name '*.jsonl' -size +0";
+    wait_until("a transcript", || !Output::of(&mut home.sh(transcripts)).out.is_empty());
     damage(r#"printf '{"v":2,"entry":[]}\n\377 binary\n' >>"$file""#);
     ctrl.decide(&request, "once");
     ctrl.request("touch second");
