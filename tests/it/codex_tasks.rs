@@ -123,6 +123,17 @@ fn a_write_task_lands_in_its_worktree() {
 }
 
 #[test]
+fn a_tasks_commands_keep_the_git_options_of_the_users_config() {
+    let (desk, api) =
+        desk("[shell_environment_policy.set]\nGIT_CONFIG_PARAMETERS = \"'user.name=from Codex'\"");
+    desk.name_programs_in_git_config();
+    api.script("", [sandboxed("git config user.name"), say("looked")]);
+    desk.until(&desk.queue(&["--agent", "codex"]), "COMPLETED");
+    assert_has(&api.heard(), "from Codex");
+    assert_eq!(desk.home.read("ran"), "");
+}
+
+#[test]
 fn a_task_asks_in_the_inbox_also_across_a_restart() {
     let (mut desk, api) = desk("");
     let touch = |name: &str| bash(&format!("touch {}/{name}", desk.home.path.display()));

@@ -12,7 +12,7 @@ const UNCONFINED_FEATURES: &str = "apps plugins hooks browser_use browser_use_ex
 
 const KEY_VARIABLES: [&str; 3] = ["OPENAI_API_KEY", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN"];
 
-/// Holds git's `-c` options. Git ends at once if it cannot parse them, and takes "" as none.
+/// Holds git's `-c` options. Git runs nothing if it cannot parse them, and takes "" as none.
 const GIT_OPTIONS: &str = "GIT_CONFIG_PARAMETERS";
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -88,14 +88,16 @@ pub fn confine(
     let servers = config["mcp_servers"].as_object().into_iter().flatten();
     let providers = config["model_providers"].as_object().into_iter().flatten();
     let keys = providers.filter_map(|(_, provider)| provider["env_key"].as_str());
-    let emptied = keys.chain(KEY_VARIABLES).chain([GIT_OPTIONS]);
+    let git_options = config["shell_environment_policy"]["set"][GIT_OPTIONS].as_str();
+    let emptied = keys.chain(KEY_VARIABLES).map(|name| (name, ""));
+    let variables = emptied.chain([(GIT_OPTIONS, git_options.unwrap_or_default())]);
     // A project's config could add to a profile whose name it knows.
     let name = format!("ccbridge-{}", uuid::Uuid::new_v4().simple());
     thread["config"] = json!({
         "permissions": {&name: {"filesystem": files, "network": {"enabled": has_network}}},
         "features": off.map(|feature| (feature, false)).collect::<Value>(),
         "mcp_servers": servers.map(|(server, _)| (server, json!({"enabled": false}))).collect::<Value>(),
-        "shell_environment_policy": {"set": emptied.map(|name| (name, "")).collect::<Value>()},
+        "shell_environment_policy": {"set": variables.collect::<Value>()},
         "notify": [],
         "web_search": "disabled",
     });
