@@ -107,9 +107,11 @@ fn a_container_with_no_runtime_folder_and_a_wrong_clock_runs_tasks_under_its_own
     ShiftedClock::install(&mut desk.home).shift(600);
     let (far, _daemon, mut ctrl) = (&desk.home, near.daemon(), Ctrl::subscribe(&near));
     // Its /run is empty, and its /tmp has only its home, and this checkout if it is there.
+    // An older Claude Code does not start if libfaketime could make a semaphore in /dev/shm.
     let (root, checkout) = (far.root.path().display(), env!("CARGO_MANIFEST_DIR"));
     let prepare = format!(
-        "mount -t tmpfs none /run && mkdir /run/home /run/checkout && mount --bind {root} /run/home && \
+        "mount -t tmpfs -o ro none /dev/shm && \
+         mount -t tmpfs none /run && mkdir /run/home /run/checkout && mount --bind {root} /run/home && \
          mount --rbind '{checkout}' /run/checkout && mount -t tmpfs none /tmp && mkdir -p {root} '{checkout}' && \
          mount --bind /run/home {root} && mount --rbind /run/checkout '{checkout}' && echo ready && exec sleep 3600"
     );

@@ -215,7 +215,8 @@ impl<'a> Claude<'a> {
         wait_until("an empty prompt", || !typed());
         self.terminal.write(text);
         wait_until("the typed text", typed);
-        self.terminal.press_until("Enter", || !typed());
+        // A dialog hides the prompt, so the text would seem untaken, and the next Enter approve.
+        self.api.while_held(|| self.terminal.press_until("Enter", || !typed()));
     }
 
     /// Answers the dialog that shows `text`. Returns when the key that it took was pressed.
