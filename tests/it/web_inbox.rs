@@ -194,6 +194,33 @@ fn two_tabs_race_and_an_early_press_or_a_moved_card_answers_nothing() {
     assert_eq!(home.json(&["web", "devices"])["devices"].as_array().unwrap().len(), 1);
 }
 
+const HAS_OFFLINE_COPY: &str = "navigator.serviceWorker.controller?.state == 'activated'";
+
+#[test]
+fn an_offline_copy_whose_download_failed_is_made_at_the_next_connection() {
+    let home = Home::new();
+    home.configure(ANY_PORT);
+    let (daemon, browser) = (home.daemon(), Browser::start(&home, Size::Desktop));
+    let link = home.cli(&["web", "--print"]).ok();
+    let address = link.split_once('#').unwrap().0;
+    let tab = browser.open(address);
+    // The copies of another build of this app, and of an app under another path.
+    let (stale, foreign) = (format!("{address} old"), format!("{address}other/ old"));
+    tab.evaluate(&format!("caches.open({stale:?}).then(() => caches.open({foreign:?}))"));
+    tab.call("failNextDownload", json!(["views/tasks.js"]));
+    tab.call("goto", json!([link.trim()]));
+    wait_until("the failed download", || tab.call("failedDownloads", json!([])) != json!([]));
+
+    tab.call("hide", json!([true]));
+    tab.call("hide", json!([false]));
+    tab.until(HAS_OFFLINE_COPY);
+    drop(daemon);
+    tab.call("reload", json!([]));
+    tab.shows("Offline.");
+    let kept = |name: &str| tab.evaluate(&format!("caches.has({name:?})")) == true;
+    assert!(!kept(&stale) && kept(&foreign));
+}
+
 #[test]
 fn it_goes_offline_and_comes_back_with_its_drafts_and_a_revoked_device_is_out() {
     let home = Home::new();
@@ -202,7 +229,7 @@ fn it_goes_offline_and_comes_back_with_its_drafts_and_a_revoked_device_is_out() 
     let (tab, session) = (browser.pair(&home), Session::new(&home, "s"));
     let hook = session.bash("make");
     tab.fill("article input", "not today");
-    tab.until("navigator.serviceWorker.ready.then(() => caches.match('main.js')).then(Boolean)");
+    tab.until(HAS_OFFLINE_COPY);
     assert_eq!(tab.call("installErrors", json!([])), json!([]));
 
     // A hook that runs would wait only a few seconds for the next daemon.

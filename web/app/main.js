@@ -1,7 +1,7 @@
 import { html, render } from "./lib/html.js";
 import { listenForKeys } from "./lib/keys.js";
-import { startWorker } from "./lib/push.js";
 import { stayConnected } from "./lib/stream.js";
+import { followTappedNotifications } from "./lib/worker.js";
 import { App } from "./views/app.js";
 import { pairFromLink } from "./views/pair.js";
 
@@ -12,4 +12,4 @@ root.replaceChildren();
 render(html`<${App} />`, root);
 stayConnected();
 listenForKeys();
-startWorker();
+followTappedNotifications();

@@ -1,10 +1,27 @@
 // Shows push messages, and lets the page open while the daemon cannot be reached.
 
+// The daemon puts `self.app` before this text, so each build of the app is a new worker.
+/** @type {{ build: string, files: string[] }} */
+const { build, files } = Reflect.get(self, "app");
 const worker = /** @type {ServiceWorkerGlobalScope} */ (/** @type {unknown} */ (self));
 const scope = worker.registration.scope;
+const cacheName = `${scope} ${build}`;
 
-worker.addEventListener("install", () => worker.skipWaiting());
-worker.addEventListener("activate", (event) => event.waitUntil(worker.clients.claim()));
+worker.addEventListener("install", (event) => event.waitUntil(install()));
+worker.addEventListener("activate", (event) => event.waitUntil(activate()));
+
+/** If one file fails, none is kept, and the earlier worker stays with its whole copy. */
+async function install() {
+  await (await caches.open(cacheName)).addAll(files);
+  await worker.skipWaiting();
+}
+
+async function activate() {
+  // Another ccbridge can be served under another path of this origin.
+  const own = (await caches.keys()).filter((name) => name.startsWith(`${scope} `));
+  await Promise.all(own.filter((name) => name !== cacheName).map((name) => caches.delete(name)));
+  await worker.clients.claim();
+}
 
 // Every push must show a notification, or iOS ends the subscription.
 worker.addEventListener("push", (event) => {
@@ -27,18 +44,14 @@ async function openRoute(route) {
   await (page ? page.focus() : worker.clients.openWindow(`${scope}#/${route}`));
 }
 
-// Only the app's own files are fetched with GET, so nothing of a session is ever cached.
 worker.addEventListener("fetch", (event) => {
   if (event.request.method === "GET") event.respondWith(freshOrCached(event.request));
 });
 
 /** @param {Request} request */
 async function freshOrCached(request) {
-  const cache = await caches.open(scope);
-  const key = request.url.split("#")[0] ?? scope;
   const fresh = await fetch(request).catch(() => Response.error());
-  if (fresh.ok) await cache.put(key, fresh.clone());
   // A proxy answers 502 while the daemon is down.
   const isDown = fresh.type === "error" || fresh.status >= 500;
-  return (isDown && (await cache.match(key))) || fresh;
+  return (isDown && (await caches.match(request.url, { cacheName }))) || fresh;
 }

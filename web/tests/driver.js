@@ -40,6 +40,7 @@ context.on("request", (request) => {
 
 /** @typedef {import("playwright-core").Page} Page */
 const pages = /** @type {Page[]} */ ([]);
+const failed = /** @type {string[]} */ ([]);
 
 /** @type {Record<string, (page: Page, ...values: any[]) => unknown>} */
 const calls = {
@@ -65,6 +66,15 @@ const calls = {
   text: (page) => page.locator("body").innerText(),
   readPush: (_, head, body) => readPush(head, Buffer.from(body)),
   fakeSubscription: (page, endpoint) => fakeSubscription(page, endpoint),
+
+  async failNextDownload(_, path) {
+    await context.route(`**/${path}`, (route) => {
+      if (failed.includes(path)) return route.continue();
+      failed.push(path);
+      return route.abort();
+    });
+  },
+  failedDownloads: () => failed,
 
   // Headless Chromium never hides a tab.
   hide: (page, hidden) =>

@@ -10,6 +10,7 @@ use hyper::header::{
     ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, ETAG, HeaderMap, HeaderValue, IF_NONE_MATCH,
     VARY,
 };
+use serde_json::json;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::response::{self, Response};
@@ -19,6 +20,8 @@ macro_rules! files {
         &[$(($path, include_bytes!(concat!("../../../web/app/", $path))),)*]
     };
 }
+
+const INDEX: &str = "index.html";
 
 const FILES: &[(&str, &[u8])] = files![
     "icon.png",
@@ -35,6 +38,7 @@ const FILES: &[(&str, &[u8])] = files![
     "lib/storage.js",
     "lib/store.js",
     "lib/stream.js",
+    "lib/worker.js",
     "main.js",
     "manifest.webmanifest",
     "parts/actions.js",
@@ -78,10 +82,18 @@ pub fn build() -> &'static str {
     &BUILD
 }
 
+/// The service worker's text, after the build and the files that it keeps for offline use.
+fn service_worker(script: &[u8]) -> Vec<u8> {
+    let paths = FILES.iter().map(|file| if file.0 == INDEX { "./" } else { file.0 });
+    let app = json!({"build": build(), "files": Vec::from_iter(paths)});
+    [format!("self.app = {app};\n").as_bytes(), script].concat()
+}
+
 /// `None` if there is no such file.
 pub fn serve(path: &str, headers: &HeaderMap) -> Option<Response> {
-    let path = if path.is_empty() { "index.html" } else { path };
+    let path = if path.is_empty() { INDEX } else { path };
     let &(_, bytes) = FILES.iter().find(|file| file.0 == path)?;
+    let bytes = if path == "service-worker.js" { service_worker(bytes) } else { bytes.to_vec() };
     let kind = match path.rsplit('.').next()? {
         "html" => "text/html; charset=utf-8",
         "css" => "text/css; charset=utf-8",
@@ -99,7 +111,7 @@ pub fn serve(path: &str, headers: &HeaderMap) -> Option<Response> {
         response::whole(StatusCode::NOT_MODIFIED, kind, "")
     } else if encodings.split(',').any(|it| it.trim() == "gzip") {
         let mut compressed = Vec::new();
-        GzEncoder::new(bytes, Compression::default()).read_to_end(&mut compressed).ok()?;
+        GzEncoder::new(&bytes[..], Compression::default()).read_to_end(&mut compressed).ok()?;
         let mut response = response::whole(StatusCode::OK, kind, compressed);
         response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         response

@@ -1,24 +1,7 @@
-// The service worker, and this browser's push subscription.
+// This browser's push subscription.
 
 import { changeDevice } from "./api.js";
-
-/** Missing on plain http, and in some private windows. */
-const workers = /** @type {ServiceWorkerContainer | undefined} */ (navigator.serviceWorker);
-
-export async function startWorker() {
-  if (!workers) return;
-  workers.onmessage = ({ data }) => (location.hash = `#/${data.route}`);
-  const isFirstVisit = !(await workers.getRegistration());
-  const registration = await workers.register("service-worker.js");
-  if (isFirstVisit && registration) {
-    // These files were fetched before there was a worker to keep them.
-    const loaded = /** @type {PerformanceResourceTiming[]} */ (
-      performance.getEntriesByType("resource")
-    );
-    const files = loaded.map((it) => it.name).filter((url) => /\.(js|css|svg)$/.test(url));
-    await (await caches.open(registration.scope)).addAll(["./", ...new Set(files)]);
-  }
-}
+import { installWorker, workers } from "./worker.js";
 
 /** Why this browser cannot get notifications, or nothing. */
 export function whyNoPush() {
@@ -45,7 +28,7 @@ export async function turnOnPush(key) {
   }
   // A subscription from an earlier pairing has another key.
   await (await subscription())?.unsubscribe();
-  const manager = (await navigator.serviceWorker.ready).pushManager;
+  const manager = (await installWorker()).pushManager;
   const made = await manager.subscribe({ userVisibleOnly: true, applicationServerKey: key });
   const { p256dh = "", auth = "" } = made.toJSON().keys ?? {};
   await changeDevice({ change: "push", subscription: { endpoint: made.endpoint, p256dh, auth } });

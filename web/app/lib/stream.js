@@ -4,6 +4,7 @@ import { Refusal, post } from "./api.js";
 import { closeOldNotifications } from "./push.js";
 import { forgetDrafts, load, save } from "./storage.js";
 import { store, update } from "./store.js";
+import { installWorker, workers } from "./worker.js";
 
 /** The daemon sends a line every 15 seconds. */
 const SILENCE_MS = 35_000;
@@ -91,6 +92,8 @@ function greet(greeting) {
   // The daemon has been upgraded. Drafts are kept, so nothing is lost.
   if ((build ??= greeting.build) !== greeting.build) location.reload();
   update({ greeting, clockAhead: greeting.now - Date.now() / 1000 });
+  // At each connection, since the last one may have ended before the worker had its files.
+  if (workers) installWorker().catch(console.warn);
 }
 
 /** @param {Wire.PageState} state */
