@@ -80,7 +80,7 @@ fn with_nobody_to_answer_the_terminal_gets_it_at_once() {
     delegate(&claude, "made");
     claude.terminal.shows(DIALOG);
     // Nobody has seen it yet, so it is still announced.
-    assert_eq!(Ctrl::subscribe(&home).request("")["kind"], "terminal");
+    Ctrl::subscribe(&home).terminal_request("");
 }
 
 #[test]

@@ -69,10 +69,10 @@ fn the_rule_covers_that_call_and_not_its_neighbour() {
     ] {
         rules.push(always(&claude, &mut ctrl, &call));
         assert_eq!(allowed(&home, LOCAL), json!(rules));
-        let raised = ctrl.raised.len();
+        let raised = ctrl.prompts_raised();
         claude.go([call, say("unasked")]);
         ctrl.turn("unasked");
-        assert_eq!(ctrl.raised.len(), raised, "{rules:?}");
+        assert_eq!(ctrl.prompts_raised(), raised, "{rules:?}");
         denied(&claude, &mut ctrl, neighbour);
     }
     assert_eq!(home.read(".claude/settings.json"), user_settings);

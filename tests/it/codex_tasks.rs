@@ -123,6 +123,17 @@ fn a_write_task_lands_in_its_worktree() {
 }
 
 #[test]
+fn a_write_tasks_git_filter_runs_only_in_the_sandbox() {
+    let (desk, api) = desk("");
+    desk.name_programs_in_git_config();
+    desk.home.cli(&["workspace", "trust"]).ok();
+    api.script("", [sandboxed("git status"), say("looked")]);
+    desk.until(&desk.queue(&["--agent", "codex", "--mode", "write", "--in-place"]), "COMPLETED");
+    assert_has(&api.heard(), "Read-only file system");
+    assert_eq!(desk.home.read("ran"), "");
+}
+
+#[test]
 fn a_tasks_commands_keep_the_git_options_of_the_users_config() {
     let (desk, api) =
         desk("[shell_environment_policy.set]\nGIT_CONFIG_PARAMETERS = \"'user.name=from Codex'\"");

@@ -53,7 +53,7 @@ fn ten_runs_of_pytest_take_one_answer_and_a_removed_rule_asks_again() {
     assert_eq!(card.actions, ["default", "once", "grant-rule", "grant-session", "always", "deny"]);
     screen.click(&card, "grant-rule");
     ctrl.turn("all ten");
-    assert_eq!(ctrl.raised.len(), 1);
+    assert_eq!(ctrl.prompts_raised(), 1);
 
     let rules = wait_for("the rule", || {
         Some(home.json(&["rules"])["rules"].take()).filter(|it| it[0].is_object())
@@ -91,7 +91,7 @@ fn a_sessions_grants_hold_in_that_session_and_end_with_it() {
         assert_has(&home.cli(&["always", id(&request), "--grant", grant]).ok(), "session");
         ctrl.turn("both");
     }
-    assert_eq!((ctrl.raised.len(), home.has("proj/b"), home.has(LOCAL)), (3, true, false));
+    assert_eq!((ctrl.prompts_raised(), home.has("proj/b"), home.has(LOCAL)), (3, true, false));
     wait_until("three grants", || list(&home.json(&["rules"])["rules"]).len() == 3);
     assert_has(&home.cli(&["rules", "remove", "make *"]).fails(2), "kept in a running session");
     home.cli(&["undo-last-allow"]).fails(1);

@@ -136,7 +136,7 @@ fn a_plan_is_read_sent_back_and_then_approved_into_a_mode() {
     home.cli(&["ok", id(&second), "--mode", "accept-edits"]).ok();
     ctrl.turn("finished");
     claude.terminal.shows("accept edits on");
-    assert!(home.has("proj/made") && ctrl.raised.len() == 2);
+    assert!(home.has("proj/made") && ctrl.prompts_raised() == 2);
 }
 
 #[test]
@@ -166,6 +166,6 @@ fn a_plan_in_a_session_that_was_in_bypass_mode_can_go_on_as_before() {
         home.cli(&["ok", id(&request), "--mode", "as-before"]).ok();
         ctrl.turn("finished");
         claude.terminal.shows("bypass permissions on");
-        assert_eq!(ctrl.raised.len(), 1);
+        assert_eq!(ctrl.prompts_raised(), 1);
     }
 }

@@ -105,11 +105,8 @@ fn auto_modes_dialog_is_a_terminal_request() {
         ("dialog", "enter to stay in auto mode", "Enter"),
         ("permission prompt", PROCEED, "Escape"),
     ] {
-        let (request, card) = (ctrl.request(hint), screen.card(hint));
-        assert_eq!(
-            (&request["kind"], card.actions.join(" ")),
-            (&json!("terminal"), "default".into())
-        );
+        let (request, card) = (ctrl.terminal_request(hint), screen.card(hint));
+        assert_eq!(card.actions, ["default"]);
         assert_has(&card.body, "Bash: perl -e");
         let ack = ctrl.send(json!({"cmd": "permission", "id": id(&request), "decision": "once"}));
         assert_eq!(ack["error"], "needs_terminal");
@@ -133,7 +130,7 @@ fn a_passed_request_and_the_config_dialog_raise_no_terminal_request() {
     configuring.is("waiting");
 
     later.go([bash("perl -e 'print 1'")]);
-    assert_eq!(ctrl.request("dialog")["pid"], later.terminal.pid);
+    assert_eq!(ctrl.terminal_request("dialog")["pid"], later.terminal.pid);
     assert_eq!(ctrl.raised.len(), 2);
     passing.answer(PROCEED, "Enter");
     assert_eq!(home.row(id(&request), confirmed)["via"], "terminal");

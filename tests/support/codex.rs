@@ -91,6 +91,7 @@ impl<'a> Codex<'a> {
     #[track_caller]
     pub fn answer(&self, key: &str) {
         self.terminal.shows(DIALOG);
-        self.terminal.press_until(key, || !self.terminal.screen().contains(DIALOG));
+        let is_closed = || !self.terminal.screen().contains(DIALOG);
+        self.api.while_held(|| self.terminal.press_until(key, is_closed));
     }
 }

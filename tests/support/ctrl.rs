@@ -29,6 +29,10 @@ pub fn id(request: &Value) -> &str {
     request["id"].as_str().unwrap()
 }
 
+fn is_terminal(request: &Value) -> bool {
+    request["kind"] == "terminal"
+}
+
 impl Ctrl {
     pub fn connect(home: &Home) -> Self {
         let stream = UnixStream::connect(home.socket("ctrl.sock")).unwrap();
@@ -50,9 +54,9 @@ impl Ctrl {
         ctrl
     }
 
-    /// How many of those raised are prompts. A slow CLI's closing dialog can raise one of another kind.
+    /// Leaves out `terminal` requests, which a CLI that stalls for a second raises around any other.
     pub fn prompts_raised(&self) -> usize {
-        self.raised.iter().filter(|request| request["kind"] == "permission").count()
+        self.raised.iter().filter(|request| !is_terminal(request)).count()
     }
 
     /// `None` once the daemon has closed the connection.
@@ -101,10 +105,22 @@ impl Ctrl {
         list(&state["requests"]).to_vec()
     }
 
-    /// A pending request whose hint has this in it.
+    /// A pending request whose hint has this in it, but not the `terminal` one of a stalled CLI.
     #[track_caller]
     pub fn request(&mut self, hint: &str) -> Value {
-        let wanted = |request: &&Value| request["hint"].as_str().unwrap().contains(hint);
+        self.find_request(hint, |request| !is_terminal(request))
+    }
+
+    #[track_caller]
+    pub fn terminal_request(&mut self, hint: &str) -> Value {
+        self.find_request(hint, is_terminal)
+    }
+
+    #[track_caller]
+    fn find_request(&mut self, hint: &str, has_kind: fn(&Value) -> bool) -> Value {
+        let wanted = |request: &&Value| {
+            has_kind(request) && request["hint"].as_str().unwrap().contains(hint)
+        };
         let state = self.until(hint, |state| list(&state["requests"]).iter().any(|r| wanted(&r)));
         list(&state["requests"]).iter().find(wanted).unwrap().clone()
     }

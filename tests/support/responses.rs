@@ -37,6 +37,7 @@ struct Scripts {
     replies: u64,
     /// The five-hour window's share and reset, for a request for the plan's usage.
     quota: (f64, i64),
+    is_held: bool,
 }
 
 #[derive(Clone)]
@@ -58,6 +59,14 @@ impl Responses {
 
     pub fn set_quota(&self, share: f64, reset: i64) {
         self.scripts.lock().unwrap().quota = (share, reset);
+    }
+
+    /// Sends no reply during `work`, so that a key that it repeats cannot reach the next dialog.
+    pub fn while_held<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.scripts.lock().unwrap().is_held = true;
+        let result = work();
+        self.scripts.lock().unwrap().is_held = false;
+        result
     }
 
     /// For the calls that Codex records, which leaves out titles.
@@ -86,6 +95,7 @@ fn serve(mut stream: &TcpStream, scripts: &Mutex<Scripts>) -> Option<()> {
     let mut reader = BufReader::new(stream);
     let (head, body) = read_request(&mut reader)?;
     let path = head.first()?.split([' ', '?']).nth(1)?;
+    super::wait_until("the API to be released", || !scripts.lock().unwrap().is_held);
     let mut scripts = scripts.lock().unwrap();
     let (status, headers, body) = if path.ends_with("/usage") {
         (200, String::new(), usage(scripts.quota).to_string())
