@@ -75,6 +75,7 @@ mod waybar;
 mod web_access;
 mod web_demo;
 mod web_inbox;
+mod web_offline;
 mod web_push;
 mod web_work;
 mod worktree_faults;

@@ -77,6 +77,7 @@ fn each_kind_of_request_of_the_real_cli_is_answered_from_a_phone() {
     claude.terminal.shows("accept edits on");
 
     tab.follow("History");
+    tab.sees(".row:has-text('touch approved')");
     tab.fill("role=searchbox", "OTHER one");
     tab.lacks(".row:has-text('touch approved')");
     assert_eq!(tab.texts(".row .mono"), json!(["touch denied"]));
@@ -194,33 +195,6 @@ fn two_tabs_race_and_an_early_press_or_a_moved_card_answers_nothing() {
     assert_eq!(home.json(&["web", "devices"])["devices"].as_array().unwrap().len(), 1);
 }
 
-const HAS_OFFLINE_COPY: &str = "navigator.serviceWorker.controller?.state == 'activated'";
-
-#[test]
-fn an_offline_copy_whose_download_failed_is_made_at_the_next_connection() {
-    let home = Home::new();
-    home.configure(ANY_PORT);
-    let (daemon, browser) = (home.daemon(), Browser::start(&home, Size::Desktop));
-    let link = home.cli(&["web", "--print"]).ok();
-    let address = link.split_once('#').unwrap().0;
-    let tab = browser.open(address);
-    // The copies of another build of this app, and of an app under another path.
-    let (stale, foreign) = (format!("{address} old"), format!("{address}other/ old"));
-    tab.evaluate(&format!("caches.open({stale:?}).then(() => caches.open({foreign:?}))"));
-    tab.call("failNextDownload", json!(["views/tasks.js"]));
-    tab.call("goto", json!([link.trim()]));
-    wait_until("the failed download", || tab.call("failedDownloads", json!([])) != json!([]));
-
-    tab.call("hide", json!([true]));
-    tab.call("hide", json!([false]));
-    tab.until(HAS_OFFLINE_COPY);
-    drop(daemon);
-    tab.call("reload", json!([]));
-    tab.shows("Offline.");
-    let kept = |name: &str| tab.evaluate(&format!("caches.has({name:?})")) == true;
-    assert!(!kept(&stale) && kept(&foreign));
-}
-
 #[test]
 fn it_goes_offline_and_comes_back_with_its_drafts_and_a_revoked_device_is_out() {
     let home = Home::new();
@@ -229,7 +203,7 @@ fn it_goes_offline_and_comes_back_with_its_drafts_and_a_revoked_device_is_out() 
     let (tab, session) = (browser.pair(&home), Session::new(&home, "s"));
     let hook = session.bash("make");
     tab.fill("article input", "not today");
-    tab.until(HAS_OFFLINE_COPY);
+    tab.has_offline_copy();
     assert_eq!(tab.call("installErrors", json!([])), json!([]));
 
     // A hook that runs would wait only a few seconds for the next daemon.
@@ -353,8 +327,9 @@ fn when_a_card_goes_by_itself_no_key_or_click_that_was_meant_for_it_answers_anot
     ["Escape", "j", "j"].into_iter().for_each(|key| tab.press(key));
     tab.sees(&format!("{}:focus", card("ls one")));
     tab.evaluate("void setInterval(() => dispatchEvent(new Event('wheel')), 50)");
+    let request = ctrl.request("ls one");
     drop(hook);
-    ctrl.requests(1);
+    ctrl.gone(&request);
     let _next = session.bash("ls two");
     is_armed("ls two");
     assert_eq!(tab.texts(".subject"), json!(["rm older", "ls one", "ls two"]));

@@ -21,7 +21,8 @@ fn a_conversation_is_followed_written_to_stopped_and_read_after_its_end() {
     tab.push_button("main", "Send");
     tab.sees(".entry.prompt:has-text('a message')");
     tab.sees(&card("touch never"));
-    assert_eq!(tab.call("value", json!(["textarea"])), "");
+    tab.until("document.querySelector('textarea').value == ''");
+    ctrl.request("touch never");
     tab.confirm("Stop", "Stop");
     ctrl.session("rest", |it| it["state"] == "idle");
     tab.sees(".entry.call:has-text('touch never'):has-text('denied')");

@@ -157,6 +157,12 @@ impl Tab<'_> {
         wait_until(source, || self.evaluate(source) == true);
     }
 
+    /// Waits for a service worker, which is installed only once it has all files.
+    #[track_caller]
+    pub fn has_offline_copy(&self) {
+        self.until("navigator.serviceWorker.controller?.state == 'activated'");
+    }
+
     pub fn go(&self, route: &str) {
         self.evaluate(&format!("location.hash = {:?}", format!("#/{route}")));
     }

@@ -1,18 +1,19 @@
 // Shows push messages, and lets the page open while the daemon cannot be reached.
 
-// The daemon puts `self.app` before this text, so each build of the app is a new worker.
-/** @type {{ build: string, files: string[] }} */
-const { build, files } = Reflect.get(self, "app");
+// The daemon fills these in, so each build of the app has a new worker.
+const BUILD = "%BUILD%";
+const FILES = "%FILES%".split(" ");
+
 const worker = /** @type {ServiceWorkerGlobalScope} */ (/** @type {unknown} */ (self));
 const scope = worker.registration.scope;
-const cacheName = `${scope} ${build}`;
+const cacheName = `${scope} ${BUILD}`;
 
 worker.addEventListener("install", (event) => event.waitUntil(install()));
 worker.addEventListener("activate", (event) => event.waitUntil(activate()));
 
 /** If one file fails, none is kept, and the earlier worker stays with its whole copy. */
 async function install() {
-  await (await caches.open(cacheName)).addAll(files);
+  await (await caches.open(cacheName)).addAll(FILES);
   await worker.skipWaiting();
 }
 
@@ -53,5 +54,5 @@ async function freshOrCached(request) {
   const fresh = await fetch(request).catch(() => Response.error());
   // A proxy answers 502 while the daemon is down.
   const isDown = fresh.type === "error" || fresh.status >= 500;
-  return (isDown && (await caches.match(request.url, { cacheName }))) || fresh;
+  return (isDown && (await caches.match(request.url, { cacheName, ignoreSearch: true }))) || fresh;
 }

@@ -40,7 +40,7 @@ context.on("request", (request) => {
 
 /** @typedef {import("playwright-core").Page} Page */
 const pages = /** @type {Page[]} */ ([]);
-const failed = /** @type {string[]} */ ([]);
+let failedDownloads = 0;
 
 /** @type {Record<string, (page: Page, ...values: any[]) => unknown>} */
 const calls = {
@@ -67,14 +67,12 @@ const calls = {
   readPush: (_, head, body) => readPush(head, Buffer.from(body)),
   fakeSubscription: (page, endpoint) => fakeSubscription(page, endpoint),
 
-  async failNextDownload(_, path) {
-    await context.route(`**/${path}`, (route) => {
-      if (failed.includes(path)) return route.continue();
-      failed.push(path);
-      return route.abort();
-    });
+  async breakDownload(_, path) {
+    failedDownloads = 0;
+    await context.route(`**/${path}`, (route) => route.abort().then(() => failedDownloads++));
   },
-  failedDownloads: () => failed,
+  mendDownloads: () => context.unrouteAll({ behavior: "wait" }),
+  failedDownloads: () => failedDownloads,
 
   // Headless Chromium never hides a tab.
   hide: (page, hidden) =>

@@ -10,7 +10,6 @@ use hyper::header::{
     ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, ETAG, HeaderMap, HeaderValue, IF_NONE_MATCH,
     VARY,
 };
-use serde_json::json;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::response::{self, Response};
@@ -82,18 +81,19 @@ pub fn build() -> &'static str {
     &BUILD
 }
 
-/// The service worker's text, after the build and the files that it keeps for offline use.
-fn service_worker(script: &[u8]) -> Vec<u8> {
+/// Tells the page and its service worker which build they belong to, and which files that has.
+fn fill_placeholders(template: &[u8]) -> Vec<u8> {
     let paths = FILES.iter().map(|file| if file.0 == INDEX { "./" } else { file.0 });
-    let app = json!({"build": build(), "files": Vec::from_iter(paths)});
-    [format!("self.app = {app};\n").as_bytes(), script].concat()
+    let text = String::from_utf8_lossy(template).replace("%BUILD%", build());
+    text.replace("%FILES%", &Vec::from_iter(paths).join(" ")).into()
 }
 
 /// `None` if there is no such file.
 pub fn serve(path: &str, headers: &HeaderMap) -> Option<Response> {
     let path = if path.is_empty() { INDEX } else { path };
     let &(_, bytes) = FILES.iter().find(|file| file.0 == path)?;
-    let bytes = if path == "service-worker.js" { service_worker(bytes) } else { bytes.to_vec() };
+    let is_template = matches!(path, INDEX | "service-worker.js");
+    let bytes = if is_template { fill_placeholders(bytes) } else { bytes.to_vec() };
     let kind = match path.rsplit('.').next()? {
         "html" => "text/html; charset=utf-8",
         "css" => "text/css; charset=utf-8",

@@ -2,9 +2,9 @@
 
 import { Refusal, post } from "./api.js";
 import { closeOldNotifications } from "./push.js";
-import { forgetDrafts, load, save } from "./storage.js";
+import { forgetDrafts, load } from "./storage.js";
 import { store, update } from "./store.js";
-import { installWorker, workers } from "./worker.js";
+import { updateWorker } from "./worker.js";
 
 /** The daemon sends a line every 15 seconds. */
 const SILENCE_MS = 35_000;
@@ -12,7 +12,8 @@ const FIRST_LINE_MS = 8000;
 const RETRY_MS = [250, 500, 1000, 2000, 5000];
 
 const otherTabs = new BroadcastChannel(`ccbridge:${location.pathname}`);
-let build = load("build");
+/** The page may have come from the offline copy of an earlier build than the daemon's. */
+const build = document.querySelector("meta[name=build]")?.getAttribute("content");
 let current = new AbortController();
 
 export function stayConnected() {
@@ -88,12 +89,11 @@ async function readStream(signal, onState) {
 
 /** @param {Wire.PageGreeting} greeting */
 function greet(greeting) {
-  save("build", greeting.build);
   // The daemon has been upgraded. Drafts are kept, so nothing is lost.
-  if ((build ??= greeting.build) !== greeting.build) location.reload();
+  if (build !== greeting.build) location.reload();
   update({ greeting, clockAhead: greeting.now - Date.now() / 1000 });
   // At each connection, since the last one may have ended before the worker had its files.
-  if (workers) installWorker().catch(console.warn);
+  updateWorker().catch(console.warn);
 }
 
 /** @param {Wire.PageState} state */

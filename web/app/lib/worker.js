@@ -1,6 +1,6 @@
 // The page's side of the service worker.
 
-/** Missing on plain http, and in some private windows. */
+/** Missing on plain http other than localhost, and in some private windows. */
 export const workers = /** @type {ServiceWorkerContainer | undefined} */ (navigator.serviceWorker);
 
 const NOT_INSTALLED = "The browser could not store the app. Check its connection and free space.";
@@ -9,7 +9,15 @@ export function followTappedNotifications() {
   if (workers) workers.onmessage = ({ data }) => (location.hash = `#/${data.route}`);
 }
 
-/** Does nothing if a worker is installed. The browser updates that one when a page loads. */
+/** Installs the worker of the daemon's build, unless the browser has it already. */
+export async function updateWorker() {
+  if (!workers) return;
+  // The first try can join an installation that began on an earlier connection, and fail with it.
+  const registration = await installWorker().catch(installWorker);
+  await registration.update();
+}
+
+/** Waits until a worker of any build is active. Throws if its installation fails. */
 export async function installWorker() {
   const registration = await navigator.serviceWorker.register("service-worker.js");
   while (!registration.active) {
