@@ -194,13 +194,21 @@ fn a_write_to_a_file_that_has_changed_since_asks_again() {
 fn a_stop_takes_an_approval_back() {
     let home = Home::new();
     let (_daemon, mut ctrl) = bridge(&home);
-    let (settings, claude) = (home.read(SETTINGS), Claude::start_auto(&home));
-    let request = block(&claude, &mut ctrl, &counted("Count"));
-    claude.api.script([flagged(counted("Count"))]);
-    ctrl.decide(&request, "once");
-    wait_until("the rule", || home.read(SETTINGS) != settings);
-    home.cli(&["stop", request["session_id"].as_str().unwrap()]).ok();
-    let row = home.row(id(&request), |row| row["note"].is_string());
-    assert_has(row["note"].as_str().unwrap(), "you stopped its session");
+    let settings = home.read(SETTINGS);
+    for waits_for_rule in [true, false] {
+        let claude = Claude::start_auto(&home);
+        let request = block(&claude, &mut ctrl, &counted("Count"));
+        claude.api.script([flagged(counted("Count"))]);
+        // The call would otherwise be made again about a second after the rule is written.
+        claude.api.while_held(|| {
+            ctrl.decide(&request, "once");
+            wait_until("the rule", || !waits_for_rule || home.read(SETTINGS) != settings);
+            let stop = json!({"cmd": "stop", "target": request["session_id"]});
+            assert_eq!(ctrl.send(stop)["ok"], true);
+        });
+        let row = home.row(id(&request), |row| row["note"].is_string());
+        assert_has(row["note"].as_str().unwrap(), "you stopped its session");
+        wait_until("the rule to go", || home.read(SETTINGS) == settings);
+    }
     assert!(!home.has("proj/runs"));
 }

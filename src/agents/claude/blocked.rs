@@ -120,10 +120,13 @@ impl BlockedCall {
         let rules = rule::asking(&self.tool, &self.call.input());
         let entries = rules.iter().map(|rule| Entry::AskRule(rule.to_string().into())).collect();
         let (arrived, mut arrival) = oneshot::channel();
-        let change = hooks.settings.add(self.login.clone(), entries).await?;
+        // Listed before the rule is written, so that a stop meanwhile takes the approval back.
         hooks
             .expected
             .send_modify(|all| all.push(Expected { id, call: self.same.clone(), arrived }));
+        let unlist = || hooks.expected.send_modify(|all| all.retain(|expected| expected.id != id));
+        let added = hooks.settings.add(self.login.clone(), entries).await;
+        let change = added.inspect_err(|_| unlist())?;
         let ask_again = async {
             hooks.settings.read_by(pid).await;
             let text = format!(
@@ -144,7 +147,7 @@ impl BlockedCall {
                 ended.unwrap_or_else(|_| Err(anyhow!("the session did not make it again in time")))
             }
         };
-        hooks.expected.send_modify(|all| all.retain(|expected| expected.id != id));
+        unlist();
         hooks.settings.remove(change).await;
         // The call waits for this, so that the next one like it meets auto mode's check again.
         let _waiting_hook = result?;
