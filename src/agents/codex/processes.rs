@@ -12,7 +12,10 @@ use crate::sys::process::{self, tree};
 use crate::sys::watcher::{Changes, Watch};
 
 /// Codex locks a file within this time of making it.
-const LOCKED_WITHIN: Duration = Duration::from_millis(50);
+const LOCKED_WITHIN: Duration = Duration::from_millis(500);
+const LOCK_POLL: Duration = Duration::from_millis(20);
+/// A reading of `/proc/locks` skips a line if any program gives up a lock meanwhile.
+const LOCK_READINGS: usize = 3;
 
 fn locks(login: &Path) -> PathBuf {
     login.join("thread-writer-locks")
@@ -35,6 +38,30 @@ fn lock_holders() -> HashMap<u64, u32> {
     fs::read_to_string("/proc/locks").unwrap_or_default().lines().filter_map(holder).collect()
 }
 
+/// Reads again while one of `files` has no holder, since no event tells that a lock is taken.
+fn holders_of(
+    files: &[(String, fs::Metadata)],
+    mut read: impl FnMut() -> HashMap<u64, u32>,
+) -> HashMap<u64, u32> {
+    let is_new = |meta: &fs::Metadata| {
+        meta.modified().is_ok_and(|made| made.elapsed().is_ok_and(|age| age < LOCKED_WITHIN))
+    };
+    let mut holders = HashMap::new();
+    for readings in 0.. {
+        let all = files.iter().map(|(_, meta)| meta);
+        let unheld = Vec::from_iter(all.filter(|meta| !holders.contains_key(&meta.ino())));
+        let is_awaited = unheld.iter().any(|meta| is_new(meta));
+        if unheld.is_empty() || (readings >= LOCK_READINGS && !is_awaited) {
+            break;
+        }
+        if readings > 0 && is_awaited {
+            std::thread::sleep(LOCK_POLL);
+        }
+        holders.extend(read());
+    }
+    holders
+}
+
 /// Gives the process that writes each open thread, except for ccbridge's own tasks.
 pub struct WriterSource(pub PathBuf);
 
@@ -54,13 +81,7 @@ impl Source for WriterSource {
         };
         let files: Vec<_> =
             fs::read_dir(self.path()).into_iter().flatten().flatten().filter_map(lock).collect();
-        let is_new = |meta: &fs::Metadata| {
-            meta.modified().is_ok_and(|made| made.elapsed().is_ok_and(|age| age < LOCKED_WITHIN))
-        };
-        if files.iter().any(|(_, meta)| is_new(meta)) {
-            std::thread::sleep(LOCKED_WITHIN);
-        }
-        let holders = if files.is_empty() { HashMap::new() } else { lock_holders() };
+        let holders = holders_of(&files, lock_holders);
         let writer = |(thread, meta): (String, fs::Metadata)| {
             let pid = *holders.get(&meta.ino()).filter(|&&pid| tree::mark_of(pid).is_none())?;
             Some((thread, pid))
@@ -93,4 +114,22 @@ pub fn terminals_in(folder: &Path) -> Vec<u32> {
     // A terminal's child looks the same as the terminal until it has started its own program.
     let is_child = |&pid: &u32| process::lineage(pid).get(1).is_none_or(is_terminal);
     pids.filter(|pid| is_terminal(pid) && !is_child(pid)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    #[test]
+    fn a_lock_that_a_reading_misses_is_found_and_a_file_with_none_is_given_up() {
+        let file = tempfile::tempfile().unwrap();
+        file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        let files = [("thread".to_owned(), file.metadata().unwrap())];
+        let held = HashMap::from([(files[0].1.ino(), 7)]);
+        let mut readings = [HashMap::new(), held.clone()].into_iter();
+        assert_eq!(holders_of(&files, || readings.next().unwrap()), held);
+        assert_eq!(holders_of(&files, HashMap::new), HashMap::new());
+    }
 }
