@@ -14,6 +14,8 @@ const SILENCE_MS: u64 = 3000;
 const STOP_GRACE_MS: u64 = 500;
 /// The shorter wait once a Stop hook has run, when only a second one could still arrive.
 const SECOND_STOP_GRACE_MS: u64 = 100;
+/// How long a Stop waits for a status that is out of date. Its file may be gone or unreadable.
+const STALE_STATUS_MS: u64 = 3000;
 /// How many unread messages are kept, in case they are read later.
 const MAX_UNREAD: usize = 256;
 
@@ -35,6 +37,8 @@ struct Message {
     stopped: Option<(TurnEnd, String)>,
     /// When to report the end of the turn, on the steady clock. Set once the turn is over.
     ends_by: Option<u64>,
+    /// When to take `stopped` as final, unless a status shows by then that the turn goes on.
+    stop_holds_at: Option<u64>,
 }
 
 impl Message {
@@ -89,6 +93,7 @@ impl Messages {
             read_at: None,
             stopped: None,
             ends_by: None,
+            stop_holds_at: None,
         });
         self.last_id
     }
@@ -175,6 +180,17 @@ impl Messages {
         );
     }
 
+    /// The status cannot tell yet whether the Stop that was just heard has held.
+    pub fn on_stale_status(&mut self, session: SessionKey, now: Now) {
+        for message in self.of(session).filter(|message| message.stopped.is_some()) {
+            message.stop_holds_at = Some(now.steady + STALE_STATUS_MS);
+        }
+    }
+
+    pub fn on_busy(&mut self, session: SessionKey) {
+        self.of(session).for_each(|message| message.stop_holds_at = None);
+    }
+
     /// Finishes the previous turn's messages, so that they do not get the new turn's Stop.
     pub fn on_turn_begun(&mut self, session: SessionKey, effects: &mut Vec<Effect>) {
         let over =
@@ -201,13 +217,14 @@ impl Messages {
             };
             message.report(status, effects);
         }
+        self.finish(|m| due(m.stop_holds_at), TurnEnd::Interrupted, effects);
         self.finish(|m| due(m.ends_by) && m.read_at.is_some(), TurnEnd::Interrupted, effects);
         self.finish(|m| due(m.ends_by) && m.enqueued, TurnEnd::Unknown, effects);
         self.all.iter_mut().for_each(|message| _ = message.ends_by.take_if(|at| due(Some(*at))));
     }
 
     pub fn next_tick(&self) -> Option<u64> {
-        self.all.iter().flat_map(|message| [message.report_by, message.ends_by]).flatten().min()
+        self.all.iter().flat_map(|m| [m.report_by, m.ends_by, m.stop_holds_at]).flatten().min()
     }
 
     /// `otherwise` is the outcome for the messages whose turn had no Stop.

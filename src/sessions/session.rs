@@ -189,6 +189,9 @@ impl Session {
         }
         let (since, before) = (status.since, self.status.map(|(activity, _)| activity));
         self.status = status.activity.map(|activity| (activity, since));
+        if status.activity == Some(Activity::Busy) {
+            out.messages.on_busy(self.key);
+        }
         match (before, status.activity) {
             (None | Some(Activity::Idle), Some(Activity::Busy)) => self.begin_turn(since),
             // Esc, and stopping the background agents, bring no event.
@@ -415,10 +418,17 @@ impl Session {
         }
         let outcome = if error.is_some() { TurnEnd::Failed } else { TurnEnd::Done };
         // A hook of the user's may refuse the stop. The status then stays busy, as with sub-agents.
-        let certain = error.is_some()
-            || !self.agents.is_empty()
-            || !matches!(self.status, Some((Activity::Busy, _)));
+        let is_busy = matches!(self.status, Some((Activity::Busy, _)));
+        let is_stale = match self.status {
+            Some((Activity::Idle, since)) => since < self.begun_at,
+            Some((Activity::Waiting(dialog), _)) => dialog != Dialog::Other,
+            _ => false,
+        };
+        let certain = error.is_some() || !self.agents.is_empty() || !(is_busy || is_stale);
         out.messages.on_stop(self.key, (outcome, text), certain, &mut out.effects);
+        if is_stale {
+            out.messages.on_stale_status(self.key, now);
+        }
         self.end_turn(at, out);
         self.check_branch(out);
         // A sub-agent's end starts another turn, and that one is announced.

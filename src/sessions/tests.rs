@@ -1,9 +1,14 @@
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::agents::claude::hook::{Environment, Payload};
 use crate::agents::claude::registry::Entry;
-use crate::model::{SessionState, TranscriptItem, TranscriptLine, TranscriptUpdate};
+use crate::model::{
+    Inbox, SendStatus, SessionState, TranscriptItem, TranscriptLine, TranscriptUpdate,
+};
 
 const GRACE: u64 = 10_000;
 
@@ -38,12 +43,16 @@ impl World {
         self.sessions.on_status(entry.into_status("/t".into(), self.now.wall), self.now);
     }
 
-    /// Returns how many turns were announced as done.
-    fn wait(&mut self, ms: u64) -> usize {
+    fn pass(&mut self, ms: u64) {
         self.now = Now { set_by: 0, wall: self.now.wall + ms as i64, steady: self.now.steady + ms };
         if self.sessions.next_tick().is_some_and(|due| due <= self.now.steady) {
             self.sessions.tick(self.now, |_| Vec::new());
         }
+    }
+
+    /// Returns how many turns were announced as done.
+    fn wait(&mut self, ms: u64) -> usize {
+        self.pass(ms);
         std::mem::take(&mut self.sessions.out.effects)
             .iter()
             .filter(|e| matches!(e, Effect::Emit(Event::Done(_))))
@@ -74,6 +83,48 @@ fn done_waits_for_a_status_that_still_shows_a_dialog() {
     assert_eq!(world.wait(GRACE), 0);
     world.registry(7, "s", "idle");
     assert_eq!(world.wait(0), 1);
+}
+
+struct OpenInbox;
+
+impl Inbox for OpenInbox {
+    fn deliver(&self, _: u64, _: String) -> BoxFuture<'static, std::io::Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn is_same(&self, sent: &str, seen: &str) -> bool {
+        sent == seen
+    }
+
+    fn explain(&self, _: SendStatus) -> Option<&'static str> {
+        None
+    }
+}
+
+#[test]
+fn a_reply_outlasts_a_refused_stop_with_a_late_status_and_comes_with_none() {
+    let cases = [("idle", true), ("waiting", true), ("idle", false), ("waiting", false)];
+    for (stale, is_read_again) in cases {
+        let mut world = World::new();
+        world.registry(7, "s", stale);
+        let (key, inbox) = (*world.sessions.live.keys().next().unwrap(), Arc::new(OpenInbox));
+        world.sessions.out.messages.add(key, "s".into(), inbox, "go".into(), None, world.now);
+        world.hook("s", "UserPromptSubmit", json!({"prompt": "go"}));
+        world.hook("s", "Stop", json!({"last_assistant_message": "first"}));
+        if is_read_again {
+            world.registry(7, "s", "busy");
+            world.pass(GRACE);
+            world.hook("s", "Stop", json!({"last_assistant_message": "second"}));
+            world.registry(7, "s", "idle");
+        }
+        world.pass(GRACE);
+        let replies = world.sessions.out.effects.iter().filter_map(|effect| match effect {
+            Effect::Replied(reply) => Some(reply.text.raw()),
+            _ => None,
+        });
+        let expected = if is_read_again { "second" } else { "first" };
+        assert_eq!(Vec::from_iter(replies), [expected], "{stale}");
+    }
 }
 
 #[test]
