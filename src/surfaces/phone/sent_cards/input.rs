@@ -94,6 +94,22 @@ impl SentCards {
 mod tests {
     use super::*;
     use crate::surfaces::phone::card_content::{Button, CardContent, Press};
+    use crate::surfaces::phone::sent_cards::Step;
+    use crate::surfaces::phone::transport::{Limits, Sent};
+
+    #[test]
+    fn a_tick_that_comes_before_the_send_has_returned_is_drawn() {
+        let (secret, label) = ("secret".to_owned(), "Logs".into());
+        let button = Button { secret: secret.clone(), label, press: Press::Toggle(1), scope: None };
+        let pages = [CardContent { buttons: vec![button], ..CardContent::default() }].into();
+        let (mut cards, limits) = (SentCards::default(), Limits { buttons: 3, ..Limits::ONE_WAY });
+        cards.cards.insert(RequestId::local(1), Card { pages, ..Card::default() });
+        let first = cards.next(limits, true).unwrap();
+        cards.on_input(Input::Press(secret));
+        cards.done(&first, Sent { message_id: Some(5), ..Sent::default() }, limits);
+        let Some(Step::Post { content, edits, .. }) = cards.next(limits, true) else { panic!() };
+        assert_eq!((edits, content.picked), (Some(5), [1].into()));
+    }
 
     #[test]
     fn fuzz_only_a_buttons_exact_secret_answers_and_only_once() {

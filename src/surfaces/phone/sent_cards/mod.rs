@@ -286,6 +286,9 @@ impl SentCards {
                     (card.posted, card.failures, card.message_id) = (true, 0, message_id);
                     card.file_id = file_id.or(card.file_id);
                     card.pages.retain(|_| limits.buttons > 0);
+                    // An option can be ticked before the send has returned.
+                    card.is_outdated |=
+                        card.pages.front().is_some_and(|page| page.picked != content.picked);
                 } else if let Some(settled) = self.settled.iter_mut().find(|it| it.key == *key) {
                     // It was settled while it was on its way.
                     settled.message_id = message_id;
