@@ -183,6 +183,7 @@ fn the_first_answer_wins(
     let rows = home.json(&["history"]);
     let mut ended: Vec<_> = list(&rows["rows"])
         .iter()
+        .filter(|it| !is_terminal(it))
         .map(|it| format!("{} {} {}", it["subject"], it["outcome"], it["delivery"]))
         .collect();
     ended.sort();

@@ -60,7 +60,7 @@ fn all_of_it_can_be_read_while_the_session_lives_and_after_it_has_ended() {
 
     drop((claude, daemon));
     let _daemon = home.daemon();
-    assert_eq!(home.json(&["ls", "--ended"])["sessions"][0]["name"], name);
+    wait_until("its end", || home.json(&["ls", "--ended"])["sessions"][0]["name"] == name);
     assert_eq!(texts(&home.json(&["show", &name])["conversation"]), said);
     top.shows("No session is running");
     top.press("e");

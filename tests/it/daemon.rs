@@ -11,6 +11,8 @@ const DATABASE: &str = ".local/state/ccbridge/ccbridge.db";
 fn its_files_are_private_and_a_second_daemon_leaves() {
     let home = Home::new();
     let daemon = home.daemon();
+    // The history opens on a thread that the start does not wait for.
+    home.cli(&["history"]).ok();
     let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
     assert_eq!(
         ["", "ctrl.sock", "hooks.sock"].map(|name| mode(home.socket(name))),

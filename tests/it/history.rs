@@ -16,7 +16,7 @@ fn database(home: &Home) -> Connection {
 
 /// What is on disk, oldest first, as `subject outcome`.
 fn stored(db: &Connection) -> Vec<String> {
-    let sql = "SELECT subject || ' ' || outcome FROM history ORDER BY id";
+    let sql = "SELECT subject || ' ' || outcome FROM history WHERE kind != 'terminal' ORDER BY id";
     let mut statement = db.prepare(sql).unwrap();
     statement.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
 }

@@ -118,7 +118,7 @@ fn a_turns_notification_stays_until_it_is_read() {
 #[test]
 fn a_request_that_waits_too_long_is_shown_again_with_a_sound() {
     let home = Home::new();
-    home.configure("[emit.notify.reminder]\nafter_ms = 1500\nsound = 'echo rang >> ~/sounds'");
+    home.configure("[emit.notify.reminder]\nafter_ms = 4000\nsound = 'echo rang >> ~/sounds'");
     let screen = Screen::start(&home);
     let (_daemon, mut ctrl) = bridge(&home);
     let session = Session::new(&home, "s");

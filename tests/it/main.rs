@@ -90,17 +90,14 @@ mod prelude {
     pub use serde_json::{Value, json};
 
     pub use crate::support::api::{self, Turn, bash, say, tool};
-    pub use crate::support::claude::{Claude, Terminal};
-    pub use crate::support::ctrl::{Ctrl, id, list};
+    pub use crate::support::claude::{Claude, PROCEED, Terminal};
+    pub use crate::support::ctrl::{Ctrl, id, is_terminal, list};
     pub use crate::support::home::{Home, Output};
     pub use crate::support::hook::{Hook, Session, call, from_agent, suggesting};
     pub use crate::support::lines::Lines;
     pub use crate::support::screen::Screen;
     pub use crate::support::tasks::Desk;
     pub use crate::support::{Process, assert_has, signal, wait_for, wait_until};
-
-    /// On Claude Code's dialog for a command.
-    pub const PROCEED: &str = "Do you want to proceed?";
 
     /// Runs setup, starts the daemon and subscribes.
     pub fn bridge(home: &Home) -> (Process, Ctrl) {

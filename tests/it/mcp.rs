@@ -79,7 +79,9 @@ fn an_agent_submits_waits_and_handles_the_event() {
     desk.home.cli(&["workspace", "trust"]).ok();
     desk.api.script([bash("until [ -e go ]; do sleep 0.05; done"), say("the result")]);
     let id = mcp.call("submit_cc_task", submission)["task_id"].take();
-    desk.process("sleep");
+    wait_until("its activity", || {
+        desk.task(id.as_str().unwrap())["activity"].to_string().contains("Bash: until")
+    });
     let waited = mcp.raw("get_cc_task", json!({"task_id": id, "wait_seconds": 1}));
     assert_eq!(waited["structuredContent"]["status"], "RUNNING");
     assert_has(waited["notes"][0].as_str().unwrap(), "Bash: until");

@@ -51,6 +51,10 @@ fn a_request_comes_back_after_a_kill_and_its_dead_card_goes() {
     claude.go([bash("touch made"), say("finished")]);
     let (request, dead) = (ctrl.request("touch made"), screen.card("touch made"));
     screen.wait_drawn();
+    wait_until("the card's id to be saved", || {
+        let saved = std::fs::read_to_string(home.socket("notifications")).unwrap_or_default();
+        saved.ends_with(&format!(" {}", dead.id))
+    });
     drop(daemon);
 
     let (_daemon, mut ctrl) = (home.daemon(), Ctrl::subscribe(&home));
@@ -60,7 +64,8 @@ fn a_request_comes_back_after_a_kill_and_its_dead_card_goes() {
     screen.click(&screen.card("touch made"), "once");
     home.row(id(&request), confirmed);
     assert!(home.has("proj/made"));
-    assert_eq!(list(&home.json(&["history"])["rows"]).len(), 1);
+    let history = home.json(&["history"]);
+    assert_eq!(list(&history["rows"]).iter().filter(|row| !is_terminal(row)).count(), 1);
 }
 
 #[test]

@@ -40,6 +40,7 @@ fn an_ignored_prompt_is_approved_from_the_phone_on_an_api_key_and_on_foundry() {
         let second = phone.card("touch raced");
         phone.press(&card, "Approve");
         claude.answer(PROCEED, "Escape");
+        phone.clears(&second);
         phone.press(&second, "Approve");
         phone.card("Too late");
         claude.is("idle");

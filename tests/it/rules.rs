@@ -8,14 +8,13 @@ const FILES: [&str; 3] =
 /// Runs one call, approving it if asked. Returns whether the terminal and ccbridge both asked.
 #[track_caller]
 fn asks(claude: &Claude, ctrl: &mut Ctrl, turn: Turn) -> bool {
-    let before = ctrl.raised.len();
+    let before = ctrl.prompts_raised();
     claude.go([turn, say("finished")]);
     ctrl.wait("a request or the turn's end", |ctrl| {
-        ctrl.raised.len() > before || !ctrl.turns.is_empty()
+        ctrl.prompts_raised() > before || !ctrl.turns.is_empty()
     });
-    let asked = ctrl.raised.get(before).cloned();
+    let asked = ctrl.raised.iter().filter(|it| !is_terminal(it)).nth(before).cloned();
     if let Some(request) = &asked {
-        // A prompt that only the terminal raised would be of the kind `terminal`.
         assert_eq!(request["kind"], "permission");
         claude.terminal.shows("Do you want to");
         ctrl.decide(request, "once");

@@ -119,7 +119,10 @@ fn only_a_new_reading_counts_and_a_window_gets_one_notice() {
         &screen.card("usage will not last").body,
         "five-hour window is at 60%. At this pace it runs out",
     );
-    assert_has(&draw(&home, &input("idle", 1, 5.0, reset), &[]), "5h 60%, runs out");
+    // The line waits only a moment for the daemon, and then uses its own input.
+    wait_until("the daemon's reading", || {
+        draw(&home, &input("idle", 1, 5.0, reset), &[]).contains("5h 60%, runs out")
+    });
     assert_has(&home.cli(&["waybar", "--once", "--format", "{forecast}"]).ok(), "5h runs out");
     drop(daemon);
     let (_daemon, mut ctrl) = (home.daemon(), Ctrl::subscribe(&home));

@@ -10,6 +10,7 @@ fn setup_runs_the_daemon_as_a_unit_that_the_watchdog_restarts() {
     let mut home = Home::named("pat o'neil 100%");
     home.install();
     home.set_env("CLAUDE_CONFIG_DIR", home.path.join("work claude"));
+    // A hook gives a frozen daemon up after four seconds, so the watchdog must be well ahead of that.
     home.write(
         &format!("{UNIT}.d/quick.conf"),
         "[Service]\nWatchdogSec=2\nWatchdogSignal=SIGKILL\n",

@@ -100,7 +100,7 @@ fn each_way_to_fail_is_named() {
         (&["--model", "claude-haiku-4-5"][..], say("hi"), "wrong_model"),
         (&["--max-turns", "1"], glob(), "max_turns"),
         (&["--budget", "0.000001"], glob(), "budget"),
-        (&["--deadline", "2s"], Turn::Silence, "deadline"),
+        (&["--deadline", "5s"], Turn::Silence, "deadline"),
         (&[], Turn::Status(403), "api_error"),
     ];
     for (options, turn, reason) in cases {

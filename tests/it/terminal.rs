@@ -51,8 +51,10 @@ fn each_answer_in_the_terminal_clears_the_request() {
         assert_has(&home.cli(&["ok", id(&request)]).fails(1), "no pending request");
         assert!(!home.has("proj/made"));
         if outcome == "allowed" {
-            let session = ctrl.session("the command", |session| session["state"] == "busy");
-            assert_has(session["activity"].as_str().unwrap(), "Bash: python=no; until");
+            ctrl.session("the command", |session| {
+                session["state"] == "busy"
+                    && session["activity"].to_string().contains("Bash: python=no; until")
+            });
             home.write("proj/stop", "");
         }
         let row = home.row(id(&request), confirmed);
@@ -125,13 +127,14 @@ fn a_passed_request_and_the_config_dialog_raise_no_terminal_request() {
     let later = Claude::start_with(&home, &home.project, &["--permission-mode", "auto"]);
     passing.go([bash("touch made"), say("finished")]);
     let request = ctrl.request("touch made");
+    let before = ctrl.raised.len();
     home.cli(&["pass", id(&request)]).ok();
     configuring.submit("/config");
     configuring.is("waiting");
 
     later.go([bash("perl -e 'print 1'")]);
     assert_eq!(ctrl.terminal_request("dialog")["pid"], later.terminal.pid);
-    assert_eq!(ctrl.raised.len(), 2);
+    assert_eq!(ctrl.raised.len(), before + 1);
     passing.answer(PROCEED, "Enter");
     assert_eq!(home.row(id(&request), confirmed)["via"], "terminal");
 }

@@ -113,7 +113,7 @@ fn a_live_sessions_tokens_show_everywhere() {
     assert_has(&screen.card("Claude is done").body, "42 tokens");
     drop(daemon);
     let (_daemon, mut ctrl) = bridge(&home);
-    assert_eq!(ctrl.state["tokens"], 42);
+    counts(&mut ctrl, 42, 42);
     ctrl.session("its tokens again", |session| session["tokens"] == 42);
     for (command, shown) in [
         (&["ls"][..], "main    42"),
@@ -244,7 +244,9 @@ fn an_upgrade_carries_the_old_total_on_and_recounts_today() {
     home.configure("tokens.state_path = '~/elsewhere/tokens.json'");
     for _ in 0..2 {
         let (_daemon, mut ctrl) = (home.daemon(), Ctrl::subscribe(&home));
-        assert!(ctrl.state["tokens"].as_u64() >= Some(9000));
+        // A start waits only a moment for the totals, and shows none until then.
+        let first = ctrl.until("the totals", |state| state["tokens"] != 0);
+        assert!(first["tokens"].as_u64() >= Some(9000));
         counts(&mut ctrl, 9300, 320);
         let date = home.json(&["tokens"])["rows"][1]["key"].take();
         assert_eq!(

@@ -168,7 +168,7 @@ fn an_upgrade_from_0_1_3_loses_nothing() {
 
     home.run("ccbridged", &["setup", "--no-service"]).ok();
     let (_daemon, mut ctrl) = (home.daemon(), Ctrl::subscribe(&home));
-    assert_eq!((&ctrl.state["tokens"], &ctrl.state["tokens_today"]), (&json!(9000), &json!(0)));
+    ctrl.until("the old total", |state| state["tokens"] == 9000 && state["tokens_today"] == 0);
     assert_eq!(home.read(".config/ccbridge/config.toml"), config);
     assert_holds(&home.json(&["config", "show"])["config"], &toml::from_str(config).unwrap());
     let settings: Value = home.read(".claude/settings.json").parse().unwrap();

@@ -56,13 +56,16 @@ fn nothing_is_asked_or_started_until_a_person_says_so() {
 #[test]
 fn at_the_ceiling_a_task_waits_for_the_reset_and_a_new_reading() {
     let (mut desk, quota) = Desk::subscribed(NO_GRACE);
-    let reset = now() + 8;
-    quota.set(90.0, reset);
-    let id = {
+    let (id, reset) = {
         let screen = Screen::start(&desk.home);
+        // A daemon that started with no bus looks for one only after a pause.
+        desk.daemon = None;
+        desk.daemon = Some(desk.home.daemon());
+        let reset = now() + 12;
+        quota.set(90.0, reset);
         desk.home.cli(&["usage", "authorize"]).ok();
         screen.card("five-hour window is at 90%");
-        desk.queue(&[])
+        (desk.queue(&[]), reset)
     };
     let waiting = desk.until(&id, "WAITING_USAGE_RESET");
     assert_eq!((&waiting["resume_at"], &waiting["attempt"]), (&json!(reset), &json!(0)));

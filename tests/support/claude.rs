@@ -13,6 +13,9 @@ use super::api::{Api, Turn};
 use super::home::{Home, Output};
 use super::{signal, wait_for, wait_until};
 
+/// On Claude Code's dialog for a command.
+pub const PROCEED: &str = "Do you want to proceed?";
+
 const KEY: &str = "not-a-real-key-only-for-loopback";
 
 /// A program in a private tmux server.
@@ -216,7 +219,9 @@ impl<'a> Claude<'a> {
         self.terminal.write(text);
         wait_until("the typed text", typed);
         // A dialog hides the prompt, so the text would seem untaken, and the next Enter approve.
-        self.api.while_held(|| self.terminal.press_until("Enter", || !typed()));
+        // A sub-agent's dialog needs no reply of the model, so it can come all the same.
+        let is_taken = || !typed() || self.terminal.screen().contains(PROCEED);
+        self.api.while_held(|| self.terminal.press_until("Enter", is_taken));
     }
 
     /// Answers the dialog that shows `text`. Returns when the key that it took was pressed.

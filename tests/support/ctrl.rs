@@ -29,7 +29,8 @@ pub fn id(request: &Value) -> &str {
     request["id"].as_str().unwrap()
 }
 
-fn is_terminal(request: &Value) -> bool {
+/// For a request, or its row in the history.
+pub fn is_terminal(request: &Value) -> bool {
     request["kind"] == "terminal"
 }
 
@@ -97,11 +98,13 @@ impl Ctrl {
         self.state.clone()
     }
 
-    /// The pending requests, once there are exactly this many.
+    /// The pending requests, once there are exactly this many, and no `terminal` one.
     #[track_caller]
     pub fn requests(&mut self, count: usize) -> Vec<Value> {
-        let state = self
-            .until(&format!("{count} requests"), |state| list(&state["requests"]).len() == count);
+        let state = self.until(&format!("{count} requests"), |state| {
+            let requests = list(&state["requests"]);
+            requests.len() == count && !requests.iter().any(is_terminal)
+        });
         list(&state["requests"]).to_vec()
     }
 

@@ -163,9 +163,13 @@ impl<'a> Screen<'a> {
     /// An open notification with this in its title or body.
     #[track_caller]
     pub fn card(&self, text: &str) -> Card {
+        // A CLI that stalls for a second raises a `terminal` request, whose card quotes the call too.
+        const TERMINAL: &str = "permission prompt is open";
+        let is_meant = |card: &Card| TERMINAL.contains(text) || !card.body.contains(TERMINAL);
         wait_for(&format!("a notification with {text:?}"), || {
             self.open()
                 .into_iter()
+                .filter(is_meant)
                 .rfind(|card| card.title.contains(text) || card.body.contains(text))
         })
     }

@@ -56,6 +56,12 @@ fn is_in_view(home: &Home, session: &Session, server: &Server) -> bool {
     held
 }
 
+/// Asks again, since the daemon shows a card if its check is slow.
+#[track_caller]
+fn comes_into_view(home: &Home, session: &Session, server: &Server) {
+    wait_until("it to be in view", || is_in_view(home, session, server));
+}
+
 const HOLD: &str = "emit.notify.in_view_delay_ms = 3600000";
 
 #[test]
@@ -63,7 +69,7 @@ fn a_session_is_not_in_view_on_an_empty_workspace_or_beside_other_tabs() {
     let home = with_programs(HOLD);
     let (server, _daemon) = (Server::start(&home, Shell::Dank), home.daemon());
     let (terminal, session, _) = open(&home, &[]);
-    assert!(is_in_view(&home, &session, &server));
+    comes_into_view(&home, &session, &server);
     home.write("says/activewindow", "{}");
     assert!(!is_in_view(&home, &session, &server));
     home.write("says/activewindow", FOCUSED);
@@ -88,7 +94,10 @@ fn kitty_and_wezterm_are_asked_which_tab_has_the_focus() {
                 &json!([{"is_focused": true, "tabs": [tab(1), tab(2)]}]).to_string(),
             );
             home.write("says/json", &json!([{"pid": pid, "focused_pane_id": shown}]).to_string());
-            assert_eq!(is_in_view(&home, &session, &server), shown == 1, "{variables:?}");
+            match shown {
+                1 => comes_into_view(&home, &session, &server),
+                _ => assert!(!is_in_view(&home, &session, &server), "{variables:?}"),
+            }
         }
         assert_has(&home.cli(&["focus", "s"]).ok(), "its window and its tab");
         assert_has(&home.read("calls"), selects);

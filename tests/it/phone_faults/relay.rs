@@ -12,6 +12,7 @@ fn a_held_request_outlasts_a_restart_and_its_relay_asks_for_a_push() {
         (set_up(&home, IMPATIENT), home.daemon(), Session::new(&home, "s"));
     // Started first, so that the question is up before the timeout.
     session.event("UserPromptSubmit", json!({"prompt": "go"}));
+    wait_until("the session", || home.cli(&["show", "s"]).code == 0);
     let phone = open(&home, "s");
     api.script([asks()]);
     let hook = in_background(&session, "make held");
