@@ -3,6 +3,7 @@
 use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use rustix::process::geteuid;
@@ -11,9 +12,14 @@ use tokio::time::sleep;
 
 use crate::config::Paths;
 use crate::sys::backoff::Backoff;
+use crate::sys::process;
 use crate::sys::unix_socket::{FOLDER_CHECKED, identity};
 use crate::sys::watcher::Watcher;
 use crate::{client, store};
+
+/// A killed daemon's newest child shares its lock and sockets, until it starts its own program.
+const LOCK_WAIT: Duration = Duration::from_secs(3);
+const LOCK_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Debug, thiserror::Error)]
 #[error("another ccbridged is already running{}", .0.map(|pid| format!(" (pid {pid})")).unwrap_or_default())]
@@ -40,8 +46,7 @@ impl RuntimeFolder {
 
         let opened = OpenOptions::new().append(true).create(true).mode(0o600).open(&lock);
         let lock = opened.with_context(|| format!("cannot open {}", lock.display()))?;
-        // 0.1.3 takes no lock, so its socket is asked as well.
-        match (lock.try_lock(), client::daemon_pid(paths)) {
+        match try_to_lock(&lock, paths) {
             // This daemon still serves the socket, so only the lock file was removed.
             (Ok(()), Some(pid)) if pid == std::process::id() => return Ok(Self { lock }),
             (_, Some(pid)) if pid != std::process::id() => bail!(AlreadyRunning(Some(pid))),
@@ -78,5 +83,19 @@ impl RuntimeFolder {
                 Err(error) => tracing::warn!("{error:#}"),
             }
         }
+    }
+}
+
+/// Also returns the daemon that serves the socket, since 0.1.3 takes no lock.
+fn try_to_lock(lock: &File, paths: &Paths) -> (Result<(), TryLockError>, Option<u32>) {
+    let give_up = Instant::now() + LOCK_WAIT;
+    loop {
+        let locked = lock.try_lock();
+        let daemon = client::daemon_pid(paths).filter(|&pid| process::is_running(pid, None));
+        let is_left_over = matches!(locked, Err(TryLockError::WouldBlock)) && daemon.is_none();
+        if !is_left_over || Instant::now() >= give_up {
+            return (locked, daemon);
+        }
+        std::thread::sleep(LOCK_POLL);
     }
 }

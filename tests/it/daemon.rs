@@ -32,6 +32,23 @@ fn its_files_are_private_and_a_second_daemon_leaves() {
 }
 
 #[test]
+fn it_waits_for_the_lock_that_a_killed_daemons_child_still_holds() {
+    let home = Home::new();
+    drop(home.daemon());
+    let (path, mut daemon) = (home.socket("lock"), home.command(home.bin.join("ccbridged")));
+    let lock = fs::File::open(&path).unwrap();
+    lock.lock().unwrap();
+    let mut daemon = Process::spawn(daemon.stderr(std::process::Stdio::null()));
+    wait_until("it to open the lock", || {
+        assert!(!daemon.has_ended());
+        let files = fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().flatten();
+        files.filter_map(|file| fs::read_link(file.path()).ok()).any(|file| file == path)
+    });
+    lock.unlock().unwrap();
+    wait_until("the daemon", || home.cli(&["status"]).code == 0);
+}
+
+#[test]
 fn another_user_is_refused_even_if_the_modes_let_it_in() {
     let home = Home::new();
     let _daemon = home.daemon();
