@@ -73,7 +73,7 @@ fn a_yes_to_one_of_several_prompts_clears_that_one() {
     let names = ["first", "second", "third"];
     claude.go([api::together(names.map(|name| read_outside(&home, name))), say("finished")]);
     ctrl.requests(3);
-    claude.answer("1 of 3", "Enter");
+    claude.approve_first_of(3);
     let left = ctrl.requests(2);
     left.iter().for_each(|request| ctrl.decide(request, "deny"));
     ctrl.turn("finished");
@@ -90,7 +90,7 @@ fn a_yes_to_one_of_several_identical_prompts_leaves_the_others_answerable() {
     let claude = Claude::start(&home);
     claude.go([api::together(vec![read_outside(&home, "a"); 3]), say("finished")]);
     ctrl.requests(3);
-    claude.answer("1 of 3", "Enter");
+    claude.approve_first_of(3);
     ctrl.requests(2).iter().for_each(|request| ctrl.decide(request, "deny"));
     ctrl.turn("finished");
     assert_eq!(claude.api.heard().matches("The user denied this call.").count(), 2);

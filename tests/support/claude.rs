@@ -87,12 +87,16 @@ impl<'a> Terminal<'a> {
     /// The CLI drops keys in the first moments of a dialog, and nothing shows when those are over.
     #[track_caller]
     pub fn press_until(&self, key: &str, taken: impl Fn() -> bool) -> Instant {
+        self.press_every(Duration::from_secs(1), key, taken)
+    }
+
+    fn press_every(&self, pause: Duration, key: &str, taken: impl Fn() -> bool) -> Instant {
         let mut pressed: Option<Instant> = None;
         wait_for(&format!("{key} to be taken"), || {
             if pressed.is_some() && taken() {
                 return pressed;
             }
-            if pressed.is_none_or(|at| at.elapsed() > Duration::from_secs(1)) {
+            if pressed.is_none_or(|at| at.elapsed() > pause) {
                 pressed = Some(Instant::now());
                 self.press(key);
             }
@@ -222,6 +226,16 @@ impl<'a> Claude<'a> {
         // A sub-agent's dialog needs no reply of the model, so it can come all the same.
         let is_taken = || !typed() || self.terminal.screen().contains(PROCEED);
         self.api.while_held(|| self.terminal.press_until("Enter", is_taken));
+    }
+
+    /// Approves the first of several dialogs. The next needs no reply of the model, so only a long
+    /// pause keeps a repeated key from it.
+    #[track_caller]
+    pub fn approve_first_of(&self, count: usize) {
+        let place = format!("1 of {count}");
+        self.terminal.shows(&place);
+        let is_closed = || !self.terminal.screen().contains(&place);
+        self.terminal.press_every(Duration::from_secs(8), "Enter", is_closed);
     }
 
     /// Answers the dialog that shows `text`. Returns when the key that it took was pressed.
