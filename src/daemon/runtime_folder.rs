@@ -31,7 +31,12 @@ pub struct RuntimeFolder {
 }
 
 impl RuntimeFolder {
+    /// For the start, since it may block the thread for a while.
     pub fn claim(paths: &Paths) -> anyhow::Result<Self> {
+        Self::claim_within(paths, LOCK_WAIT)
+    }
+
+    fn claim_within(paths: &Paths, wait: Duration) -> anyhow::Result<Self> {
         let (folder, lock) = (&paths.runtime, paths.runtime.join("lock"));
         store::make_parent(&lock).with_context(|| {
             format!(
@@ -46,7 +51,7 @@ impl RuntimeFolder {
 
         let opened = OpenOptions::new().append(true).create(true).mode(0o600).open(&lock);
         let lock = opened.with_context(|| format!("cannot open {}", lock.display()))?;
-        match try_to_lock(&lock, paths) {
+        match try_to_lock(&lock, paths, wait) {
             // This daemon still serves the socket, so only the lock file was removed.
             (Ok(()), Some(pid)) if pid == std::process::id() => return Ok(Self { lock }),
             (_, Some(pid)) if pid != std::process::id() => bail!(AlreadyRunning(Some(pid))),
@@ -77,7 +82,7 @@ impl RuntimeFolder {
             }
             // Pause before the first try too, so that whoever is removing the folder can finish.
             sleep(backoff.next()).await;
-            match Self::claim(paths) {
+            match Self::claim_within(paths, Duration::ZERO) {
                 Ok(claimed) => *self = claimed,
                 Err(error) if error.is::<AlreadyRunning>() => return error,
                 Err(error) => tracing::warn!("{error:#}"),
@@ -87,8 +92,12 @@ impl RuntimeFolder {
 }
 
 /// Also returns the daemon that serves the socket, since 0.1.3 takes no lock.
-fn try_to_lock(lock: &File, paths: &Paths) -> (Result<(), TryLockError>, Option<u32>) {
-    let give_up = Instant::now() + LOCK_WAIT;
+fn try_to_lock(
+    lock: &File,
+    paths: &Paths,
+    wait: Duration,
+) -> (Result<(), TryLockError>, Option<u32>) {
+    let give_up = Instant::now() + wait;
     loop {
         let locked = lock.try_lock();
         let daemon = client::daemon_pid(paths).filter(|&pid| process::is_running(pid, None));

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use flate2::Compression;
 use flate2::read::GzEncoder;
 use hyper::StatusCode;
+use hyper::body::Bytes;
 use hyper::header::{
     ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, ETAG, HeaderMap, HeaderValue, IF_NONE_MATCH,
     VARY,
@@ -92,8 +93,10 @@ fn fill_placeholders(template: &[u8]) -> Vec<u8> {
 pub fn serve(path: &str, headers: &HeaderMap) -> Option<Response> {
     let path = if path.is_empty() { INDEX } else { path };
     let &(_, bytes) = FILES.iter().find(|file| file.0 == path)?;
-    let is_template = matches!(path, INDEX | "service-worker.js");
-    let bytes = if is_template { fill_placeholders(bytes) } else { bytes.to_vec() };
+    let content = || match path {
+        INDEX | "service-worker.js" => Bytes::from(fill_placeholders(bytes)),
+        _ => Bytes::from_static(bytes),
+    };
     let kind = match path.rsplit('.').next()? {
         "html" => "text/html; charset=utf-8",
         "css" => "text/css; charset=utf-8",
@@ -111,12 +114,12 @@ pub fn serve(path: &str, headers: &HeaderMap) -> Option<Response> {
         response::whole(StatusCode::NOT_MODIFIED, kind, "")
     } else if encodings.split(',').any(|it| it.trim() == "gzip") {
         let mut compressed = Vec::new();
-        GzEncoder::new(&bytes[..], Compression::default()).read_to_end(&mut compressed).ok()?;
+        GzEncoder::new(&content()[..], Compression::default()).read_to_end(&mut compressed).ok()?;
         let mut response = response::whole(StatusCode::OK, kind, compressed);
         response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         response
     } else {
-        response::whole(StatusCode::OK, kind, bytes)
+        response::whole(StatusCode::OK, kind, content())
     };
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     response.headers_mut().insert(VARY, HeaderValue::from(ACCEPT_ENCODING));
