@@ -125,8 +125,14 @@ impl BlockedCall {
             .expected
             .send_modify(|all| all.push(Expected { id, call: self.same.clone(), arrived }));
         let unlist = || hooks.expected.send_modify(|all| all.retain(|expected| expected.id != id));
-        let added = hooks.settings.add(self.login.clone(), entries).await;
-        let change = added.inspect_err(|_| unlist())?;
+        let change = match hooks.settings.add(self.login.clone(), entries).await {
+            Ok(change) => change,
+            Err(error) => {
+                unlist();
+                // The session may have asked for the same call meanwhile, and been allowed it.
+                return arrival.try_recv().map(drop).or(Err(error));
+            }
+        };
         let ask_again = async {
             hooks.settings.read_by(pid).await;
             let text = format!(
