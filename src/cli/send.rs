@@ -37,7 +37,7 @@ pub fn send(
     let text = if text.is_empty() || text == ["-"] { read_input()? } else { text.join(" ") };
     let (mut client, typed) = (Client::connect(paths)?, target);
     let target = TargetFields::named_or_only(Some(typed.clone()));
-    let sent = match client.ask(command::Send { target, text: text.clone(), wait }) {
+    let sent = match client.ask_slow(command::Send { target, text: text.clone(), wait }) {
         Ok(receipt) => receipt.sent,
         Err(error) => {
             return task::send(

@@ -24,6 +24,7 @@ pub use crate::agents::program::caller;
 pub use follow::follow;
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
+const SLOW_REPLY_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// The pid of the daemon that is listening, as the kernel has it.
 pub fn daemon_pid(paths: &Paths) -> Option<u32> {
@@ -100,14 +101,12 @@ pub fn ask<R: DeserializeOwned>(paths: &Paths, command: impl Into<Typed<R>>) -> 
     Client::connect(paths)?.ask(command)
 }
 
-/// Like `ask`, for a task or usage command, whose ack comes only once the outcome is known.
+/// [`Client::ask_slow`], on a connection of its own.
 pub fn ask_slow<R: DeserializeOwned>(
     paths: &Paths,
     command: impl Into<Typed<R>>,
 ) -> anyhow::Result<R> {
-    let mut client = Client::connect(paths)?;
-    client.reader.get_ref().set_read_timeout(Some(Duration::from_secs(45)))?;
-    client.ask(command)
+    Client::connect(paths)?.ask_slow(command)
 }
 
 /// Like `ask`, for a command that runs git. The daemon limits how long that may take.
@@ -150,6 +149,15 @@ impl Client {
     pub fn ask<T: DeserializeOwned>(&mut self, command: impl Into<Typed<T>>) -> anyhow::Result<T> {
         self.send(&command.into().command)?;
         self.ack()
+    }
+
+    /// Like `ask`, for a command whose ack comes only once the outcome is known.
+    pub fn ask_slow<T: DeserializeOwned>(
+        &mut self,
+        command: impl Into<Typed<T>>,
+    ) -> anyhow::Result<T> {
+        self.reader.get_ref().set_read_timeout(Some(SLOW_REPLY_TIMEOUT))?;
+        self.ask(command)
     }
 
     /// For a command that may take long. Calls `meanwhile` ten times a second until its ack comes.

@@ -8,8 +8,11 @@ use crate::model::{Inbox, MessageReply, SendStatus, SentMessage, SessionKey, Tur
 use crate::sys::clock::Now;
 use crate::text::Untrusted;
 
-/// A message that leaves no trace for this long counts as dropped.
+/// How long to wait for a hook to say that a message was read, before going by the transcript.
 const SILENCE_MS: u64 = 3000;
+/// A message that leaves no trace for this long counts as dropped. On a busy machine a session can
+/// take several seconds to write it down.
+const DROPPED_AFTER_MS: u64 = 4 * SILENCE_MS;
 /// An idle status can arrive before the event that tells how the turn ended.
 const STOP_GRACE_MS: u64 = 500;
 /// The shorter wait once a Stop hook has run, when only a second one could still arrive.
@@ -30,6 +33,8 @@ struct Message {
     enqueued: bool,
     /// When the sender is due a report, on the steady clock. `None` once it is sent.
     report_by: Option<u64>,
+    /// When it counts as dropped, on the steady clock, if there is no trace of it by then.
+    dropped_at: u64,
     /// `sent_at` and `read_at` are in event time.
     sent_at: i64,
     read_at: Option<i64>,
@@ -89,6 +94,7 @@ impl Messages {
             behind,
             enqueued: false,
             report_by: Some(now.steady + SILENCE_MS),
+            dropped_at: now.steady + DROPPED_AFTER_MS,
             sent_at: now.event_time(),
             read_at: None,
             stopped: None,
@@ -213,7 +219,11 @@ impl Messages {
             let status = match (message.enqueued, message.ends_by) {
                 (true, Some(_)) => SendStatus::Delivered,
                 (true, None) => SendStatus::Queued,
-                (false, _) => SendStatus::Refused,
+                (false, _) if message.dropped_at <= now.steady => SendStatus::Refused,
+                (false, _) => {
+                    message.report_by = Some(message.dropped_at.min(now.steady + SILENCE_MS));
+                    continue;
+                }
             };
             message.report(status, effects);
         }

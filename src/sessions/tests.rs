@@ -102,6 +102,25 @@ impl Inbox for OpenInbox {
 }
 
 #[test]
+fn a_message_is_refused_only_after_a_long_silence() {
+    for (trace_after, expected) in [(11, SendStatus::Queued), (13, SendStatus::Refused)] {
+        let mut world = World::new();
+        world.registry(7, "s", "idle");
+        let (key, inbox) = (*world.sessions.live.keys().next().unwrap(), Arc::new(OpenInbox));
+        world.sessions.out.messages.add(key, "s".into(), inbox, "go".into(), None, world.now);
+        (0..trace_after).for_each(|_| world.pass(1000));
+        let out = &mut world.sessions.out;
+        out.messages.on_enqueued(key, "go", &mut out.effects);
+        world.pass(1000);
+        let statuses = world.sessions.out.effects.iter().filter_map(|effect| match effect {
+            Effect::Sent(sent) => Some(sent.status),
+            _ => None,
+        });
+        assert_eq!(Vec::from_iter(statuses), [expected]);
+    }
+}
+
+#[test]
 fn a_reply_outlasts_a_refused_stop_with_a_late_status_and_comes_with_none() {
     let cases = [("idle", true), ("waiting", true), ("idle", false), ("waiting", false)];
     for (stale, is_read_again) in cases {

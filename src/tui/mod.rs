@@ -128,7 +128,7 @@ fn work(paths: &Paths, job: Job) -> Input {
     };
     let outcome = match command {
         UserCommand::Send(target, text) => {
-            client::ask(paths, command::Send { target, text, wait: false })
+            client::ask_slow(paths, command::Send { target, text, wait: false })
                 .map(|receipt| view::sent(&receipt.sent))
         }
         UserCommand::Stop(target) => {
