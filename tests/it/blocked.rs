@@ -200,7 +200,7 @@ fn a_stop_takes_an_approval_back() {
         let request = block(&claude, &mut ctrl, &counted("Count"));
         claude.api.script([flagged(counted("Count"))]);
         // The call would otherwise be made again about a second after the rule is written.
-        claude.api.while_held(|| {
+        claude.api.hold().during(|| {
             ctrl.decide(&request, "once");
             wait_until("the rule", || !waits_for_rule || home.read(SETTINGS) != settings);
             let stop = json!({"cmd": "stop", "target": request["session_id"]});

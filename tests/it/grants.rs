@@ -263,7 +263,7 @@ fn a_day_through_the_bridge_asks_no_more_often_than_the_terminal() {
                 }
                 is_taken
             };
-            claude.api.while_held(|| wait_until("the key to be taken", press));
+            claude.api.hold().during(|| wait_until("the key to be taken", press));
         })
     });
     let in_bridge = prompts_in_a_day(|_, ctrl, request| match list(&request["grants"]).first() {

@@ -107,7 +107,7 @@ fn auto_modes_dialog_is_a_terminal_request() {
         ("dialog", "enter to stay in auto mode", "Enter"),
         ("permission prompt", PROCEED, "Escape"),
     ] {
-        let (request, card) = (ctrl.terminal_request(hint), screen.card(hint));
+        let (request, card) = (ctrl.terminal_request(hint), screen.any_card(hint));
         assert_eq!(card.actions, ["default"]);
         assert_has(&card.body, "Bash: perl -e");
         let ack = ctrl.send(json!({"cmd": "permission", "id": id(&request), "decision": "once"}));

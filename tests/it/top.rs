@@ -76,7 +76,7 @@ fn keys_approve_deny_answer_and_send_through_a_restart() {
     terminal.write("splease start\r");
     terminal.shows("│ touch made");
     // With no reply from the model, a repeated key cannot approve the next request.
-    claude.api.while_held(|| approve(&terminal));
+    claude.api.hold().during(|| approve(&terminal));
     terminal.shows("│ touch other");
     terminal.write("nnot that one\r");
     terminal.shows("about Prod");

@@ -44,7 +44,7 @@ fn the_demo_needs_no_agent_leaves_nothing_and_each_screen_passes_axe() {
             ("Sessions", ".row:has-text('Working')"),
             ("docs", ".markdown pre"),
             ("Spending", ".tile:has-text('runs out')"),
-            ("Tokens", ".filters [aria-current]:text('Tokens')"),
+            ("Tokens", "main:has(.filters [aria-current]:text('Tokens')) .shares"),
             ("History", ".row:has-text('pytest')"),
             ("Rules", ".row:has-text('pytest *')"),
             ("Status", ".parts"),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, RwLock};
 
 use serde_json::{Value, json};
 
@@ -91,8 +91,23 @@ struct Scripts {
     constant_id: Option<&'static str>,
     /// Without it, this is a gateway that drops auto mode's check.
     checks_safety: bool,
-    /// Replies wait until this is cleared.
-    is_held: bool,
+    hold: Hold,
+}
+
+/// Keeps a server's replies back for a while.
+#[derive(Clone, Default)]
+pub struct Hold(Arc<RwLock<()>>);
+
+impl Hold {
+    /// Sends no reply during `work`, so that a key that it repeats cannot reach the next dialog.
+    pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _held = self.0.write();
+        work()
+    }
+
+    pub fn wait_for_release(&self) {
+        drop(self.0.read());
+    }
 }
 
 pub struct Api {
@@ -132,12 +147,8 @@ impl Api {
         self.scripts.lock().unwrap().checks_safety = true;
     }
 
-    /// Sends no reply during `work`, so that a key that it repeats cannot reach the next dialog.
-    pub fn while_held<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.scripts.lock().unwrap().is_held = true;
-        let result = work();
-        self.scripts.lock().unwrap().is_held = false;
-        result
+    pub fn hold(&self) -> Hold {
+        self.scripts.lock().unwrap().hold.clone()
     }
 
     /// How many of the main thread's scripted turns are still to come.
@@ -210,7 +221,8 @@ fn serve(mut stream: &TcpStream, scripts: &Mutex<Scripts>) -> Option<()> {
     } else {
         Turn::Status(404)
     };
-    super::wait_until("the API to be released", || !scripts.lock().unwrap().is_held);
+    let hold = scripts.lock().unwrap().hold.clone();
+    hold.wait_for_release();
     let (turn, limits) = match turn {
         Turn::Silence => return reader.read_exact(&mut [0]).ok(),
         Turn::Limited(turn, share, reset) => (*turn, limit_headers(share, reset)),

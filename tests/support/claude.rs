@@ -225,7 +225,7 @@ impl<'a> Claude<'a> {
         // A dialog hides the prompt, so the text would seem untaken, and the next Enter approve.
         // A sub-agent's dialog needs no reply of the model, so it can come all the same.
         let is_taken = || !typed() || self.terminal.screen().contains(PROCEED);
-        self.api.while_held(|| self.terminal.press_until("Enter", is_taken));
+        self.api.hold().during(|| self.terminal.press_until("Enter", is_taken));
     }
 
     /// Approves the first of several dialogs. The next needs no reply of the model, so only a long
@@ -243,6 +243,6 @@ impl<'a> Claude<'a> {
     pub fn answer(&self, text: &str, key: &str) -> Instant {
         self.terminal.shows(text);
         let is_closed = || !self.terminal.screen().contains(text);
-        self.api.while_held(|| self.terminal.press_until(key, is_closed))
+        self.api.hold().during(|| self.terminal.press_until(key, is_closed))
     }
 }

@@ -92,6 +92,6 @@ impl<'a> Codex<'a> {
     pub fn answer(&self, key: &str) {
         self.terminal.shows(DIALOG);
         let is_closed = || !self.terminal.screen().contains(DIALOG);
-        self.api.while_held(|| self.terminal.press_until(key, is_closed));
+        self.api.hold().during(|| self.terminal.press_until(key, is_closed));
     }
 }

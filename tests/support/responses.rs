@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use super::api::{Turn, listen, read_request, tool};
+use super::api::{Hold, Turn, listen, read_request, tool};
 
 /// The script of every sub-agent.
 pub const SUB_AGENT: &str = "subagent";
@@ -37,7 +37,7 @@ struct Scripts {
     replies: u64,
     /// The five-hour window's share and reset, for a request for the plan's usage.
     quota: (f64, i64),
-    is_held: bool,
+    hold: Hold,
 }
 
 #[derive(Clone)]
@@ -61,12 +61,8 @@ impl Responses {
         self.scripts.lock().unwrap().quota = (share, reset);
     }
 
-    /// Sends no reply during `work`, so that a key that it repeats cannot reach the next dialog.
-    pub fn while_held<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.scripts.lock().unwrap().is_held = true;
-        let result = work();
-        self.scripts.lock().unwrap().is_held = false;
-        result
+    pub fn hold(&self) -> Hold {
+        self.scripts.lock().unwrap().hold.clone()
     }
 
     /// For the calls that Codex records, which leaves out titles.
@@ -95,7 +91,8 @@ fn serve(mut stream: &TcpStream, scripts: &Mutex<Scripts>) -> Option<()> {
     let mut reader = BufReader::new(stream);
     let (head, body) = read_request(&mut reader)?;
     let path = head.first()?.split([' ', '?']).nth(1)?;
-    super::wait_until("the API to be released", || !scripts.lock().unwrap().is_held);
+    let hold = scripts.lock().unwrap().hold.clone();
+    hold.wait_for_release();
     let mut scripts = scripts.lock().unwrap();
     let (status, headers, body) = if path.ends_with("/usage") {
         (200, String::new(), usage(scripts.quota).to_string())

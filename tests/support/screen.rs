@@ -164,13 +164,20 @@ impl<'a> Screen<'a> {
     #[track_caller]
     pub fn card(&self, text: &str) -> Card {
         // A CLI that stalls for a second raises a `terminal` request, whose card quotes the call too.
-        const TERMINAL: &str = "permission prompt is open";
-        let is_meant = |card: &Card| TERMINAL.contains(text) || !card.body.contains(TERMINAL);
+        self.card_where(text, |card| !card.body.contains("permission prompt is open"))
+    }
+
+    /// The same, also for the card of a `terminal` request.
+    #[track_caller]
+    pub fn any_card(&self, text: &str) -> Card {
+        self.card_where(text, |_| true)
+    }
+
+    #[track_caller]
+    fn card_where(&self, text: &str, is_meant: fn(&Card) -> bool) -> Card {
         wait_for(&format!("a notification with {text:?}"), || {
-            self.open()
-                .into_iter()
-                .filter(is_meant)
-                .rfind(|card| card.title.contains(text) || card.body.contains(text))
+            let mut cards = self.open().into_iter().filter(is_meant);
+            cards.rfind(|card| card.title.contains(text) || card.body.contains(text))
         })
     }
 
