@@ -8,9 +8,10 @@ use std::time::Duration;
 use futures_util::{Stream, StreamExt, future};
 use uuid::Uuid;
 use zbus::fdo::DBusProxy;
-use zbus::message::Type;
 use zbus::names::{BusName, OwnedUniqueName, WellKnownName};
-use zbus::{Connection, MatchRule, Message, MessageStream, OwnedObjectPath, OwnedVariant};
+use zbus::{Connection, Message, OwnedObjectPath, OwnedVariant};
+
+use super::dbus;
 
 pub const NAME: &str = "org.bluez";
 const ADAPTER: &str = "org.bluez.Adapter1";
@@ -122,10 +123,8 @@ impl Bluez {
     }
 
     async fn signals(&self) -> zbus::Result<impl Stream<Item = Message> + Unpin + use<>> {
-        let rule =
-            MatchRule::builder().msg_type(Type::Signal).sender(self.owner.as_str()).build()?;
-        let stream = MessageStream::for_match_rule(rule, &self.bus, None).await?;
-        Ok(stream.filter_map(|message| future::ready(message.ok())))
+        let rule = format!("type='signal',sender='{NAME}'");
+        dbus::signals_from(&self.bus, self.owner.clone(), rule).await
     }
 }
 

@@ -4,6 +4,7 @@ pub mod backoff;
 pub mod bluez;
 pub mod checkout;
 pub mod clock;
+pub mod dbus;
 pub mod disk;
 pub mod file_reader;
 #[cfg(test)]

@@ -14,6 +14,7 @@ use zbus::{Connection, Message, Proxy, Variant};
 use super::card::Card;
 use super::style::Style;
 use crate::config::Urgency;
+use crate::sys::dbus;
 
 const NAME: &str = "org.freedesktop.Notifications";
 const PATH: &str = "/org/freedesktop/Notifications";
@@ -94,7 +95,8 @@ impl Server {
     ) -> zbus::Result<Self> {
         let proxy = Proxy::new_owned(connection.clone(), owner.clone(), PATH, NAME).await?;
         // Subscribes before any post, and keeps draining: a full stream stalls the connection.
-        let mut stream = proxy.receive_all_signals().await?;
+        let rule = format!("type='signal',sender='{NAME}',path='{PATH}',interface='{NAME}'");
+        let mut stream = dbus::signals_from(connection, owner.clone(), rule).await?;
         let (sender, signals) = mpsc::unbounded_channel();
         let listener = AbortOnDropHandle::new(tokio::spawn(async move {
             while let Some(message) = stream.next().await {
