@@ -210,7 +210,7 @@ impl<'a> Finder<'a> {
     fn ids_ending_with(&self, typed: &str) -> Vec<RequestId> {
         let remote =
             self.snapshot.requests.iter().filter(|it| it.machine.is_some()).map(|it| it.id());
-        let ids = self.recent.requests.iter().copied().chain(remote);
+        let ids = self.recent.requests().iter().copied().chain(remote);
         ids.filter(|id| id.ends_with(typed)).collect()
     }
 
@@ -236,8 +236,8 @@ impl<'a> Finder<'a> {
             Target::Named(typed) => typed,
         };
         // Ids that are close in time start alike, so a prefix may be meant for an earlier one.
-        let starts_an_id = RequestId::starting_with(typed)
-            .any(|ids| self.recent.requests.range(ids).next().is_some());
+        let starts_an_id =
+            RequestId::starting_with(typed).any(|ids| self.recent.has_request_in(ids));
         let (name, request) = match self.find(typed)?.ok_or_else(|| not_found(typed))? {
             (Candidate::Request(request, _), Fit::Whole) => return Ok((request, true)),
             (candidate, Fit::Start) if starts_an_id => {

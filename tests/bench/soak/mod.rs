@@ -113,9 +113,9 @@ fn resources(daemon: &Process) -> [f64; 2] {
 /// The daemon keeps the names of the last 5,000 sessions and requests. While those lists fill, they look like a leak.
 fn fill_recent_names(home: &Home) {
     crate::growth::fill_history(home, 5000);
-    let seen_at = jiff::Timestamp::now().as_second() - 3600;
-    let line = |n| {
-        let (id, name) = (uuid::Uuid::new_v4(), format!("earlier-{n}"));
+    let first_seen_at = jiff::Timestamp::now().as_second() - 7200;
+    let line = |n: i64| {
+        let (id, name, seen_at) = (uuid::Uuid::new_v4(), format!("earlier-{n}"), first_seen_at + n);
         format!("{}\n", json!({"id": id, "name": name, "cwd": home.project, "seen_at": seen_at}))
     };
     home.write(".local/state/ccbridge/sessions.jsonl", &(0..5000).map(line).collect::<String>());
