@@ -84,7 +84,10 @@ impl RuntimeFolder {
             sleep(backoff.next()).await;
             match Self::claim_within(paths, Duration::ZERO) {
                 Ok(claimed) => *self = claimed,
-                Err(error) if error.is::<AlreadyRunning>() => return error,
+                // A lock with no daemon behind it may be that of one which is about to leave.
+                Err(error) if matches!(error.downcast_ref(), Some(AlreadyRunning(Some(_)))) => {
+                    return error;
+                }
                 Err(error) => tracing::warn!("{error:#}"),
             }
         }

@@ -7,8 +7,8 @@ use zbus::{Connection, Message, MessageStream};
 /// The signals that match `rule` and come from `owner`. Keep it drained: a full stream stalls the
 /// whole connection.
 ///
-/// The rule must name the service, and not its owner. The bus drops a rule that names an owner when
-/// that leaves, and zbus then fails to remove it and keeps its queue forever.
+/// The rule must give the service's well-known name. The bus drops a rule with a unique name when
+/// that client leaves, and zbus then fails to remove it and keeps its queue forever.
 pub async fn signals_from(
     bus: &Connection,
     owner: OwnedUniqueName,

@@ -100,6 +100,7 @@ pub struct Hold(Arc<RwLock<()>>);
 
 impl Hold {
     /// Sends no reply during `work`, so that a key that it repeats cannot reach the next dialog.
+    /// Calls must not be nested.
     pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
         let _held = self.0.write();
         work()
