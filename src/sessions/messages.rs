@@ -9,6 +9,7 @@ use crate::sys::clock::Now;
 use crate::text::Untrusted;
 
 /// How long to wait for a hook to say that a message was read, before going by the transcript.
+/// A message with no trace there is looked at again after the same time.
 const SILENCE_MS: u64 = 3000;
 /// A message that leaves no trace for this long counts as dropped. On a busy machine a session can
 /// take several seconds to write it down.
@@ -221,7 +222,10 @@ impl Messages {
                 (true, None) => SendStatus::Queued,
                 (false, _) if message.dropped_at <= now.steady => SendStatus::Refused,
                 (false, _) => {
-                    message.report_by = Some(message.dropped_at.min(now.steady + SILENCE_MS));
+                    let again_at = message.dropped_at.min(now.steady + SILENCE_MS);
+                    message.report_by = Some(again_at);
+                    // The end of the turn is reported only after the message's status.
+                    message.ends_by = message.ends_by.map(|at| at.max(again_at));
                     continue;
                 }
             };

@@ -103,20 +103,31 @@ impl Inbox for OpenInbox {
 
 #[test]
 fn a_message_is_refused_only_after_a_long_silence() {
-    for (trace_after, expected) in [(11, SendStatus::Queued), (13, SendStatus::Refused)] {
+    for (turn_ends_at, trace_at, expected) in [
+        (None, 11, &["Queued"][..]),
+        (None, 13, &["Refused"]),
+        (Some(2), 4, &["Delivered", "Unknown"]),
+        (Some(2), 7, &["Delivered", "Unknown"]),
+    ] {
         let mut world = World::new();
         world.registry(7, "s", "idle");
         let (key, inbox) = (*world.sessions.live.keys().next().unwrap(), Arc::new(OpenInbox));
         world.sessions.out.messages.add(key, "s".into(), inbox, "go".into(), None, world.now);
-        (0..trace_after).for_each(|_| world.pass(1000));
-        let out = &mut world.sessions.out;
-        out.messages.on_enqueued(key, "go", &mut out.effects);
-        world.pass(1000);
-        let statuses = world.sessions.out.effects.iter().filter_map(|effect| match effect {
-            Effect::Sent(sent) => Some(sent.status),
+        for second in 0..20 {
+            let out = &mut world.sessions.out;
+            if turn_ends_at == Some(second) {
+                out.messages.on_turn_ended(key, world.now.wall, world.now);
+            } else if trace_at == second {
+                out.messages.on_enqueued(key, "go", &mut out.effects);
+            }
+            world.pass(1000);
+        }
+        let reports = world.sessions.out.effects.iter().filter_map(|effect| match effect {
+            Effect::Sent(sent) => Some(format!("{:?}", sent.status)),
+            Effect::Replied(reply) => Some(format!("{:?}", reply.outcome)),
             _ => None,
         });
-        assert_eq!(Vec::from_iter(statuses), [expected]);
+        assert_eq!(Vec::from_iter(reports), expected, "a trace after {trace_at} s");
     }
 }
 
