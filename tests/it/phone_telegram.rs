@@ -228,6 +228,28 @@ fn a_blocked_call_is_let_through_and_a_reply_to_done_reaches_its_session() {
 }
 
 #[test]
+fn a_reply_that_its_session_is_slow_to_take_holds_up_no_press() {
+    let home = Home::new();
+    // The CLI then gives no sign of the message, and the test gives one when it is ready.
+    home.write(".claude/settings.json", r#"{"crossSessionInbound": "refuse"}"#);
+    let (_daemon, _ctrl) = bridge(&home);
+    let (telegram, claude) = (Telegram::paired(&home), Claude::start(&home));
+    telegram.answer_to(telegram.say("/away"), "You are away");
+    claude.go([say("Shall I push?")]);
+    let (done, other) = (telegram.message("Shall I push?"), Session::new(&home, "other"));
+    let (hook, card) = (other.bash("make it"), telegram.card("make it"));
+
+    let reply = telegram.reply(&done, "yes");
+    assert_eq!(telegram.press(&card, "Approve"), "Approval sent");
+    assert_eq!(hook.decision()["behavior"], "allow");
+    let entry = claude.entry();
+    let mut slow = Session::new(&home, entry["sessionId"].as_str().unwrap());
+    slow.pid = entry["pid"].as_u64().unwrap() as u32;
+    slow.event("UserPromptSubmit", json!({"prompt": "yes"}));
+    telegram.answer_to(reply, "Delivered");
+}
+
+#[test]
 fn the_chats_commands_do_what_the_command_lines_do() {
     let home = Home::new();
     let (_daemon, mut ctrl) = bridge(&home);

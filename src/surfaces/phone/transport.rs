@@ -221,8 +221,13 @@ impl Listener {
     }
 
     pub async fn ask(&self, input: Input) -> InputResult {
+        self.queue(input).await.await
+    }
+
+    /// Returns once the input has its place in line, with a future of its result.
+    pub async fn queue(&self, input: Input) -> impl Future<Output = InputResult> + use<> {
         let (reply, outcome) = oneshot::channel();
         self.tell(Heard::Input(input, reply)).await;
-        outcome.await.unwrap_or(InputResult::Unknown)
+        async { outcome.await.unwrap_or(InputResult::Unknown) }
     }
 }

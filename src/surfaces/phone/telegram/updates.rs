@@ -107,7 +107,6 @@ impl Telegram {
     async fn on_message(&self, message: Incoming, core: &Listener) {
         let Incoming { text, date, reply_to_message, .. } = message;
         let text = text.unwrap_or_default();
-        let say = |words: &str| Message { title: words.into(), ..Message::default() };
         let answer = match (commands::parse(&text), reply_to_message) {
             _ if text.trim().is_empty() => say("Nothing was sent. Only text can be."),
             _ if clock::now().saturating_sub(date) > MAX_AGE_SECONDS => say(
@@ -116,22 +115,32 @@ impl Telegram {
             (Some((name, argument)), _) => commands::run(self, &name, argument).await,
             (None, None) => say(NO_TARGET),
             (None, Some(replied)) => {
-                match core.ask(Input::Reply { to: replied.message_id, text }).await {
-                    // The card says what became of it.
-                    InputResult::Taken(_) => return,
-                    InputResult::Delivered(words) | InputResult::NotTaken { why: words, .. } => {
-                        say(&words)
-                    }
-                    InputResult::TooLate { title } => Message {
-                        text: title,
-                        ..say("Too late: that is no longer waiting, so nothing was sent.")
-                    },
-                    InputResult::Unknown => say(
-                        "Nothing was sent, since that message is about no request or session that is still known.",
-                    ),
-                }
+                let result = core.queue(Input::Reply { to: replied.message_id, text }).await;
+                // A session may take seconds to show that it has it, which must hold up no press.
+                tokio::spawn(report_reply(result, core.clone()));
+                return;
             }
         };
         core.tell(Heard::Say(answer)).await;
     }
+}
+
+fn say(words: &str) -> Message {
+    Message { title: words.into(), ..Message::default() }
+}
+
+async fn report_reply(result: impl Future<Output = InputResult>, core: Listener) {
+    let answer = match result.await {
+        // The card says what became of it.
+        InputResult::Taken(_) => return,
+        InputResult::Delivered(words) | InputResult::NotTaken { why: words, .. } => say(&words),
+        InputResult::TooLate { title } => Message {
+            text: title,
+            ..say("Too late: that is no longer waiting, so nothing was sent.")
+        },
+        InputResult::Unknown => say(
+            "Nothing was sent, since that message is about no request or session that is still known.",
+        ),
+    };
+    core.tell(Heard::Say(answer)).await;
 }
