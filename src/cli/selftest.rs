@@ -22,6 +22,7 @@ use crate::protocol::{Status, TargetFields, command};
 use crate::{setup, text};
 
 const ARRIVAL_LIMIT: Duration = Duration::from_secs(5);
+const NO_HOOKS: &str = "Claude Code would run none of ccbridge's hooks; run `ccbridge setup`, or see why with `ccbridge doctor`";
 const SURFACES: [&str; 4] = ["desktop", "ble", "http", "ctrl"];
 
 enum Observed {
@@ -34,8 +35,11 @@ enum Observed {
 pub fn run(paths: &Paths, seconds: u32, format: Format) -> anyhow::Result<ExitCode> {
     let say = |line: String| output::print((!format.json).then_some(line));
     Client::connect(paths)?;
-    let command = setup::hook_command(paths)
-        .context("Claude Code would run none of ccbridge's hooks; run `ccbridge setup`, or see why with `ccbridge doctor`")?;
+    let command = match setup::has_only_codex(paths) {
+        // No hook is registered then, and the surfaces can be tried all the same.
+        true => setup::own_hook_command()?,
+        false => setup::hook_command(paths).context(NO_HOOKS)?,
+    };
     let session = format!("{SELFTEST}{}", process::id());
     let (tell, happenings) = mpsc::channel();
     let mut hook = start_hook(&command, &session, paths, tell.clone())?;

@@ -25,8 +25,7 @@ use tokio::sync::watch;
 use crate::agents::claude::headless::{Installation, env_policy};
 use crate::agents::claude::hook::EVENTS_NEED_VERSION;
 use crate::agents::claude::project;
-use crate::agents::claude::settings::HOOK_PROGRAM;
-use crate::agents::claude::settings::temporary;
+use crate::agents::claude::settings::{HOOK_PROGRAM, HookCommand, temporary};
 use crate::agents::codex;
 use crate::config::{self, Paths};
 use crate::store::user_file;
@@ -191,6 +190,11 @@ pub fn has_only_codex(paths: &Paths) -> bool {
     has_codex(paths)
         && on_path("claude").is_none()
         && !claude_dirs(paths).iter().any(|dir| dir.exists())
+}
+
+/// The command that setup would register.
+pub fn own_hook_command() -> anyhow::Result<String> {
+    Ok(HookCommand::text_for(&program(HOOK_PROGRAM)?))
 }
 
 /// Changes the config file's text, and returns the config that the file now holds.

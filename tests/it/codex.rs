@@ -272,6 +272,12 @@ fn a_machine_with_only_codex_is_set_up_and_its_files_stay_as_they_are() {
     let _daemon = home.daemon();
     api.script("", [say("the result")]);
     assert_has(&home.cli(&["run", "look around"]).ok(), "the result");
+    let (mut ctrl, mut selftest) =
+        (Ctrl::subscribe(&home), Lines::of(&mut home.cli_command(&["selftest"])));
+    let request = ctrl.request("A test of ccbridge");
+    selftest.until("Nothing will run");
+    ctrl.decide(&request, "once");
+    selftest.until("Approved");
 }
 
 #[test]
