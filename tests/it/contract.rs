@@ -294,7 +294,7 @@ fn a_dead_daemon_does_no_harm(
     assert!(["frozen", "killed", "b"].iter().all(|it| home.has(&format!("proj/{it}"))));
 }
 
-/// Neither agent documents its transcripts, nor Claude Code its list of sessions.
+/// Neither agent documents its transcripts, nor Claude Code its list of sessions, nor Codex its locks.
 fn a_changed_format_is_reported_and_costs_no_approval(
     Setting { home, daemon, mut ctrl, agent, .. }: Setting,
 ) {
@@ -316,7 +316,10 @@ fn a_changed_format_is_reported_and_costs_no_approval(
     // Codex itself reads a rollout's first line when a client joins.
     damage(r#"kept=$(grep -a -m1 session_meta "$file"); printf '%s\n{"v":2}\n' "$kept" >"$file""#);
     let locks = "for lock in ~/.codex/thread-writer-locks/*.lock; do [ ! -e $lock ] || mv $lock $lock.2; done";
+    let has_lock_problem = || home.cli(&["doctor"]).out.contains("✗ codex-locks");
+    assert!(!has_lock_problem());
     Output::of(&mut home.sh(locks)).ok();
+    assert_eq!(has_lock_problem(), request["agent"] == "codex");
     let (_daemon, mut ctrl) = (home.daemon(), Ctrl::subscribe(home));
     let request = ctrl.request("touch second");
     ctrl.decide(&request, "once");

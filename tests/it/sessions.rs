@@ -138,7 +138,16 @@ fn damage_to_claude_codes_other_files_costs_no_approval() {
     let request = ctrl.request("make");
     ctrl.decide(&request, "once");
     assert_eq!(hook.decision(), json!({"behavior": "allow"}));
-    assert_has(&home.cli(&["doctor"]).out, "the format of projects has changed");
+    let reasons = ["the format of projects has changed", "✗ plugins", "✗ sub-agents"];
+    let report = home.cli(&["doctor"]).out;
+    reasons.iter().for_each(|reason| assert_has(&report, reason));
+
+    home.write(".claude/projects/p/s/subagents/agent-a1.meta.json", r#"{"agentType": "Plan"}"#);
+    let plugins = json!({"version": 2, "plugins": {"a@b": [{"installPath": "/a"}]}});
+    home.write(".claude/plugins/installed_plugins.json", &plugins.to_string());
+    home.write(".claude.json", "{}");
+    let report = home.cli(&["doctor"]).out;
+    assert!(reasons.iter().all(|reason| !report.contains(reason)), "{report}");
 }
 
 #[test]

@@ -277,9 +277,13 @@ pub struct AgentMeta {
     pub description: Option<String>,
 }
 
+pub fn agent_meta_file(transcript: &Path) -> PathBuf {
+    transcript.with_extension("meta.json")
+}
+
 /// What is noted beside a sub-agent's transcript.
 pub fn agent_meta(file: &Path) -> AgentMeta {
-    let bytes = disk::read(file.with_extension("meta.json")).unwrap_or_default();
+    let bytes = disk::read(agent_meta_file(file)).unwrap_or_default();
     let mut meta: AgentMeta =
         serde_json::from_str(&super::json::repair(&bytes)).unwrap_or_default();
     meta.description.take_if(|name| name.trim().is_empty());

@@ -20,6 +20,7 @@ pub mod token_usage;
 
 use std::path::{Path, PathBuf};
 
+pub use processes::has_unknown_lock;
 use serde_json::Value;
 
 /// The oldest version that was seen to work.

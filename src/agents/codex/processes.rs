@@ -21,6 +21,19 @@ fn locks(login: &Path) -> PathBuf {
     login.join("thread-writer-locks")
 }
 
+fn thread_of(lock: &fs::DirEntry) -> Option<String> {
+    Some(lock.file_name().to_str()?.strip_suffix(".lock")?.to_owned())
+}
+
+/// Whether Codex holds a lock whose name does not give its thread.
+pub fn has_unknown_lock(login: &Path) -> bool {
+    let files = fs::read_dir(locks(login)).into_iter().flatten().flatten();
+    let unknown = files.filter(|file| thread_of(file).is_none());
+    let files = Vec::from_iter(unknown.filter_map(|it| Some((String::new(), it.metadata().ok()?))));
+    let holders = holders_of(&files, lock_holders);
+    files.iter().any(|(_, meta)| holders.contains_key(&meta.ino()))
+}
+
 /// When a process opened the thread, in epoch milliseconds.
 pub fn opened_at(login: &Path, thread: &str) -> Option<i64> {
     let made = locks(login).join(format!("{thread}.lock")).metadata().ok()?.modified().ok()?;
@@ -75,10 +88,7 @@ impl Source for WriterSource {
     fn read(&mut self, _: Changes, watch: &mut Watch, events: &mut Vec<Self::Event>) -> Report {
         let folder = [self.path()];
         watch.set(&folder, || folder.to_vec());
-        let lock = |file: fs::DirEntry| {
-            let thread = file.file_name().to_str()?.strip_suffix(".lock")?.to_owned();
-            Some((thread, file.metadata().ok()?))
-        };
+        let lock = |file: fs::DirEntry| Some((thread_of(&file)?, file.metadata().ok()?));
         let files: Vec<_> =
             fs::read_dir(self.path()).into_iter().flatten().flatten().filter_map(lock).collect();
         let holders = holders_of(&files, lock_holders);

@@ -5,10 +5,10 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use super::system::VERSION;
-use super::{Check, READABLE, SETUP};
+use super::{CHANGED, Check, READABLE, SETUP};
 use crate::agents::claude::claude_json::{self, State};
 use crate::agents::claude::registry::{self, Entry};
-use crate::agents::claude::settings::Settings;
+use crate::agents::claude::settings::{Settings, search};
 use crate::agents::claude::{headless, hook, message_socket, transcript};
 use crate::config::Paths;
 use crate::setup::hooks::check_hooks;
@@ -33,7 +33,6 @@ const FEATURES: [(&str, &str); 8] = [
     ("2.1.358", "counting every billed call"),
 ];
 const MANAGED: &str = "/etc/claude-code";
-const CHANGED: &str = "approvals still work; upgrade ccbridge, or report it with this output";
 
 fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
@@ -214,17 +213,42 @@ pub fn state_file(paths: &Paths) -> Option<Check> {
     Some(Check::failing("claude.json", problem, fix))
 }
 
-pub fn transcripts(paths: &Paths) -> Check {
-    const SAMPLE: usize = 500;
+/// Says nothing while each list of plugins is missing or understood.
+pub fn plugins(paths: &Paths) -> Option<Check> {
+    let mut lists = responsive(paths, |dir| dir.join(search::PLUGIN_LIST));
+    let detail = "the format of their list has changed, so a call that a plugin's hook decides may raise a notification";
+    let has_changed = lists.any(|file| file.exists() && !search::is_plugin_list(&file));
+    has_changed.then(|| Check::failing("plugins", detail, CHANGED))
+}
+
+pub fn transcripts(paths: &Paths) -> Vec<Check> {
     let files = responsive(paths, |dir| dir.join("projects")).flat_map(entries).flat_map(entries);
     let mut files: Vec<_> =
         files.filter(|file| file.extension() == Some("jsonl".as_ref())).collect();
     files.sort_by_cached_key(|file| {
         std::cmp::Reverse(file.metadata().and_then(|meta| meta.modified()).ok())
     });
+    files.truncate(3);
+    [transcript_lines(&files, paths)].into_iter().chain(sub_agent_names(&files)).collect()
+}
+
+/// Says nothing if these sessions describe no sub-agent, or the type of one can be read.
+fn sub_agent_names(transcripts: &[PathBuf]) -> Option<Check> {
+    let files = transcripts.iter().flat_map(|file| entries(transcript::agents_folder(file)));
+    let is_described = |file: &PathBuf| {
+        transcript::agent_of(file).is_some() && transcript::agent_meta_file(file).exists()
+    };
+    let agents = Vec::from_iter(files.filter(is_described));
+    let has_type = |file: &PathBuf| transcript::agent_meta(file).agent_type.is_some();
+    let detail = "the format of their descriptions has changed, so they may be shown with no name";
+    (!agents.is_empty() && !agents.iter().any(has_type))
+        .then(|| Check::failing("sub-agents", detail, CHANGED))
+}
+
+fn transcript_lines(files: &[PathBuf], paths: &Paths) -> Check {
+    const SAMPLE: usize = 500;
     let lines = files
         .iter()
-        .take(3)
         .filter_map(|file| disk::open(file).ok())
         .flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok).take(SAMPLE));
     let items: Vec<_> = lines

@@ -1,7 +1,7 @@
 //! Checks of Codex: the CLI, and whether its sessions can be answered.
 
-use super::Check;
-use crate::agents::codex::OLDEST;
+use super::{CHANGED, Check};
+use crate::agents::codex::{OLDEST, has_unknown_lock};
 use crate::config::Paths;
 use crate::sys::process::version_of;
 use crate::sys::{disk, process};
@@ -35,5 +35,9 @@ pub fn checks(paths: &Paths) -> Vec<Check> {
             "its config turns the shared app server off, so its sessions can only be watched";
         Check::failing("codex-cli", detail, "codex features enable daemon_auto_start")
     });
-    [cli].into_iter().chain(unshared).collect()
+    let locks = has_unknown_lock(&paths.codex).then(|| {
+        let detail = "their format has changed, so sessions outside its app server are not listed";
+        Check::failing("codex-locks", detail, CHANGED)
+    });
+    [cli].into_iter().chain(unshared).chain(locks).collect()
 }

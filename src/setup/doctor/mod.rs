@@ -21,6 +21,7 @@ use crate::model::{Health, HealthState, MachineState, MachineStatus};
 use crate::protocol::command;
 
 const SETUP: &str = "ccbridge setup";
+const CHANGED: &str = "approvals still work; upgrade ccbridge, or report it with this output";
 const READABLE: &str = "make it a plain file that you can read, on a mount that responds";
 /// Longer than a program is given to print its version.
 const LIMIT: Duration = Duration::from_secs(15);
@@ -56,15 +57,16 @@ pub struct Findings {
 
 type Examination = fn(&Paths) -> Vec<Check>;
 
-const EXAMINATIONS: [(&str, Examination); 14] = [
+const EXAMINATIONS: [(&str, Examination); 15] = [
     ("programs", |_| vec![system::programs()]),
     ("config", |paths| vec![config(paths)]),
     ("unit", |paths| vec![system::unit(paths)]),
     ("claude", |_| vec![claude::cli()]),
     ("hooks", claude::hooks),
     ("registry", |paths| vec![claude::registry(paths)]),
-    ("transcripts", |paths| vec![claude::transcripts(paths)]),
+    ("transcripts", claude::transcripts),
     ("claude.json", |paths| Vec::from_iter(claude::state_file(paths))),
+    ("plugins", |paths| Vec::from_iter(claude::plugins(paths))),
     ("codex", codex::checks),
     ("inotify", |_| vec![system::inotify()]),
     ("notice", |paths| vec![system::test_notice(paths)]),
@@ -77,8 +79,8 @@ pub fn examine(paths: &Paths) -> Findings {
     // Each check runs on its own thread, since any path or program may hang.
     let running = EXAMINATIONS.map(|(name, examine)| {
         let (paths, (sender, found)) = (paths.clone(), mpsc::channel());
-        let is_claudes =
-            ["claude", "hooks", "registry", "transcripts", "claude.json"].contains(&name);
+        let is_claudes = ["claude", "hooks", "registry", "transcripts", "claude.json", "plugins"]
+            .contains(&name);
         std::thread::spawn(move || {
             sender.send(match is_claudes && super::has_only_codex(&paths) {
                 true => {

@@ -9,11 +9,12 @@ use crate::sys::disk;
 use crate::sys::hook_protocol::PERMISSION_REQUEST;
 
 const MANAGED_SETTINGS: &str = "/etc/claude-code/managed-settings.json";
+pub const PLUGIN_LIST: &str = "plugins/installed_plugins.json";
 
 /// Searches the user's settings and plugins, and the machine's settings.
 pub fn in_login(claude_dir: &Path, test: &dyn Fn(&Value) -> bool) -> bool {
     let settings = read(&claude_dir.join("settings.json"));
-    let installed = read(&claude_dir.join("plugins/installed_plugins.json"));
+    let installed = read(&claude_dir.join(PLUGIN_LIST));
     let plugins = installed["plugins"].as_object().into_iter().flatten();
     let mut plugin_folders = plugins
         .filter(|(name, _)| settings["enabledPlugins"][name] != false)
@@ -22,6 +23,14 @@ pub fn in_login(claude_dir: &Path, test: &dyn Fn(&Value) -> bool) -> bool {
     test(&settings)
         || test(&read(MANAGED_SETTINGS.as_ref()))
         || plugin_folders.any(|folder| in_plugin(folder.as_ref(), test))
+}
+
+/// Whether this list of plugins says where each is installed.
+pub fn is_plugin_list(file: &Path) -> bool {
+    let has_folders = |installs: &Value| {
+        installs.as_array().is_some_and(|all| all.iter().all(|it| it["installPath"].is_string()))
+    };
+    read(file)["plugins"].as_object().is_some_and(|plugins| plugins.values().all(has_folders))
 }
 
 /// Searches the project's settings, and those that the CLI's command line names.
