@@ -53,6 +53,10 @@ fn any_number_of_hung_folders_cost_only_their_own_sessions() {
             let asked = call("Bash", json!({"command": format!("make {n}")}));
             hooks.push(hook_in(session, &folder, "PermissionRequest", asked));
         }
+        // A hook leaves after 4 s of silence, and a busy machine can need longer for all at once.
+        if hooks.len() % 10 == 0 {
+            ctrl.requests(hooks.len());
+        }
     }
     // This one is in the healthy project, and only names a file on the mount.
     let neighbour = Session::new(&home, "neighbour");
