@@ -61,6 +61,8 @@ fn time_keys(tab: &Tab, keys: &str) -> Vec<f64> {
 }
 
 fn many_requests(home: &Home, tab: &Tab) -> Figure {
+    // A withdrawn request's card stays for a moment, and would take the first keys.
+    tab.shows("Nothing is waiting");
     let sessions = Vec::from_iter((0..100).map(|n| Session::new(home, &format!("s{n}"))));
     let _hooks =
         Vec::from_iter((0..REQUESTS).map(|n| sessions[n % 100].bash(&format!("make {n}"))));
